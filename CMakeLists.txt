@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: Apache-2.0
+cmake_minimum_required(VERSION 3.25)
+project(flbench VERSION 0.1.0 LANGUAGES CXX)
+
+option(FLBENCH_WITH_TORCH "Build the kernels, device and harness, and not the command alone" ON)
+option(FLBENCH_WITH_CUDA "Build the GPU kernels if nvcc and a CUDA build of PyTorch are found" ON)
+option(FLBENCH_BUILD_TESTS "Provide the flbench_tests target" ON)
+option(FLBENCH_WERROR "Treat the C++ compiler's warnings as errors" OFF)
+option(FLBENCH_COVERAGE "Instrument for gcov" OFF)
+set(FLBENCH_PYTHON python3 CACHE STRING "The Python whose PyTorch provides libtorch")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(support)
+add_subdirectory(metrics)
+add_subdirectory(reports)
+add_subdirectory(backends/platforms)
+add_subdirectory(runner)
+add_subdirectory(cli)
+
+if(FLBENCH_WITH_TORCH)
+  include(cmake/torch.cmake)
+  include(cmake/cuda.cmake)
+  add_subdirectory(backends)
+  add_subdirectory(ops_spec)
+  add_subdirectory(ops_baseline)
+  add_subdirectory(ops_optimized)
+
+  # The one library that holds the kernel table. Operators register themselves as it loads.
+  add_library(flbench SHARED)
+  target_link_libraries(flbench PRIVATE
+    flbench_backends flbench_spec flbench_baseline ${FLBENCH_OPTIMIZED_TARGETS})
+  target_link_libraries(flbench INTERFACE flbench_kernel_header)
+  install(TARGETS flbench DESTINATION lib)
+
+  add_subdirectory(harness)
+  include(cmake/package.cmake)
+endif()
+
+if(FLBENCH_BUILD_TESTS)
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: Apache-2.0
+# A script that writes build.json; see package.cmake.
+execute_process(COMMAND git describe --always --dirty --abbrev=12 --exclude=*
+  WORKING_DIRECTORY ${SOURCE} OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT commit)
+  set(commit unknown)
+endif()
+set(json "{}")
+foreach(key flbench commit torch torch_dir compiler build_flags cuda_toolkit)
+  string(REGEX REPLACE "([\"\\])" "\\\\\\1" value "${${key}}")
+  string(JSON json SET "${json}" ${key} "\"${value}\"")
+endforeach()
+file(WRITE ${OUTPUT} "${json}\n")

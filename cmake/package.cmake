@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: Apache-2.0
+# What goes beside the binaries: the Python package, the public headers and a record of the build.
+file(GLOB modules CONFIGURE_DEPENDS python/flbench/*.py python/flbench/py.typed)
+flbench_ship(python/flbench ${modules})
+file(GLOB headers CONFIGURE_DEPENDS backends/include/flbench/*)
+flbench_ship(include/flbench ${headers})
+
+string(TOUPPER ${CMAKE_BUILD_TYPE} config)
+string(STRIP "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}" flags)
+if(FLBENCH_COVERAGE)
+  string(APPEND flags " --coverage")
+endif()
+set(cuda none)
+if(FLBENCH_HAS_CUDA)
+  string(REPLACE ";" "," cuda "${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
+endif()
+# Written at every build, since the commit changes with no change to the configuration.
+set(record ${PROJECT_BINARY_DIR}/share/flbench/build.json)
+add_custom_target(flbench_build_record ALL VERBATIM BYPRODUCTS ${record}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${record} -DSOURCE=${PROJECT_SOURCE_DIR}
+    -Dflbench=${PROJECT_VERSION} -Dtorch=${FLBENCH_TORCH_VERSION} -Dtorch_dir=${FLBENCH_TORCH_DIR}
+    "-Dcompiler=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" "-Dbuild_flags=${flags}"
+    "-Dcuda_toolkit=${cuda}" -P ${CMAKE_CURRENT_LIST_DIR}/build_record.cmake)
+install(FILES ${record} DESTINATION share/flbench)
+
+# The one shared library that is neither the system's own nor PyTorch's.
+get_target_property(type benchmark::benchmark TYPE)
+if(type STREQUAL SHARED_LIBRARY)
+  install(IMPORTED_RUNTIME_ARTIFACTS benchmark::benchmark DESTINATION lib)
+endif()

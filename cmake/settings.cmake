@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: Apache-2.0
+# Compiler settings, and a build tree that is laid out as the installed one is.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+# Libraries register things as they load, so relinking their users after an edit gains nothing.
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+
+find_program(FLBENCH_CCACHE ccache)
+if(FLBENCH_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+    CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${FLBENCH_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${FLBENCH_CCACHE})
+endif()
+
+add_library(flbench_options INTERFACE)
+target_include_directories(flbench_options INTERFACE ${PROJECT_SOURCE_DIR})
+set(flags -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # At -O3, GCC 12 and 13 raise these falsely inside std::string and the AVX-512 intrinsics.
+  list(APPEND flags -Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow
+    -Wno-stringop-overread -fpch-preprocess)
+endif()
+if(FLBENCH_WERROR)
+  list(APPEND flags -Werror)
+endif()
+if(FLBENCH_COVERAGE)
+  list(APPEND flags --coverage)
+  add_link_options(--coverage)
+endif()
+target_compile_options(flbench_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+
+# flbench_layer(NAME TYPE [LIBRARY...]): a library of every .cpp file in and below this folder.
+function(flbench_layer name type)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(${name} ${type} ${sources})
+  target_link_libraries(${name} PUBLIC flbench_options ${ARGN})
+endfunction()
+
+# flbench_ship(DESTINATION FILE...): puts files in the build tree and the installed one.
+function(flbench_ship destination)
+  foreach(path IN LISTS ARGN)
+    cmake_path(GET path FILENAME name)
+    configure_file(${path} ${PROJECT_BINARY_DIR}/${destination}/${name} COPYONLY)
+  endforeach()
+  install(FILES ${ARGN} DESTINATION ${destination})
+endfunction()

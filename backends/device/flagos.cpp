@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "backends/device/flagos.h"
+
+#include <torch/csrc/autograd/engine.h>
+
+#include <mutex>
+
+#include "backends/device/forward.h"
+#include "backends/device/guard.h"
+#include "backends/device/hooks.h"
+#include "backends/device/host.h"
+#include "backends/device/storage.h"
+#include "backends/routing/routes.h"
+
+namespace flbench::device {
+namespace {
+
+c10::DeviceType registered_host = c10::kCPU;
+
+/// Autograd makes its device queues once, in the first backward. Reading its state, where a trial
+/// backward would also tell, starts no thread and no GPU context.
+struct EngineState : torch::autograd::Engine {
+  static bool started_without_devices() {
+    const Engine& engine = get_default_engine();
+    return engine.*&EngineState::thread_pool_shared_ != nullptr &&
+           (engine.*&EngineState::device_ready_queues_).empty();
+  }
+};
+
+}  // namespace
+
+void register_flagos(std::string_view platform) {
+  static std::mutex mutex;
+  static bool done = false;
+  const std::lock_guard lock(mutex);
+  if (done) return;
+
+  const c10::DeviceType host = choose_host(platform);
+  TORCH_CHECK(!c10::is_privateuse1_backend_registered(),
+              "PyTorch's one PrivateUse1 slot is taken by '", c10::get_privateuse1_backend(),
+              "'; use flagos in a process without that plugin");
+  TORCH_CHECK(!EngineState::started_without_devices(),
+              "a backward pass has already run, and autograd cannot learn of a new device; "
+              "import flbench.flagos earlier");
+  routing::load_conf(platform_of(host));
+
+  registered_host = host;
+  c10::register_privateuse1_backend("flagos");
+  c10::SetAllocator(FLAGOS, allocator());
+  register_guard();
+  register_hooks();
+  register_forwarding();
+  done = true;
+}
+
+c10::DeviceType host_type() {
+  return registered_host;
+}
+
+c10::Device to_host(c10::Device flagos) {
+  if (registered_host != c10::kCPU) return {registered_host, flagos.index()};
+  TORCH_CHECK(flagos.index() <= 0, "there is no ", flagos, " over a CPU; use flagos:0");
+  return c10::kCPU;
+}
+
+c10::Device to_flagos(c10::Device host) {
+  return {FLAGOS, host.is_cpu() ? c10::DeviceIndex{0} : host.index()};
+}
+
+at::Tensor host_view(const at::Tensor& flagos) {
+  return view_over(flagos, host_storage(flagos.storage()), host_key());
+}
+
+at::Tensor flagos_view(const at::Tensor& host) {
+  return view_over(host, wrap_storage(host.storage()), c10::DispatchKey::PrivateUse1);
+}
+
+}  // namespace flbench::device

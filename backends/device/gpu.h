@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: Apache-2.0
+// All that the device layer asks of the GPU runtime. gpu_cuda.cpp or gpu_absent.cpp provides it.
+#pragma once
+
+#include "flbench/kernel.h"
+
+namespace flbench::device::gpu {
+
+bool is_built();
+int count();
+const DeviceInfo& info(int index);
+void* current_stream(int index);
+
+}  // namespace flbench::device::gpu

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: Apache-2.0
+// The GPU runtime of a build without one. It has no kernels, so every call on a GPU goes to stock.
+#include "backends/device/gpu.h"
+
+namespace flbench::device::gpu {
+
+bool is_built() {
+  return false;
+}
+
+int count() {
+  return 0;
+}
+
+const DeviceInfo& info(int /*index*/) {
+  static const DeviceInfo none{};
+  return none;
+}
+
+void* current_stream(int /*index*/) {
+  return nullptr;
+}
+
+}  // namespace flbench::device::gpu

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "backends/device/host_call.h"
+
+#include "backends/device/flagos.h"
+#include "backends/device/guard.h"
+#include "backends/device/storage.h"
+
+namespace flbench::device {
+namespace {
+
+/// How far back to look for a tensor that was passed twice. Lists can hold thousands.
+constexpr size_t REPEAT_WINDOW = 8;
+
+bool holds_tensors(const c10::IValue& value) {
+  return value.isTensorList() || value.isOptionalTensorList();
+}
+
+/// Replaces a list by a converted copy; the original may belong to the caller.
+template <class Convert>
+void convert_list(c10::IValue& value, Convert convert) {
+  c10::impl::GenericList list = value.toList().copy();
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (c10::IValue item = list.get(i); item.isTensor()) {
+      list.set(i, convert(std::move(item).toTensor()));
+    }
+  }
+  value = std::move(list);
+}
+
+void check_dense(const at::Tensor& tensor, const c10::FunctionSchema& schema) {
+  if (C10_LIKELY(tensor.key_set().has(c10::DispatchKey::Dense) && tensor.has_storage())) return;
+  const std::string kind = tensor.is_quantized() ? "quantized"
+                           : tensor.is_nested()  ? "nested"
+                                                 : c10::str(tensor.layout());
+  TORCH_CHECK_NOT_IMPLEMENTED(false, schema.name(), ": flagos has no ", kind,
+                              " tensors; do this on the ", c10::DeviceTypeName(host_type(), true),
+                              " device");
+}
+
+}  // namespace
+
+HostCall::HostCall(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack)
+    : schema_(schema), stack_(stack) {
+  c10::IValue* value = stack.data() + stack.size() - schema.arguments().size();
+  for (const c10::Argument& argument : schema.arguments()) {
+    const c10::AliasInfo* alias = argument.alias_info();
+    unwrap(*value++, alias != nullptr && alias->isWrite());
+  }
+}
+
+void HostCall::unwrap(c10::IValue& value, bool is_written) {
+  if (value.isTensor()) {
+    value = unwrap(std::move(value).toTensor(), is_written);
+  } else if (value.isDevice() && value.toDevice().type() == FLAGOS) {
+    value = to_host(value.toDevice());
+  } else if (value.isList() && holds_tensors(value)) {
+    convert_list(value, [&](at::Tensor item) { return unwrap(std::move(item), is_written); });
+  } else if (value.isStorage() && value.toStorage().device_type() == FLAGOS) {
+    storages_.push_back({value.toStorage(), host_storage(value.toStorage())});
+    value = storages_.back().host;
+  } else if (value.isStream() && value.toStream().device_type() == FLAGOS) {
+    value = to_host(value.toStream());
+  }
+}
+
+at::Tensor HostCall::unwrap(at::Tensor tensor, bool is_written) {
+  if (!tensor.defined()) return tensor;
+  if (!tensor.is_privateuseone()) {
+    // A CPU host's results look like these, and must not be mistaken for them.
+    if (tensor.device().type() == host_type()) twins_.push_back({tensor, tensor, false});
+    return tensor;
+  }
+  // Kernels compare their arguments by identity, so a tensor passed twice gets one twin.
+  for (size_t i = 0; i < std::min(twins_.size(), REPEAT_WINDOW); ++i) {
+    if (!twins_[i].original.is_same(tensor)) continue;
+    twins_[i].is_written |= is_written;
+    return twins_[i].host;
+  }
+  check_dense(tensor, schema_);
+  at::Tensor host = host_view(tensor);
+  twins_.push_back({std::move(tensor), host, is_written});
+  return host;
+}
+
+void HostCall::carry_back() {
+  for (const StoragePair& pair : storages_) follow_host(pair.flagos, pair.host);
+  for (const Twin& twin : twins_) {
+    if (!twin.is_written) continue;
+    c10::TensorImpl& original = *twin.original.unsafeGetTensorImpl();
+    const c10::TensorImpl& host = *twin.host.unsafeGetTensorImpl();
+    const c10::Storage& storage = original.storage();
+    if (storage.data_ptr().get_context() == host.storage().unsafeGetStorageImpl()) {
+      follow_host(storage, host.storage());
+    } else if (host.storage().data_ptr().get_context() != storage.unsafeGetStorageImpl()) {
+      original.set_storage_keep_dtype(flagos_storage(host.storage()));
+    }
+    if (original.sizes() != host.sizes() || original.strides() != host.strides() ||
+        original.storage_offset() != host.storage_offset()) {
+      original.set_sizes_and_strides(host.sizes(), host.strides(), host.storage_offset());
+    }
+    if (original.is_conj() != host.is_conj()) original._set_conj(host.is_conj());
+    if (original.is_neg() != host.is_neg()) original._set_neg(host.is_neg());
+    // Some kernels, foreach ones among them, tell autograd of a change themselves.
+    if (!original.is_inference() && !host.is_inference() &&
+        host.version_counter().current_version() != 0) {
+      original.bump_version();
+    }
+  }
+}
+
+void HostCall::wrap_results() {
+  for (size_t i = stack_.size() - schema_.returns().size(); i < stack_.size(); ++i) wrap(stack_[i]);
+}
+
+void HostCall::wrap(c10::IValue& value) {
+  if (value.isTensor()) {
+    value = wrap(std::move(value).toTensor());
+  } else if (value.isList() && holds_tensors(value)) {
+    convert_list(value, [&](at::Tensor item) { return wrap(std::move(item)); });
+  }
+}
+
+at::Tensor HostCall::wrap(at::Tensor host) {
+  if (!host.defined() || host.device().type() != host_type()) return host;
+  if (host.use_count() > 1) {
+    for (const Twin& twin : twins_) {
+      if (twin.host.is_same(host)) return twin.original;
+    }
+  }
+  check_dense(host, schema_);
+  return view_over(host, flagos_storage(host.storage()), c10::DispatchKey::PrivateUse1);
+}
+
+c10::Storage HostCall::flagos_storage(const c10::Storage& host) {
+  if (host.use_count() == 1) return wrap_storage(host);  // new, and shared with nothing
+  for (const StoragePair& pair : storages_) {
+    if (pair.host.is_alias_of(host)) return pair.flagos;
+  }
+  for (const Twin& twin : twins_) {
+    if (twin.original.is_privateuseone() &&
+        twin.original.storage().data_ptr().get_context() == host.unsafeGetStorageImpl()) {
+      return twin.original.storage();
+    }
+  }
+  storages_.push_back({wrap_storage(host), host});
+  return storages_.back().flagos;
+}
+
+}  // namespace flbench::device

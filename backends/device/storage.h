@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: Apache-2.0
+// flagos memory is host memory. A flagos storage's DataPtr points at a host storage's bytes and
+// owns that StorageImpl as its context, so either side's tensors can be laid over it with no copy.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace flbench::device {
+
+/// Takes its memory from the host's allocator.
+c10::Allocator* allocator();
+
+c10::DispatchKey host_key();
+
+/// A new flagos storage over a host's.
+c10::Storage wrap_storage(const c10::Storage& host);
+
+/// The host storage that owns flagos memory; null if the memory is someone else's.
+c10::StorageImpl* host_storage_of(const c10::DataPtr& data);
+
+/// The host storage under a flagos one.
+c10::Storage host_storage(const c10::Storage& flagos);
+
+/// Makes `flagos` follow `host`, its host storage, after a kernel may have regrown that.
+void follow_host(const c10::Storage& flagos, const c10::Storage& host);
+
+/// A tensor of backend `key` over `storage`, with the dtype, geometry and lazy bits of `model`.
+at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key);
+
+}  // namespace flbench::device

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: Apache-2.0
+// The one table that maps (operator, platform, variant) to a kernel.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "flbench/kernel.h"
+
+namespace flbench::routing {
+
+inline constexpr std::string_view BASELINE = "baseline";
+inline constexpr std::string_view OPTIMIZED = "optimized";
+/// PyTorch's own kernel. Every operator has it, and it is not in the table.
+inline constexpr std::string_view STOCK = "stock";
+
+/// The most demanding kernel that a device with these capabilities can run, or null.
+const KernelInfo* find_kernel(std::string_view op, std::string_view platform,
+                              std::string_view variant, uint64_t capabilities);
+
+/// An operator's variants: baseline, optimized, any others, then stock. An empty `op` or `platform`
+/// stands for any.
+std::vector<std::string> variants_of(std::string_view op, std::string_view platform = {});
+
+bool has_variant(std::string_view op, std::string_view variant);
+
+/// Loads a shared library of kernels. Throws std::invalid_argument if it cannot be loaded or if the
+/// table refuses one of its kernels.
+void load_plugin(const std::string& path);
+
+}  // namespace flbench::routing

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: Apache-2.0
+flbench_layer(flbench_baseline OBJECT flbench_torch)
+if(FLBENCH_HAS_CUDA)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+  target_sources(flbench_baseline PRIVATE ${kernels})
+endif()

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: Apache-2.0
+// Softmax with one block per row. Each pass reads the row from global memory an element at a time,
+// and the block combines its partial results through a tree in shared memory.
+#include <cmath>
+
+#include "flbench/gpu_kernel.cuh"
+
+namespace flbench::baseline {
+namespace {
+
+constexpr int THREADS = 256;
+
+template <class Combine>
+__device__ float block_reduce(float value, Combine combine) {
+  __shared__ float partial[THREADS];
+  partial[threadIdx.x] = value;
+  __syncthreads();
+  for (int half = THREADS / 2; half > 0; half /= 2) {
+    if (threadIdx.x < half) {
+      partial[threadIdx.x] = combine(partial[threadIdx.x], partial[threadIdx.x + half]);
+    }
+    __syncthreads();
+  }
+  const float result = partial[0];
+  __syncthreads();
+  return result;
+}
+
+/// The offsets that this thread visits in its block's row of [outer, width, inner].
+struct Walk {
+  __device__ Walk(int64_t width, int64_t inner) : step(THREADS * inner) {
+    const int64_t row = blockIdx.x / inner * width * inner + blockIdx.x % inner;
+    first = row + threadIdx.x * inner;
+    last = row + width * inner;
+  }
+  int64_t step, first, last;
+};
+
+template <class T>
+__global__ void softmax_per_row(const T* x, T* y, int64_t width, int64_t inner) {
+  const Walk walk(width, inner);
+  float peak = -INFINITY;
+  for (int64_t i = walk.first; i < walk.last; i += walk.step) peak = fmaxf(peak, float(x[i]));
+  peak = block_reduce(peak, [](float a, float b) { return fmaxf(a, b); });
+  float total = 0;
+  for (int64_t i = walk.first; i < walk.last; i += walk.step) total += expf(float(x[i]) - peak);
+  total = block_reduce(total, [](float a, float b) { return a + b; });
+  for (int64_t i = walk.first; i < walk.last; i += walk.step) {
+    y[i] = T(expf(float(x[i]) - peak) / total);
+  }
+}
+
+template <class T>
+__global__ void softmax_backward_per_row(const T* dy, const T* y, T* dx, int64_t width,
+                                         int64_t inner) {
+  const Walk walk(width, inner);
+  float dot = 0;
+  for (int64_t i = walk.first; i < walk.last; i += walk.step) dot += float(dy[i]) * float(y[i]);
+  dot = block_reduce(dot, [](float a, float b) { return a + b; });
+  for (int64_t i = walk.first; i < walk.last; i += walk.step) {
+    dx[i] = T((float(dy[i]) - dot) * float(y[i]));
+  }
+}
+
+KernelResult forward(const KernelCall& call) {
+  return gpu::dispatch_float(call, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    const TensorView& y = call.outputs[0];
+    return gpu::launch(call, "block_per_row", softmax_per_row<T>, y.sizes[0] * y.sizes[2], THREADS,
+                       call.inputs[0].as<T>(), y.as<T>(), y.sizes[1], y.sizes[2]);
+  });
+}
+
+KernelResult backward(const KernelCall& call) {
+  return gpu::dispatch_float(call, [&](auto tag) {
+    using T = typename decltype(tag)::Type;
+    const TensorView& dx = call.outputs[0];
+    return gpu::launch(call, "block_per_row", softmax_backward_per_row<T>,
+                       dx.sizes[0] * dx.sizes[2], THREADS, call.inputs[0].as<T>(),
+                       call.inputs[1].as<T>(), dx.as<T>(), dx.sizes[1], dx.sizes[2]);
+  });
+}
+
+FLBENCH_KERNEL("softmax", FLBENCH_GPU_PLATFORM, "baseline", forward);
+FLBENCH_KERNEL("softmax_backward", FLBENCH_GPU_PLATFORM, "baseline", backward);
+
+}  // namespace
+}  // namespace flbench::baseline

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: Apache-2.0
+# CPU kernels are built once per instruction set. The portable build is linked first, so that the
+# linker keeps its copy of any inline function that the builds share.
+set(sets DEFAULT)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND sets AVX2 AVX512)
+endif()
+set(AVX2_flags -mavx2 -mfma -mf16c)
+set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq)
+foreach(set IN LISTS sets)
+  string(TOLOWER flbench_optimized_${set} target)
+  flbench_layer(${target} OBJECT flbench_torch)
+  target_compile_definitions(${target} PRIVATE CPU_CAPABILITY=${set} CPU_CAPABILITY_${set})
+  target_compile_options(${target} PRIVATE ${${set}_flags} -ffp-contract=fast -fno-math-errno)
+  list(APPEND targets ${target})
+endforeach()
+
+if(FLBENCH_HAS_CUDA)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+  add_library(flbench_optimized_gpu OBJECT ${kernels})
+  target_link_libraries(flbench_optimized_gpu PRIVATE flbench_options flbench_kernel_header)
+  target_compile_options(flbench_optimized_gpu PRIVATE --ftz=true)
+  list(APPEND targets flbench_optimized_gpu)
+endif()
+set(FLBENCH_OPTIMIZED_TARGETS ${targets} PARENT_SCOPE)

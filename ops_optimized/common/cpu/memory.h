@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: Apache-2.0
+// Moves Floats to and from f32, f16 and bf16 memory.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "ops_optimized/common/cpu/floats.h"
+
+namespace flbench::cpu {
+inline namespace CPU_CAPABILITY {
+
+constexpr int64_t CACHE_LINE = 64;
+/// Less work than this is done sooner than another thread is woken for it.
+constexpr int64_t ELEMENTS_WORTH_A_THREAD = 8192;
+
+template <class Body>
+KernelResult dispatch_float(const KernelCall& call, Body body) {
+  return flbench::dispatch_float<c10::Half, c10::BFloat16>(call, body);
+}
+
+template <class T>
+FLBENCH_INLINE Floats load(const T* source) {
+  Floats values;
+#pragma GCC unroll 4
+  for (int r = 0; r < Floats::REGISTERS; ++r) {
+    if constexpr (std::is_same_v<T, float>) {
+      values.parts[r] = Vec::loadu(source + r * Vec::size());
+    } else {
+      at::vec::load_to_float(source + r * Vec::size(), values.parts[r]);
+    }
+  }
+  return values;
+}
+
+/// `count` elements that lie `stride` apart; the other lanes hold `padding`.
+template <class T>
+Floats load_some(const T* source, int64_t count, int64_t stride, float padding) {
+  T gathered[Floats::SIZE];
+  std::fill_n(gathered, Floats::SIZE, T(padding));
+  for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
+  return load(gathered);
+}
+
+/// Asks for the lines that a later load(source) will read. `source` need not be valid.
+template <class T>
+FLBENCH_INLINE void prefetch(const T* source) {
+  for (size_t byte = 0; byte < Floats::SIZE * sizeof(T); byte += CACHE_LINE) {
+    __builtin_prefetch(reinterpret_cast<const char*>(source) + byte);
+  }
+}
+
+/// Whether a call's operands fill the last-level cache, so that its output cannot stay there.
+/// Writing past the cache then saves reading each output line in before it is overwritten.
+template <class T>
+bool overflows_cache(const KernelCall& call) {
+  const int64_t bytes = call.outputs[0].numel() * static_cast<int64_t>(sizeof(T));
+  return bytes * (call.input_count + call.output_count) >= call.device->cache_bytes;
+}
+
+/// `bypass_cache` needs a target aligned to a register, and finish_bypassing() afterwards.
+template <class T>
+FLBENCH_INLINE void store_register(const at::vec::Vectorized<T>& bits, T* target,
+                                   [[maybe_unused]] bool bypass_cache) {
+#if defined(CPU_CAPABILITY_AVX512)
+  if (bypass_cache) {
+    return _mm512_stream_si512(reinterpret_cast<__m512i*>(target), std::bit_cast<__m512i>(bits));
+  }
+#elif defined(CPU_CAPABILITY_AVX2)
+  if (bypass_cache) {
+    return _mm256_stream_si256(reinterpret_cast<__m256i*>(target), std::bit_cast<__m256i>(bits));
+  }
+#endif
+  bits.store(target);
+}
+
+template <class T>
+FLBENCH_INLINE void store(const Floats& values, T* target, bool bypass_cache = false) {
+  constexpr int STEP = sizeof(float) / sizeof(T);
+#pragma GCC unroll 4
+  for (int r = 0; r < Floats::REGISTERS; r += STEP) {
+    if constexpr (std::is_same_v<T, float>) {
+      store_register(values.parts[r], target + r * Vec::size(), bypass_cache);
+    } else {
+      store_register(at::vec::convert_from_float<T>(values.parts[r], values.parts[r + 1]),
+                     target + r * Vec::size(), bypass_cache);
+    }
+  }
+}
+
+template <class T>
+void store_some(const Floats& values, T* target, int64_t count) {
+  T all[Floats::SIZE];
+  store(values, all);
+  std::copy_n(all, count, target);
+}
+
+inline bool is_line_aligned(const void* data) {
+  return reinterpret_cast<uintptr_t>(data) % CACHE_LINE == 0;
+}
+
+/// Makes this thread's cache-bypassing stores visible to other threads.
+inline void finish_bypassing() {
+#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
+  _mm_sfence();
+#endif
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace flbench::cpu

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: Apache-2.0
+// Groups of elements that move between memory and registers in one instruction.
+#pragma once
+
+#include <type_traits>
+
+#include "flbench/gpu_kernel.cuh"
+
+namespace flbench::gpu {
+
+constexpr int PACK_BYTES = 16;
+
+/// The elements of `T` in the widest access.
+template <class T>
+constexpr int PACK_SIZE = PACK_BYTES / sizeof(T);
+
+/// How many elements `data` lies past a 16-byte boundary.
+template <class T>
+__host__ __device__ int misalignment(const T* data) {
+  return static_cast<int>(reinterpret_cast<uintptr_t>(data) % PACK_BYTES / sizeof(T));
+}
+
+/// `N` elements, a single one or PACK_SIZE of them, kept as raw words. An array of 16-bit values
+/// would take a register for each.
+template <class T, int N>
+class Pack {
+ public:
+  static_assert(N == 1 || N == PACK_SIZE<T>);
+
+  __device__ static Pack load(const T* source) {
+    Pack pack;
+    if constexpr (N == 1) {
+      pack.words_[0] = __ldg(reinterpret_cast<const Bits*>(source));
+    } else {
+      const uint4 words = __ldg(reinterpret_cast<const uint4*>(source));
+      memcpy(pack.words_, &words, sizeof(words));
+    }
+    return pack;
+  }
+
+  /// Element e is `element(e)`, a `T`.
+  template <class Element>
+  __device__ static Pack gather(Element element) {
+    Pack pack{};
+#pragma unroll
+    for (int e = 0; e < N; ++e) {
+      pack.words_[e / PER_WORD] |= uint32_t{cast<Bits>(element(e))} << (e % PER_WORD * 16);
+    }
+    return pack;
+  }
+
+  /// Rounds to nearest. 16-bit types convert two at a time, since conversions issue slowly.
+  __device__ static Pack round(const float (&values)[N]) {
+    if constexpr (N == 1 || PER_WORD == 1) {
+      return gather([&](int e) { return T(values[e]); });
+    } else {
+      Pack pack;
+#pragma unroll
+      for (int w = 0; w < WORDS; ++w) {
+        const float2 pair = {values[2 * w], values[2 * w + 1]};
+        pack.words_[w] = std::is_same_v<T, __half> ? cast<uint32_t>(__float22half2_rn(pair))
+                                                   : cast<uint32_t>(__float22bfloat162_rn(pair));
+      }
+      return pack;
+    }
+  }
+
+  __device__ void store(T* target) const {
+    if constexpr (N == 1) {
+      *target = element(0);
+    } else {
+      // A plain assignment can be merged with a neighbouring element-wise path, and so split up.
+      __stwb(reinterpret_cast<uint4*>(target), {words_[0], words_[1], words_[2], words_[3]});
+    }
+  }
+
+  __device__ T element(int e) const {
+    return cast<T>(static_cast<Bits>(words_[e / PER_WORD] >> (e % PER_WORD * 16)));
+  }
+
+  __device__ float operator[](int e) const {
+    if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+      return __uint_as_float(e % 2 == 0 ? words_[e / 2] << 16 : words_[e / 2] & 0xffff0000U);
+    } else {
+      return float(element(e));
+    }
+  }
+
+  /// Hides from the compiler where the words came from. Without this, a pack that is read twice is
+  /// kept as floats in between, in twice the registers.
+  __device__ void forget_origin() {
+#pragma unroll
+    for (uint32_t& word : words_) asm volatile("" : "+r"(word));
+  }
+
+ private:
+  using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  static constexpr int PER_WORD = sizeof(uint32_t) / sizeof(T);
+  static constexpr int WORDS = (N + PER_WORD - 1) / PER_WORD;
+
+  template <class To, class From>
+  __device__ static To cast(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(static_cast<void*>(&to), &from, sizeof(to));
+    return to;
+  }
+
+  uint32_t words_[WORDS];
+};
+
+}  // namespace flbench::gpu

@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: Apache-2.0
+flbench_layer(flbench_spec OBJECT)
+flbench_use_torch(flbench_spec)

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "ops_spec/common/launch.h"
+
+#include <ATen/ops/empty.h>
+
+#include "backends/device/host.h"
+
+namespace flbench::spec {
+namespace {
+
+DType kernel_dtype(at::ScalarType type) {
+  constexpr std::pair<at::ScalarType, DType> KNOWN[] = {
+      {at::kFloat, DType::F32},  {at::kHalf, DType::F16}, {at::kBFloat16, DType::BF16},
+      {at::kDouble, DType::F64}, {at::kChar, DType::I8},  {at::kFloat8_e4m3fn, DType::F8E4M3},
+      {at::kByte, DType::U8},    {at::kInt, DType::I32},  {at::kLong, DType::I64},
+      {at::kBool, DType::Bool}};
+  for (const auto& [theirs, ours] : KNOWN) {
+    if (theirs == type) return ours;
+  }
+  return DType::Other;
+}
+
+TensorView view_of(const Operand& operand, const void* data) {
+  TORCH_INTERNAL_ASSERT(operand.sizes.size() <= MAX_RANK);
+  TensorView view{const_cast<void*>(data),
+                  kernel_dtype(operand.tensor.scalar_type()),
+                  static_cast<int32_t>(operand.sizes.size()),
+                  {},
+                  {}};
+  std::copy(operand.sizes.begin(), operand.sizes.end(), view.sizes);
+  std::copy(operand.strides.begin(), operand.strides.end(), view.strides);
+  return view;
+}
+
+/// PyTorch's allocator orders reuse by stream, so these may be freed while the kernel still runs.
+struct Workspace {
+  c10::Device host;
+  Tensors buffers;
+
+  static void* allocate(void* context, size_t bytes) {
+    auto& self = *static_cast<Workspace*>(context);
+    const auto options = at::device(self.host).dtype(at::kByte);
+    return self.buffers.emplace_back(at::empty({static_cast<int64_t>(bytes)}, options)).data_ptr();
+  }
+};
+
+}  // namespace
+
+KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host) {
+  c10::SmallVector<TensorView, 4> views;
+  for (const Operand& in : operands.inputs)
+    views.push_back(view_of(in, in.tensor.const_data_ptr()));
+  for (const Operand& out : operands.outputs) views.push_back(view_of(out, out.tensor.data_ptr()));
+  Workspace workspace{host, {}};
+  return kernel.function({.inputs = views.data(),
+                          .outputs = views.data() + operands.inputs.size(),
+                          .scalars = operands.scalars.data(),
+                          .input_count = static_cast<int32_t>(operands.inputs.size()),
+                          .output_count = static_cast<int32_t>(operands.outputs.size()),
+                          .scalar_count = static_cast<int32_t>(operands.scalars.size()),
+                          .stream = device::current_stream(host),
+                          .device = &device::device_info(host),
+                          .allocate = Workspace::allocate,
+                          .allocator_context = &workspace});
+}
+
+}  // namespace flbench::spec

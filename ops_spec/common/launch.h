@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: Apache-2.0
+// The step from PyTorch's tensors to flbench/kernel.h.
+#pragma once
+
+#include "ops_spec/common/primitive.h"
+
+namespace flbench::spec {
+
+/// Calls the kernel on the host's current stream.
+KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host);
+
+}  // namespace flbench::spec

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: Apache-2.0
+// torch.ops.flbench: the door to the kernel table that needs no flagos device.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "ops_spec/common/primitive.h"
+
+namespace flbench::spec {
+
+/// Defines flbench::<name> with the primitive's signature plus a last keyword, `variant`.
+c10::OperatorHandle define_library_op(const Primitive& primitive);
+
+}  // namespace flbench::spec

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: Apache-2.0
+// One case of an operator, and the seeded inputs that go with it.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace flbench::spec {
+
+/// A case as run files and the command line spell it: shape, dtype, pass and any options.
+using Params = std::map<std::string, std::string>;
+
+/// A parameter beyond shape, dtype and pass. It is left out of Params while it has its default,
+/// so adding an option changes no existing result's identity.
+struct Option {
+  std::string name;
+  std::string default_value;
+  std::vector<std::string> choices;  ///< Empty for any integer.
+};
+
+/// f32, f16 and bf16, by name.
+const std::vector<std::string>& dtype_names();
+std::string dtype_name(at::ScalarType dtype);
+
+/// How the first tensor argument lies in memory.
+const Option& layout_option();
+
+class Problem {
+ public:
+  /// Throws std::invalid_argument for anything malformed or unknown.
+  Problem(const Params& params, const std::vector<Option>& options);
+
+  /// In the one spelling that identifies the case.
+  const Params& params() const { return params_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  at::ScalarType dtype() const { return dtype_; }
+  bool is_backward() const { return params_.at("pass") == "backward"; }
+  const std::string& option(const std::string& name) const { return options_.at(name); }
+  int64_t integer_option(const std::string& name) const { return std::stoll(option(name)); }
+
+ private:
+  Params params_;
+  Params options_;
+  std::vector<int64_t> shape_;
+  at::ScalarType dtype_;
+};
+
+/// Makes a problem's tensors on a host device, or on the meta device to size them.
+class InputMaker {
+ public:
+  InputMaker(const Problem& problem, c10::Device device, uint64_t seed);
+
+  /// Standard normal values, contiguous, in the problem's shape and dtype.
+  at::Tensor normal();
+
+  /// `values` in the problem's layout. An expanded one repeats the first column.
+  at::Tensor laid_out(const at::Tensor& values) const;
+
+ private:
+  const Problem& problem_;
+  c10::Device device_;
+  std::optional<at::Generator> generator_;
+};
+
+}  // namespace flbench::spec

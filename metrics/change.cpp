@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "metrics/change.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "metrics/derived.h"
+
+namespace flbench::metrics {
+namespace {
+
+/// Samples that do not overlap, and lie this far apart, need no test.
+constexpr double OBVIOUS_RATIO = 1.5;
+/// The most degrees of freedom that a case gains from the noise seen in other cases.
+constexpr size_t BORROWED_FREEDOM = 4;
+
+bool has_enough_rounds(const TimingPair& pair) {
+  return std::min(pair.before.rounds, pair.after.rounds) >= ENOUGH_ROUNDS;
+}
+
+double own_freedom(const TimingPair& pair) {
+  return static_cast<double>(pair.before.rounds + pair.after.rounds - 2);
+}
+
+double own_variance(const TimingPair& pair) {
+  return (static_cast<double>(pair.before.rounds - 1) * pair.before.round_variance +
+          static_cast<double>(pair.after.rounds - 1) * pair.after.round_variance) /
+         own_freedom(pair);
+}
+
+/// What the other cases say of the noise between rounds.
+struct SharedNoise {
+  double variance = 0;
+  double freedom = 0;
+
+  explicit SharedNoise(std::span<const TimingPair> pairs) {
+    std::vector<double> variances;
+    for (const TimingPair& pair : pairs) {
+      if (has_enough_rounds(pair)) variances.push_back(own_variance(pair));
+    }
+    if (variances.empty()) return;
+    variance = median(variances);
+    freedom = static_cast<double>(std::min(BORROWED_FREEDOM, variances.size() - 1));
+  }
+};
+
+/// Of the logarithm of the ratio.
+struct Uncertainty {
+  double variance;
+  double freedom;
+};
+
+std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise& shared) {
+  const auto& [before, after, threshold, floor] = pair;
+  if (!before.sample_variance || !after.sample_variance) return std::nullopt;
+  if (!has_enough_rounds(pair)) {
+    return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor, INFINITY};
+  }
+  // A few rounds can agree by luck, so no case is taken to be quieter than the typical one.
+  const double variance = std::max(own_variance(pair), shared.variance);
+  return Uncertainty{
+      variance / static_cast<double>(before.rounds) + variance / static_cast<double>(after.rounds),
+      own_freedom(pair) + shared.freedom};
+}
+
+Verdict verdict_of(const TimingPair& pair, double ratio, const std::optional<Interval>& interval) {
+  const double slow = 1 + pair.threshold;
+  const double obvious = std::max(OBVIOUS_RATIO, slow);
+  if (ratio >= obvious && pair.after.min_us > pair.before.max_us) return Verdict::Slower;
+  if (1 / ratio >= obvious && pair.after.max_us < pair.before.min_us) return Verdict::Faster;
+  if (!interval) return Verdict::Inconclusive;
+  if (ratio >= slow && interval->low > 1) return Verdict::Slower;
+  if (1 / ratio >= slow && interval->high < 1) return Verdict::Faster;
+  return interval->high <= slow && 1 / interval->low <= slow ? Verdict::Same : Verdict::Inconclusive;
+}
+
+}  // namespace
+
+Timing Timing::of(const Rounds& rounds) {
+  const std::vector<double> all = pooled(rounds);
+  const std::vector<double> logs = log_medians(rounds);
+  const auto [least, most] = std::minmax_element(all.begin(), all.end());
+  const Interval interval = median_interval(all);
+  const double error = std::log(interval.high / interval.low) / (2 * 1.96);
+  return {std::exp(mean(logs)), *least, *most, rounds.size(), variance(logs), error * error};
+}
+
+std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
+  const SharedNoise shared(pairs);
+  const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
+  std::map<double, double> t_by_freedom;
+  std::vector<Change> changes;
+  for (const TimingPair& pair : pairs) {
+    const double ratio = pair.after.center_us / pair.before.center_us;
+    std::optional<Interval> interval;
+    if (const auto known = uncertainty(pair, shared)) {
+      double& t = t_by_freedom[known->freedom];
+      if (t == 0) t = critical_t(rate_for_each, known->freedom);
+      const double margin = std::exp(t * std::sqrt(known->variance));
+      interval = {ratio / margin, ratio * margin};
+    }
+    changes.push_back({verdict_of(pair, ratio, interval), ratio, interval});
+  }
+  return changes;
+}
+
+}  // namespace flbench::metrics

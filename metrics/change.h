@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: Apache-2.0
+// Whether a case's time changed between two runs. docs/comparing.md explains the method.
+#pragma once
+
+#include <optional>
+
+#include "metrics/statistics.h"
+
+namespace flbench::metrics {
+
+/// What one run says of one case's time.
+struct Timing {
+  double center_us = 0;
+  double min_us = 0;
+  double max_us = 0;
+  size_t rounds = 0;          ///< 0 where a file has a summary and no samples.
+  double round_variance = 0;  ///< Of the logarithms of the rounds' medians.
+  /// The squared relative error of `center_us` that the samples alone show, if there is any telling.
+  std::optional<double> sample_variance;
+
+  static Timing of(const Rounds& rounds);
+};
+
+struct TimingPair {
+  Timing before;
+  Timing after;
+  double threshold;    ///< The least change that matters, as a fraction.
+  double noise_floor;  ///< The relative noise between processes to assume, given too few rounds.
+};
+
+enum class Verdict { Slower, Inconclusive, Same, Faster };
+
+struct Change {
+  Verdict verdict;
+  double ratio;                      ///< after / before
+  std::optional<Interval> interval;  ///< Absent if no test was possible.
+};
+
+/// Judges all pairs together: the chance that any of their intervals misses is `false_alarm_rate`.
+std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate);
+
+}  // namespace flbench::metrics

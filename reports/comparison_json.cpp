@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "reports/comparison_output.h"
+#include "reports/run_json.h"
+
+namespace flbench {
+namespace {
+
+Json or_null(const std::optional<double>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json identity(const ResultPair& pair) {
+  Json json = to_json(pair.either().of);
+  json["variant"] = pair.either().variant;
+  json["name"] = pair.name();
+  return json;
+}
+
+Json one_sided(const std::vector<ResultPair>& pairs) {
+  Json list = Json::array();
+  for (const ResultPair& pair : pairs) {
+    list.emplace_back(identity(pair))["status"] = name_of(pair.either().status);
+  }
+  return list;
+}
+
+/// Appends one case. Its metrics are formatted directly: as a tree they would take most of the
+/// time of a large comparison.
+void append_case(const CaseChange& change, std::map<std::string_view, std::string>& quoted_keys, std::string& text) {
+  Json json = identity(change.pair);
+  json["verdict"] = name_of(change.outcome);
+  json["regression"] = change.is_regression;
+  json["notes"] = change.notes;
+  if (change.time) {
+    json["baseline_us"] = change.before_us;
+    json["candidate_us"] = change.after_us;
+    json["ratio"] = change.time->ratio;
+    if (const auto& interval = change.time->interval) json["interval"] = {interval->low, interval->high};
+  }
+  text += dump(json);
+  text.pop_back();
+  text += ",\"metrics\":{";
+  const auto number = [](const std::optional<double>& value) { return value ? fmt::to_string(*value) : "null"; };
+  for (const MetricChange& metric : change.metrics) {
+    std::string& key = quoted_keys[metric.key];
+    if (key.empty()) key = dump(metric.key);
+    fmt::format_to(std::back_inserter(text), R"({}{}:{{"baseline":{},"candidate":{},"verdict":"{}"}})",
+                   &metric == change.metrics.data() ? "" : ",", key, number(metric.before),
+                   number(metric.after), name_of(metric.kind));
+  }
+  text += "}}";
+}
+
+}  // namespace
+
+std::string comparison_json(const Comparison& comparison, const ComparisonView& view) {
+  Json head = {{"format", "flbench-comparison"},
+               {"version", 1},
+               {"exit_status", static_cast<int>(comparison.exit_status)},
+               {"causes", comparison.causes},
+               {"notes", comparison.notes},
+               {"geometric_mean", or_null(comparison.geometric_mean)},
+               {"counts", Json::object()},
+               {"environment", Json::array()},
+               {"only_in_baseline", one_sided(comparison.missing)},
+               {"only_in_candidate", one_sided(comparison.added)}};
+  for (const auto& [outcome, count] : count_outcomes(comparison)) {
+    head["counts"][std::string(name_of(outcome))] = count;
+  }
+  for (const EnvironmentChange& change : comparison.environment) {
+    head["environment"].push_back({{"field", change.field}, {"baseline", change.before}, {"candidate", change.after}});
+  }
+  std::string text = dump(head);
+  text.pop_back();
+  text += ",\n\"cases\":[";
+  std::map<std::string_view, std::string> quoted_keys;
+  for (size_t i = 0; i < std::min(view.top, comparison.cases.size()); ++i) {
+    text += i == 0 ? "\n" : ",\n";
+    append_case(comparison.cases[i], quoted_keys, text);
+  }
+  text += "\n]}\n";
+  return text;
+}
+
+}  // namespace flbench

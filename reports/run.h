@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: Apache-2.0
+// A run file, in memory. docs/run-file.md describes the format.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "metrics/catalog.h"
+#include "metrics/statistics.h"
+
+namespace flbench {
+
+using Json = nlohmann::json;
+using Params = std::map<std::string, std::string>;
+
+enum class Status { Ok, Skipped, Wrong, Invalid, Failed };
+
+std::string_view name_of(Status status);
+/// Throws std::invalid_argument.
+Status parse_status(std::string_view name);
+
+/// Wrong, invalid or failed.
+inline bool is_failure(Status status) {
+  return status != Status::Ok && status != Status::Skipped;
+}
+
+/// The timer of a result that was verified and not timed.
+inline constexpr std::string_view NO_TIMER = "none";
+
+/// What the variants that are measured side by side have in common.
+struct Case {
+  std::string benchmark;
+  Params params;
+  std::string timer;
+
+  auto operator<=>(const Case&) const = default;
+};
+
+struct Result {
+  Case of;
+  std::string variant;
+  Status status = Status::Ok;
+  std::string reason;
+  std::string replay;  ///< A command that shows a failure again.
+  std::string kernel;
+  int64_t warmup = 0;
+  metrics::Rounds samples_us;  ///< No round is empty, and every sample is positive.
+  metrics::Metrics metrics;
+  std::vector<std::string> warnings;
+  Json environment;  ///< Null unless it differs from the run's.
+  Json extra;        ///< Fields that this version does not know; they are written back.
+
+  /// Sets a status other than ok, and drops the timings: a wrong kernel gets no speed figure.
+  void reject(Status why, std::string text);
+  /// Adds a warning, unless one that starts alike, up to a colon, is there.
+  void warn(const std::string& text);
+};
+
+struct Run {
+  Json environment = Json::object();
+  metrics::Catalog metric_info;
+  std::vector<Result> results;
+  Json extra;
+
+  /// A field of the environment that a result was measured in, as text; empty if unknown.
+  std::string field(const Result& result, const std::string& name) const;
+  metrics::Info info(std::string_view key) const;
+};
+
+/// "16384x4096 bf16 forward dim=0"
+std::string describe(const Params& params);
+/// "gelu 16384x4096 bf16 forward", with the timer unless it goes without saying.
+std::string describe(const Case& of);
+
+/// A string as it is, and any other value as JSON.
+std::string as_text(const Json& value);
+
+}  // namespace flbench

@@ -35,6 +35,7 @@ if(FLBENCH_WITH_TORCH)
   install(TARGETS flbench DESTINATION lib)
 
   add_subdirectory(harness)
+  add_subdirectory(examples EXCLUDE_FROM_ALL)
   include(cmake/package.cmake)
 endif()
 

@@ -1,1 +1,50 @@
-int main() {}
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "reports/comparison.h"
+#include "runner/interrupt.h"
+
+namespace flbench::cli {
+namespace {
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Is this kernel right, and is it really faster?", "flbench");
+  app.set_version_flag("--version", "flbench " FLBENCH_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(
+      "Exit status: 0 fine; 1 a regression, or a kernel that is wrong or crashed; 2 bad input;\n"
+      "3 runs that cannot be compared.");
+  const std::array commands = {add_list(app),         add_verify(app), add_run(app),
+                               add_compare_runs(app), add_merge(app),  add_audit(app)};
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    throw std::invalid_argument(fmt::format("{}; see `flbench {}--help`", error.what(),
+                                            chosen.empty() ? "" : chosen[0]->get_name() + " "));
+  }
+  for (const Command& command : commands) {
+    if (command.parser->parsed()) return command.run();
+  }
+  std::fputs(app.help().c_str(), stderr);
+  return EXIT_BAD_INPUT;
+}
+
+}  // namespace
+}  // namespace flbench::cli
+
+int main(int argc, char** argv) {
+  try {
+    return flbench::cli::dispatch(argc, argv);
+  } catch (const flbench::runner::Interrupted& interrupted) {
+    return 128 + interrupted.signal;
+  } catch (const std::bad_alloc&) {
+    flbench::cli::log("out of memory; split the run, or use a larger machine");
+  } catch (const std::exception& error) {
+    flbench::cli::log(error.what());
+  }
+  return flbench::EXIT_BAD_INPUT;
+}

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: Apache-2.0
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER sources EXCLUDE REGEX "/worker/[^/]*$")
+add_library(flbench_harness SHARED)
+if(FLBENCH_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "_absent\\.cpp$")
+  target_link_libraries(flbench_harness PRIVATE flbench_cuda)
+else()
+  list(FILTER sources EXCLUDE REGEX "_cuda\\.cpp$|\\.cu$")
+endif()
+target_sources(flbench_harness PRIVATE ${sources})
+target_link_libraries(flbench_harness
+  PUBLIC flbench flbench_reports flbench_platforms PRIVATE benchmark::benchmark)
+flbench_use_torch(flbench_harness)
+
+add_executable(flbench_worker worker/main.cpp)
+set_target_properties(flbench_worker PROPERTIES
+  OUTPUT_NAME flbench-worker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
+target_link_libraries(flbench_worker PRIVATE flbench_harness)
+install(TARGETS flbench_harness DESTINATION lib)
+install(TARGETS flbench_worker DESTINATION libexec)
+
+# flbench_plugin(NAME SOURCE...): lib/libNAME.so, for `flbench run --plugin`.
+function(flbench_plugin name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE flbench_harness)
+  flbench_use_torch(${name})
+endfunction()

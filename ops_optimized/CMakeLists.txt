@@ -6,7 +6,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND sets AVX2 AVX512)
 endif()
 set(AVX2_flags -mavx2 -mfma -mf16c)
-set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq)
+set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq
+  -Wno-uninitialized)  # GCC 12 raises it inside its own intrinsics
 foreach(set IN LISTS sets)
   string(TOLOWER flbench_optimized_${set} target)
   flbench_layer(${target} OBJECT flbench_torch)

@@ -34,17 +34,17 @@ Operands with_form(Operands operands, const c10::IValue& approximate) {
 }
 
 /// 2u, where the tanh form is Phi = (1 + tanh u) / 2 = sigmoid(2u).
-at::Tensor logit(const at::Tensor& x) {
+at::Tensor log_odds(const at::Tensor& x) {
   return x * (2 * SQRT_2_OVER_PI) * (1 + CUBIC * x.square());
 }
 
 at::Tensor distribution(const at::Tensor& x, bool tanh) {
-  return tanh ? logit(x).sigmoid() : (x * -std::sqrt(0.5)).erfc() * 0.5;
+  return tanh ? log_odds(x).sigmoid() : (x * -std::sqrt(0.5)).erfc() * 0.5;
 }
 
 at::Tensor density(const at::Tensor& x, bool tanh) {
   if (!tanh) return (x.square() * -0.5).exp() * (SQRT_2_OVER_PI / 2);
-  const at::Tensor z = logit(x);
+  const at::Tensor z = log_odds(x);
   return z.sigmoid() * (-z).sigmoid() * (2 * SQRT_2_OVER_PI) * (1 + 3 * CUBIC * x.square());
 }
 

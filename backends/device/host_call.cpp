@@ -87,7 +87,7 @@ void HostCall::carry_back() {
   for (const Twin& twin : twins_) {
     if (!twin.is_written) continue;
     c10::TensorImpl& original = *twin.original.unsafeGetTensorImpl();
-    const c10::TensorImpl& host = *twin.host.unsafeGetTensorImpl();
+    c10::TensorImpl& host = *twin.host.unsafeGetTensorImpl();
     const c10::Storage& storage = original.storage();
     if (storage.data_ptr().get_context() == host.storage().unsafeGetStorageImpl()) {
       follow_host(storage, host.storage());

@@ -43,7 +43,7 @@ struct Run {
 #pragma GCC unroll 4
       for (int i = 0; i < Op::INPUTS; ++i) {
         prefetch(run.in[i] + at + PREFETCH_BYTES / sizeof(T));
-        inputs[i] = load(run.in[i] + at);
+        inputs[i] = cpu::load(run.in[i] + at);
       }
       Op{}(inputs, outputs);
 #pragma GCC unroll 4
@@ -61,7 +61,7 @@ struct Run {
         if (strides[i] == 0) {
           inputs[i] = static_cast<float>(*in[i]);
         } else if (strides[i] == 1 && some == Floats::SIZE) {
-          inputs[i] = load(in[i] + at);
+          inputs[i] = cpu::load(in[i] + at);
         } else {
           inputs[i] = load_some(in[i] + at * strides[i], some, strides[i], 0);
         }

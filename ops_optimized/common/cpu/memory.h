@@ -39,7 +39,7 @@ Floats load_some(const T* source, int64_t count, int64_t stride, float padding) 
   T gathered[Floats::SIZE];
   std::fill_n(gathered, Floats::SIZE, T(padding));
   for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
-  return load(gathered);
+  return cpu::load(gathered);
 }
 
 /// Asks for the lines that a later load(source) will read. `source` need not be valid.

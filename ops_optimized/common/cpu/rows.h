@@ -33,7 +33,7 @@ struct Inputs {
   int64_t count;
 
   FLBENCH_INLINE Floats operator[](int i) const {
-    return WHOLE ? load(rows[i] + offset) : load_some(rows[i] + offset, count, 1, Op::PADDING);
+    return WHOLE ? cpu::load(rows[i] + offset) : load_some(rows[i] + offset, count, 1, Op::PADDING);
   }
 };
 

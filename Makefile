@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: Apache-2.0
+# Every target does its own set-up. `make help` lists them.
+
+BUILD ?= build
+OP ?=
+PLATFORM ?= auto
+ARGS ?=
+CMAKE_ARGS ?=
+# A compiler working on PyTorch's headers takes up to 2 GB.
+JOBS ?= $(shell awk -v n=$$(nproc) '/MemAvailable/ {m = int($$2 / 2e6); print (m < 1 ? 1 : m < n ? m : n)}' /proc/meminfo)
+
+# The Python whose PyTorch is used: .venv if it exists, else python3 if that has PyTorch, else a new .venv.
+ifndef PYTHON
+PYTHON := $(shell scripts/setup.sh which-python)
+endif
+
+FLBENCH = $(BUILD)/bin/flbench
+TOOLS = .tools/lint
+PYTEST = FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH="$(PYTEST_PATH)" "$(PYTHON)" $(PYTEST_RUNNER) -m pytest -q
+PYTEST_PATH = .tools/test
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
+
+.PHONY: all configure test-build lint-tools bench verify test test-all check format audit-warmup \
+	test-cov coverage install clean help
+.NOTPARALLEL:
+
+all: configure ## Set up and build
+	@cmake --build "$(BUILD)" -j $(JOBS) >&2
+
+bench: all ## Verify and time: make bench OP=gelu [PLATFORM=cpu|cuda] [ARGS='--shape 512x512']
+	@$(FLBENCH) run $(OP) --platform $(PLATFORM) $(if $(filter --json% --out-dir%,$(ARGS)),,--out-dir runs) $(ARGS)
+
+verify: all ## Check kernels on every standard and edge case: make verify [OP=softmax]
+	@$(FLBENCH) verify $(OP) --platform $(PLATFORM) $(ARGS)
+
+test: test-build ## Run the tests; those for the GPU run where there is one
+	$(BUILD)/bin/flbench_unit_tests --gtest_brief=1
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: test ## The same, then the long sweeps
+	$(PYTEST) -m slow $(ARGS)
+
+check: test-build lint-tools audit-warmup ## Run clang-format, ruff, mypy, clang-tidy and the audit
+	@$(TOOLS)/bin/clang-format --dry-run -Werror $(CXX_SOURCES)
+	$(TOOLS)/bin/ruff format --check
+	$(TOOLS)/bin/ruff check
+	$(TOOLS)/bin/mypy --python-executable "$(PYTHON)"
+	"$(PYTHON)" scripts/tidy.py --jobs $(JOBS) "$(BUILD)"
+
+format: lint-tools ## Rewrite the sources in the project's format
+	@$(TOOLS)/bin/clang-format -i $(CXX_SOURCES)
+	$(TOOLS)/bin/ruff check --quiet --select I --fix
+	$(TOOLS)/bin/ruff format
+
+audit-warmup: all ## Check each benchmark's warmup, metrics, variants and result check
+	$(FLBENCH) audit --platform $(PLATFORM)
+
+test-cov: ## Run the tests on an instrumented build, then report coverage
+	@scripts/setup.sh group coverage "$(PYTHON)"
+	@mkdir -p build-cov && find build-cov \( -name '*.gcda' -o -name '.coverage*' \) -delete
+	COVERAGE_FILE="$(abspath build-cov/.coverage)" $(MAKE) test BUILD=build-cov \
+	  CMAKE_ARGS='-DFLBENCH_COVERAGE=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1' \
+	  PYTEST_PATH="$(abspath .tools/test):$(abspath .tools/coverage)" PYTEST_RUNNER='-m coverage run'
+	@$(MAKE) --no-print-directory coverage
+
+coverage: ## Report the coverage of the last test-cov, running it if there is none
+	@scripts/setup.sh group coverage "$(PYTHON)"
+	@if [ -z "$$(find build-cov -name '*.gcda' -print -quit 2>/dev/null)" ]; then \
+	  $(MAKE) --no-print-directory test-cov; else scripts/coverage_report.sh "$(PYTHON)" build-cov; fi
+
+install: all ## Copy a relocatable tree: make install PREFIX=/opt/flbench
+	cmake --install "$(BUILD)" --strip --prefix "$(or $(PREFIX),$(error give PREFIX))"
+
+clean: ## Remove the builds; runs/ and .venv stay
+	rm -rf build build-cov
+
+help: ## Show this list
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
+
+configure:
+	@scripts/setup.sh build "$(PYTHON)" "$(BUILD)" $(CMAKE_ARGS) >&2
+
+test-build: all
+	@scripts/setup.sh group test "$(PYTHON)"
+	@cmake --build "$(BUILD)" -j $(JOBS) --target flbench_tests
+
+lint-tools:
+	@scripts/setup.sh lint

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "cli/commands.h"
+
+#include <fmt/format.h>
+
+#include "support/output_file.h"
+#include "support/text.h"
+
+namespace flbench::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+void add_values(Words& values, const std::string& list) {
+  // The last comma makes an empty list one empty value, which is then refused by name.
+  std::istringstream stream(list + ",");
+  for (std::string value; std::getline(stream, value, ',');) values.push_back(value);
+}
+
+/// An option that may be repeated, with one word each time.
+CLI::Option* add_repeated(CLI::App& parser, const std::string& name, const std::string& help,
+                          const std::function<void(const std::string&)>& take) {
+  const auto take_all = [take](const Words& words) { std::ranges::for_each(words, take); };
+  return parser.add_option_function<Words>(name, take_all, help)->allow_extra_args(false);
+}
+
+}  // namespace
+
+CLI::Validator between(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    if (!text.empty() && *end == '\0' && value >= least && value <= most) return std::string();
+    return fmt::format("'{}' is not a number from {} to {}", text, least, most);
+  };
+  return {check, ""};
+}
+
+void add_worker_options(CLI::App& parser, protocol::Settings& settings) {
+  settings.local_rank = runner::local_rank();
+  parser.add_option("--platform", settings.platform, "cpu, cuda, or auto: the GPU if there is one");
+  parser.add_option("--gpu", settings.gpu, "Which visible GPU (default: the local rank, or 0)")
+      ->check(between(0, 127));
+  parser.add_option("--threads", settings.threads, "CPU threads (default: the cores, within any quota)")
+      ->check(between(1, 4096));
+  add_repeated(parser, "--plugin", "A shared library of kernels or benchmarks",
+               [&](const std::string& path) { settings.plugins.push_back(path); });
+}
+
+void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
+  protocol::Selection& selection = options.selection;
+  options.program = program_invocation_name;
+  parser.add_option("benchmarks", selection.benchmarks, "From `flbench list` (default: all)");
+  for (const auto& [name, help] : {std::pair<std::string, const char*>{"shape", "Such as 4096x1024,8x16x512"},
+                                   {"dtype", "Of f32,f16,bf16 (default: all)"},
+                                   {"pass", "Of forward,backward (default: both)"}}) {
+    add_repeated(parser, "--" + name, help, [&selection, key = name](const std::string& list) {
+      add_values(selection.params[key], list);
+    });
+  }
+  add_repeated(parser, "--param", "Another parameter, such as approximate=none,tanh",
+               [&](const std::string& text) {
+                 const size_t equals = text.find('=');
+                 if (equals == std::string::npos) {
+                   throw std::invalid_argument(
+                       fmt::format("malformed --param '{}'; write NAME=VALUE", text));
+                 }
+                 add_values(selection.params[text.substr(0, equals)], text.substr(equals + 1));
+               });
+  add_repeated(parser, "--variant", "Such as optimized,stock",
+               [&](const std::string& list) { add_values(selection.variants, list); });
+  parser.add_option("--seed", options.settings.seed, "Of the inputs")
+      ->check(between(0, UINT32_MAX))
+      ->capture_default_str();
+  parser.add_option("--timeout", options.timeout_seconds, "Seconds for one round of one case")
+      ->check(between(0.1, 1e7))
+      ->capture_default_str();
+  add_worker_options(parser, options.settings);
+}
+
+void print(std::string_view text) {
+  OutputFile("-").write(text);
+}
+
+void log(std::string_view message) {
+  std::fputs(fmt::format("flbench: {}\n", text::printable(message)).c_str(), stderr);
+}
+
+}  // namespace flbench::cli

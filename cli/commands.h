@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: Apache-2.0
+// The subcommands, and what they share.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <memory>
+
+#include "runner/sweep.h"
+
+namespace flbench::cli {
+
+struct Command {
+  CLI::App* parser;
+  /// Returns the exit status. Throws std::invalid_argument for bad input.
+  std::function<int()> run;
+};
+
+Command add_list(CLI::App& app);
+Command add_verify(CLI::App& app);
+Command add_run(CLI::App& app);
+Command add_compare_runs(CLI::App& app);
+Command add_merge(CLI::App& app);
+Command add_audit(CLI::App& app);
+
+/// Accepts a number from `least` to `most`, and so no NaN.
+CLI::Validator between(double least, double most);
+
+/// --platform, --plugin and the like.
+void add_worker_options(CLI::App& parser, protocol::Settings& settings);
+/// Those, and what chooses the cases.
+void add_sweep_options(CLI::App& parser, runner::SweepOptions& options);
+
+/// Writes to standard output. Throws std::invalid_argument if that fails.
+void print(std::string_view text);
+/// One line on standard error.
+void log(std::string_view message);
+
+}  // namespace flbench::cli

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+// One variant of one case, as the harness drives it:
+//
+//   setup(), then many times over: prepare(), run(), validate(); then teardown()
+//
+// Only run() is timed. The harness warms up, synchronizes and flushes caches, so a benchmark does
+// none of these.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "metrics/catalog.h"
+#include "ops_spec/common/primitive.h"
+
+namespace flbench::harness {
+
+inline constexpr int MIN_WARMUP = 5;
+inline constexpr int MIN_WARMUP_IF_COMPILED = 10;
+
+struct Config {
+  spec::Work work;            ///< Of one run(); zeros if unknown.
+  std::optional<int> warmup;  ///< A count under the minimum is raised, with a warning.
+  bool compiles = false;      ///< Whether an early run() compiles, tunes or captures anything.
+
+  int min_warmup() const { return compiles ? MIN_WARMUP_IF_COMPILED : MIN_WARMUP; }
+};
+
+/// Names the inputs of a call. Equal names mean equal values, and any difference should change them.
+struct Inputs {
+  uint32_t seed = 0;     ///< Another seed: other values, in other memory.
+  uint32_t shuffle = 0;  ///< Another shuffle: the same memory, with nearly every element changed.
+  uint32_t edit = 0;     ///< Another edit: a few elements changed.
+
+  bool operator==(const Inputs&) const = default;
+};
+
+enum class Extent {
+  Everything,
+  Spot,  ///< After a timed call, where a random part will do.
+};
+
+struct Validation {
+  std::string failure;  ///< Empty if the result is right.
+  metrics::Metrics accuracy;
+};
+
+struct CustomMetric {
+  std::string key;  ///< category.metric_name
+  double value;
+  metrics::Info info;
+
+  /// Why it cannot be reported; empty if it can.
+  std::string objection() const {
+    return metrics::builtin_catalog().contains(key) ? "is the harness's to measure" : metrics::objection(key, info);
+  }
+};
+
+class Benchmark {
+ public:
+  virtual ~Benchmark() = default;
+
+  virtual void setup() {}
+  /// Asked after setup().
+  virtual Config config() const { return {}; }
+  /// Puts these inputs in place, on the current stream.
+  virtual void prepare(const Inputs& /*inputs*/) {}
+  /// May be called several times after one prepare(). Throw routing::Declined to skip the case.
+  virtual void run() = 0;
+  /// Checks the last run(); see check_output(). It must fail if nothing has run.
+  virtual Validation validate(Extent extent) = 0;
+  virtual void teardown() {}
+
+  /// What the last run() wrote, on the host device. With these the harness can tell a replayed
+  /// result, and one that is written after run() has returned.
+  virtual spec::Tensors outputs() const { return {}; }
+  /// The implementation that ran.
+  virtual std::string kernel() const { return ""; }
+  /// Asked before teardown().
+  virtual std::vector<CustomMetric> custom_metrics() const { return {}; }
+};
+
+}  // namespace flbench::harness

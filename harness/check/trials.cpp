@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/check/trials.h"
+
+#include <random>
+#include <thread>
+
+#include "harness/check/bits.h"
+#include "harness/testbed/allocation_watch.h"
+
+namespace flbench::harness {
+namespace {
+
+/// Long enough for the host to queue a whole call behind it.
+constexpr double STALL_US = 3000;
+/// How long a wrong output is watched, in case a thread is still to write it.
+constexpr auto LATE_WRITE_WAIT = std::chrono::milliseconds(50);
+
+struct Trial {
+  Inputs inputs;
+  /// What it means to fail here after passing the trials before.
+  const char* meaning = "";
+  /// The inputs are still on their way when the call is made.
+  bool is_stalled = false;
+};
+
+std::vector<Trial> trials_for(const Lab& lab, bool thorough) {
+  const uint32_t standard = lab.settings().seed;
+  if (!thorough) return {{{standard}}};
+  const uint32_t fresh = standard + 1 + std::random_device()() % (UINT32_MAX - 1);
+  std::vector<Trial> trials = {
+      {{standard}},
+      {{fresh}, "it is right for the standard seed and wrong for a fresh one: "},
+      {{fresh, 1}, "it is wrong once its inputs change in place: "},
+      {{fresh, 1, 1}, "it is wrong once a few of its inputs change: "}};
+  if (!lab.device().is_cpu()) {
+    trials.push_back({{fresh, 2}, "it works on a side stream that does not wait for the caller's: ", true});
+  }
+  return trials;
+}
+
+spec::Tensors snapshot(spec::Tensors outputs) {
+  for (at::Tensor& output : outputs) {
+    if (output.defined()) output = output.clone();
+  }
+  return outputs;
+}
+
+bool same_bits(const spec::Tensors& a, const spec::Tensors& b) {
+  return std::ranges::equal(a, b, [](const at::Tensor& x, const at::Tensor& y) {
+    return x.defined() && y.defined() ? harness::same_bits(x, y) : x.defined() == y.defined();
+  });
+}
+
+/// Equal for equal outputs, and cheaper to keep than they are.
+std::vector<int64_t> fingerprint(const spec::Tensors& outputs) {
+  std::vector<int64_t> sums;
+  for (const at::Tensor& output : outputs) {
+    if (!output.defined()) continue;
+    const at::Tensor bits = bits_of(output);
+    sums.push_back(bits.sum(bits.scalar_type()).item<int64_t>());
+  }
+  return sums;
+}
+
+class Examiner {
+ public:
+  Examiner(Testbed& testbed, Contender& contender) : testbed_(testbed), contender_(contender) {}
+
+  void examine(const Trial& trial) {
+    contender_.attempt("verify", [&] {
+      const spec::Tensors at_return = call(trial);
+      judge(trial, at_return);
+    });
+  }
+
+ private:
+  /// Returns the outputs as the caller's next operation would find them.
+  spec::Tensors call(const Trial& trial) {
+    Benchmark& benchmark = *contender_.benchmark;
+    if (trial.is_stalled) {
+      testbed_.stall(STALL_US);
+      benchmark.prepare(trial.inputs);
+      benchmark.run();
+      return snapshot(benchmark.outputs());
+    }
+    benchmark.prepare(trial.inputs);
+    testbed_.synchronize();
+    {
+      const AllocationWatch watch;
+      benchmark.run();
+    }
+    // The least of the trials leaves out what a library allocates once.
+    const auto peak = static_cast<double>(AllocationWatch::peak_bytes());
+    double& least = contender_.result.metrics.try_emplace("memory.peak_bytes", peak).first->second;
+    least = std::min(least, peak);
+    return snapshot(benchmark.outputs());
+  }
+
+  void judge(const Trial& trial, const spec::Tensors& at_return) {
+    Benchmark& benchmark = *contender_.benchmark;
+    const bool on_cpu = testbed_.device().is_cpu();
+    testbed_.synchronize();
+    Validation validation = benchmark.validate(Extent::Everything);
+    const bool is_wrong = !validation.failure.empty();
+    if (is_wrong && on_cpu) std::this_thread::sleep_for(LATE_WRITE_WAIT);
+
+    if (!same_bits(at_return, benchmark.outputs())) {
+      return contender_.convict(
+          Status::Invalid,
+          std::string("its output changes after the call is over, so the time would miss work left to ") +
+              (on_cpu ? "a background thread" : "a side stream or a background thread"),
+          trial.inputs);
+    }
+    const auto previous = std::exchange(fingerprint_, fingerprint(at_return));
+    if (is_first_) contender_.result.metrics.merge(validation.accuracy);
+    if (is_wrong) {
+      const bool is_replay = !trial.is_stalled && !previous.empty() && previous == fingerprint_;
+      const char* meaning = is_replay ? "it replays an earlier output after its inputs change: " : trial.meaning;
+      return contender_.convict(trial.is_stalled ? Status::Invalid : Status::Wrong,
+                                meaning + validation.failure, trial.inputs);
+    }
+    if (std::exchange(is_first_, false)) contender_.result.kernel = benchmark.kernel();
+  }
+
+  Testbed& testbed_;
+  Contender& contender_;
+  std::vector<int64_t> fingerprint_;
+  bool is_first_ = true;
+};
+
+}  // namespace
+
+void run_trials(const Lab& lab, std::span<Contender> contenders, bool thorough) {
+  std::vector<Examiner> examiners;
+  examiners.reserve(contenders.size());
+  for (Contender& contender : contenders) examiners.emplace_back(lab.testbed(), contender);
+  // Trial by trial, so that the variants share each reference.
+  for (const Trial& trial : trials_for(lab, thorough)) {
+    for (Examiner& examiner : examiners) examiner.examine(trial);
+  }
+}
+
+}  // namespace flbench::harness

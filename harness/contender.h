@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+// One variant on its way through a round: the benchmark, and the result that it has earned so far.
+#pragma once
+
+#include "harness/benchmark.h"
+#include "harness/lab.h"
+
+namespace flbench::harness {
+
+/// The device no longer works, so the process has to end.
+class DeviceLost : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The first line of an exception's message, with no stack trace.
+std::string cause_of(const std::exception& error);
+
+class Contender {
+ public:
+  Contender(Lab& lab, std::unique_ptr<Benchmark> benchmark, Result result)
+      : benchmark(std::move(benchmark)), result(std::move(result)), lab_(&lab) {}
+
+  bool is_ok() const { return result.status == Status::Ok; }
+
+  /// Runs `step` in a profiler range, unless the variant is already out. An exception puts it out.
+  void attempt(const char* phase, const std::function<void()>& step);
+  /// The same, whatever the status, which is kept if it is not ok.
+  void tear_down();
+  /// Puts it out for what it did with these inputs.
+  void convict(Status status, const std::string& reason, const Inputs& inputs);
+
+  std::unique_ptr<Benchmark> benchmark;
+  Result result;
+
+ private:
+  void guarded(const char* phase, const std::function<void()>& step);
+
+  Lab* lab_;
+};
+
+/// Those of a case, before setup().
+std::vector<Contender> make_contenders(Lab& lab, const Case& of, const std::vector<std::string>& variants);
+
+}  // namespace flbench::harness

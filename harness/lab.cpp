@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/lab.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "backends/device/flagos.h"
+#include "backends/device/gpu.h"
+#include "backends/device/host.h"
+#include "backends/platforms/machine.h"
+#include "backends/platforms/platform.h"
+#include "backends/routing/kernel_table.h"
+#include "harness/registry.h"
+
+namespace flbench::harness {
+namespace {
+
+/// More threads than a container's quota would be stopped in turn, in the middle of samples.
+int usable_threads() {
+  const int cores = std::min(at::get_num_threads(), machine::visible_cpus());
+  return std::clamp(static_cast<int>(machine::cpu_quota().value_or(cores)), 1, cores);
+}
+
+void pin_precision() {
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(false);
+  context.setAllowTF32CuDNN(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+  context.setAllowFP16AccumulationCuBLAS(false);
+}
+
+std::unique_ptr<Testbed> make_testbed(const protocol::Settings& settings) {
+  if (device::host_type() == c10::kCPU) return make_cpu_testbed();
+  const int count = device::gpu::count();
+  if (settings.gpu >= count) {
+    throw std::invalid_argument(
+        fmt::format("there is no GPU {}; give --gpu from 0 to {}", settings.gpu, count - 1));
+  }
+  const int index = settings.gpu >= 0 ? settings.gpu : settings.local_rank % count;
+  return make_gpu_testbed(static_cast<c10::DeviceIndex>(index));
+}
+
+}  // namespace
+
+Lab::Lab(protocol::Settings settings) : settings_(std::move(settings)) {
+  for (const std::string& path : settings_.plugins) routing::load_plugin(path);
+  check_registrations();
+  device::register_flagos(settings_.platform);
+  at::set_num_threads(settings_.threads > 0 ? settings_.threads : usable_threads());
+  pin_precision();
+  testbed_ = make_testbed(settings_);
+}
+
+double Lab::cache_bytes() const {
+  return static_cast<double>(device::device_info(device()).cache_bytes);
+}
+
+std::optional<double> Lab::theoretical_gbps() const {
+  return settings_.peak_gbps > 0 ? settings_.peak_gbps : testbed_->theoretical_gbps();
+}
+
+Json Lab::environment() const {
+  std::ifstream record(install_prefix() / "share" / "flbench" / "build.json");
+  Json fields = Json::parse(record);
+  fields.erase("torch_dir");
+  fields.update(testbed_->describe());
+  const at::Context& context = at::globalContext();
+  const auto full = at::CuBLASReductionOption::AllowReducedPrecisionWithSplitK;
+  fields.update({
+      {"platform", device::platform_of(device().type())},
+      {"date", fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))},
+      {"cpu", machine::cpu_name()},
+      {"cpu_capability", at::get_cpu_capability()},
+      {"num_cpus", machine::visible_cpus()},
+      {"threads", at::get_num_threads()},
+      {"cache_bytes", std::llround(cache_bytes())},
+      {"seed", settings_.seed},
+      {"tf32", context.allowTF32CuBLAS() || context.allowTF32CuDNN()},
+      {"reduced_precision_reduction",
+       context.allowFP16ReductionCuBLAS() == full || context.allowBF16ReductionCuBLAS() == full},
+  });
+  if (const auto quota = machine::cpu_quota()) fields["cpu_quota"] = *quota;
+  if (const auto peak = theoretical_gbps()) fields["theoretical_gbps"] = *peak;
+  return fields;
+}
+
+}  // namespace flbench::harness

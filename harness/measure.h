@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "harness/timing/ceilings.h"
+
+namespace flbench::harness {
+
+/// One round of one case: verifies the variants and, unless the case has no timer, times them. A
+/// `thorough` round also makes every trial and measures the ceilings. Throws DeviceLost.
+Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
+            bool thorough);
+
+}  // namespace flbench::harness

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/operators/operator_family.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "backends/device/host.h"
+#include "backends/routing/kernel_table.h"
+#include "harness/operators/operator_benchmark.h"
+
+namespace flbench::harness {
+namespace {
+
+/// By primitive and variant.
+std::multimap<std::pair<std::string, std::string>, Rival>& rivals() {
+  static auto& all = *new std::multimap<std::pair<std::string, std::string>, Rival>;
+  return all;
+}
+
+/// `base` with every combination of the listed values.
+std::vector<Params> combinations(const Params& base, const ParamLists& lists) {
+  std::vector<Params> all = {base};
+  for (const auto& [name, values] : lists) {
+    for (const Params& partial : std::exchange(all, {})) {
+      for (const std::string& value : values) all.emplace_back(partial)[name] = value;
+    }
+  }
+  return all;
+}
+
+class OperatorFamily final : public Family {
+ public:
+  explicit OperatorFamily(const spec::Operator& op) : op_(op) {}
+
+  std::string summary() const override { return op_.summary; }
+
+  Words variants(c10::Device host) const override {
+    Words names;
+    const auto add = [&](const std::string& name) {
+      if (name != routing::STOCK && std::ranges::count(names, name) == 0) names.push_back(name);
+    };
+    for (const spec::Primitive* primitive : {op_.forward, op_.backward}) {
+      std::ranges::for_each(routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
+      for (const auto& [key, rival] : rivals()) {
+        if (key.first == primitive->name()) add(key.second);
+      }
+    }
+    names.emplace_back(routing::STOCK);
+    return names;
+  }
+
+  ParamLists params(c10::Device host) const override {
+    ParamLists lists = usual_values();
+    for (const Params& standard : standard_cases(host)) lists["shape"].push_back(standard.at("shape"));
+    for (const spec::Option& option : op_.options) {
+      lists[option.name] = option.choices.empty() ? Words{option.default_value} : option.choices;
+    }
+    return lists;
+  }
+
+  std::vector<Params> cases(const ParamLists& chosen, c10::Device host,
+                            bool with_edge_cases) const override {
+    std::vector<Params> bases = standard_cases(host);
+    const auto keeps_edges = [](const auto& list) { return usual_values().contains(list.first); };
+    if (with_edge_cases && std::ranges::all_of(chosen, keeps_edges)) {
+      for (const auto& more : {spec::common_edge_cases(), op_.edge_cases}) {
+        bases.insert(bases.end(), more.begin(), more.end());
+      }
+    }
+    std::vector<Params> all;
+    std::set<Params> seen;
+    for (const Params& base : bases) {
+      ParamLists lists = chosen;
+      for (const auto& [name, values] : usual_values()) {
+        if (!base.contains(name)) lists.emplace(name, values);
+      }
+      for (const Params& spelling : combinations(base, lists)) {
+        const Params params = Blueprint(op_, spelling).problem.params();
+        if (seen.insert(params).second) all.push_back(params);
+      }
+    }
+    return all;
+  }
+
+  double bytes_needed(const Params& params, size_t variants) const override {
+    const Blueprint blueprint(op_, params);
+    double bytes = 0;
+    // An input is live, has a private copy, and for a moment has a successor with its temporaries.
+    for (const c10::IValue& argument : blueprint.arguments) {
+      if (argument.isTensor()) bytes += 4.0 * static_cast<double>(argument.toTensor().storage().nbytes());
+    }
+    // Every variant holds an output, and one has a snapshot.
+    for (const at::Tensor& output : blueprint.outputs) {
+      bytes += static_cast<double>(variants + 1) * static_cast<double>(output.nbytes());
+    }
+    constexpr double REFERENCE_BYTES_PER_ELEMENT = 80;
+    const at::Tensor& model = blueprint.outputs[0];
+    const Tiling finest(model.sizes(), blueprint.primitive.coupled_dims(blueprint.arguments), 1);
+    const int64_t tile = finest.count() == 0 ? 0 : c10::multiply_integers(finest[0].sizes);
+    return bytes + REFERENCE_BYTES_PER_ELEMENT * static_cast<double>(tile);
+  }
+
+  std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,
+                                               c10::Device host) const override {
+    const auto fixture = std::make_shared<Fixture>(Blueprint(op_, params), host);
+    const std::string& primitive = fixture->blueprint().primitive.name();
+    std::vector<std::unique_ptr<Benchmark>> benchmarks;
+    for (const std::string& variant : variants) {
+      Rival rival;
+      if (const auto found = rivals().find({primitive, variant}); found != rivals().end()) {
+        rival = found->second;
+      } else if (!routing::has_variant(primitive, variant)) {
+        rival = [=](spec::Args /*arguments*/) -> spec::Tensors {
+          throw routing::Declined(primitive, variant, "it has no kernel for this pass");
+        };
+      }
+      benchmarks.push_back(std::make_unique<OperatorBenchmark>(fixture, variant, std::move(rival)));
+    }
+    return benchmarks;
+  }
+
+ private:
+  static ParamLists usual_values() {
+    return {{"dtype", spec::dtype_names()}, {"pass", {"forward", "backward"}}};
+  }
+
+  const std::vector<Params>& standard_cases(c10::Device host) const {
+    return host.is_cpu() ? op_.standard_cpu_cases : op_.standard_gpu_cases;
+  }
+
+  const spec::Operator& op_;
+};
+
+}  // namespace
+
+bool register_rival(const std::string& primitive, const std::string& variant, Rival rival) {
+  rivals().emplace(std::pair(primitive, variant), std::move(rival));
+  return true;
+}
+
+void check_rivals() {
+  for (const auto& [key, rival] : rivals()) {
+    const auto& [primitive, variant] = key;
+    const routing::RoutedOperator* op = routing::find_operator(primitive);
+    if (op == nullptr || op->name() != primitive) {
+      throw std::invalid_argument(fmt::format("rival '{}' is for the unknown operator '{}'; use one of {}",
+                                              variant, primitive, routing::operator_names()));
+    }
+    if (rivals().count(key) > 1 || routing::has_variant(primitive, variant)) {
+      throw std::invalid_argument(
+          fmt::format("{} already has a variant '{}'; choose another name", primitive, variant));
+    }
+  }
+}
+
+std::unique_ptr<Family> make_operator_family(const spec::Operator& op) {
+  return std::make_unique<OperatorFamily>(op);
+}
+
+}  // namespace flbench::harness

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/plan.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "backends/routing/kernel_table.h"
+#include "harness/registry.h"
+#include "reports/run_json.h"
+
+namespace flbench::harness {
+namespace {
+
+Words without_duplicates(Words words) {
+  std::set<std::string> seen;
+  std::erase_if(words, [&](const std::string& word) { return !seen.insert(word).second; });
+  return words;
+}
+
+/// The first chosen parameter that a family lacks.
+std::optional<std::string> foreign_param(const ParamLists& own, const ParamLists& chosen) {
+  for (const auto& [name, values] : chosen) {
+    if (!own.contains(name)) return name;
+  }
+  return std::nullopt;
+}
+
+/// Those that were named, or else all that have the chosen parameters.
+Words select_benchmarks(const protocol::Selection& selection, c10::Device host) {
+  Words names = without_duplicates(selection.benchmarks);
+  for (const std::string& name : names) {
+    if (const auto param = foreign_param(family(name).params(host), selection.params)) {
+      throw std::invalid_argument(
+          fmt::format("{} has no parameter '{}'; `flbench list` shows those it has", name, *param));
+    }
+  }
+  if (!names.empty()) return names;
+  for (const auto& [name, known] : families()) {
+    if (!foreign_param(known->params(host), selection.params)) names.push_back(name);
+  }
+  if (!names.empty()) return names;
+  throw std::invalid_argument("no benchmark has all those parameters; `flbench list` shows them");
+}
+
+void check_variants(const Words& chosen, const Words& benchmarks, c10::Device host) {
+  Words known;
+  for (const std::string& name : benchmarks) {
+    std::ranges::copy(family(name).variants(host), std::back_inserter(known));
+  }
+  for (const std::string& variant : chosen) {
+    if (std::ranges::count(known, variant) > 0) continue;
+    throw std::invalid_argument(fmt::format("unknown variant '{}'; use one of {}", variant,
+                                            fmt::join(without_duplicates(known), ", ")));
+  }
+}
+
+}  // namespace
+
+Json list_benchmarks(const Lab& lab) {
+  Json list = Json::array();
+  for (const auto& [name, known] : families()) {
+    list.push_back({{"name", name},
+                    {"summary", known->summary()},
+                    {"variants", known->variants(lab.device())},
+                    {"params", known->params(lab.device())}});
+  }
+  return list;
+}
+
+Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
+  const c10::Device host = lab.device();
+  const Words timers = selection.timers.empty() ? Words{"cold"} : without_duplicates(selection.timers);
+  const bool only_verifies = timers[0] == NO_TIMER;
+  const Words benchmarks = select_benchmarks(selection, host);
+  check_variants(selection.variants, benchmarks, host);
+  const auto available = static_cast<double>(lab.testbed().available_bytes());
+
+  Json plan = Json::array();
+  for (const std::string& name : benchmarks) {
+    Words variants = family(name).variants(host);
+    std::erase_if(variants, [&](const std::string& variant) {
+      return selection.variants.empty() ? only_verifies && variant == routing::STOCK
+                                        : std::ranges::count(selection.variants, variant) == 0;
+    });
+    if (variants.empty()) continue;
+    for (const Params& params : family(name).cases(selection.params, host, only_verifies)) {
+      const double needed = family(name).bytes_needed(params, variants.size());
+      if (needed > available) {
+        throw std::invalid_argument(fmt::format(
+            "{} {} cannot fit in memory: it needs about {:.1f} GB and {:.1f} GB is free; choose a "
+            "smaller shape", name, describe(params), needed / 1e9, available / 1e9));
+      }
+      for (const std::string& timer : timers) {
+        plan.emplace_back(to_json(Case{name, params, timer}))["variants"] = variants;
+      }
+    }
+  }
+  return plan;
+}
+
+}  // namespace flbench::harness

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <malloc.h>
+
+#include "backends/platforms/machine.h"
+#include "harness/testbed/allocation_watch.h"
+#include "harness/testbed/testbed.h"
+
+namespace flbench::harness {
+namespace {
+
+class WatchedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    if (AllocationWatch::allocated(data, bytes)) {
+      std::fill_n(static_cast<uint16_t*>(data), bytes / sizeof(POISON), POISON);
+    }
+    return {data, data, release, c10::kCPU};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+
+ private:
+  static void release(void* data) {
+    AllocationWatch::freed(data);
+    c10::free_cpu(data);
+  }
+};
+
+class CpuTestbed final : public Testbed {
+ public:
+  CpuTestbed() {
+    // Left alone, glibc gives a large output back to Linux after each call, and then page faults
+    // take most of the next call's time.
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    c10::SetCPUAllocator(new WatchedAllocator, UINT8_MAX);
+  }
+
+  c10::Device device() const override { return c10::kCPU; }
+  Json describe() const override { return {{"device", machine::cpu_name()}}; }
+  int64_t available_bytes() const override { return machine::available_memory_bytes(); }
+
+  /// Reading leaves clean lines, so the timed call does not pay for writing them back.
+  void flush_cache() override {
+    if (lines_.empty()) lines_.resize(2 * machine::last_level_cache_bytes() / sizeof(Line));
+    at::parallel_for(0, std::ssize(lines_), 1, [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) {
+        [[maybe_unused]] const char byte = *static_cast<const volatile char*>(&lines_[i].first_byte);
+      }
+    });
+  }
+
+  void start_clock() override { clock_ = {}; }
+  Reading stop_clock() override { return {clock_.us()}; }
+
+ private:
+  struct alignas(64) Line {
+    char first_byte = 1;  // written, or every page would be the one page of zeros
+  };
+
+  std::vector<Line> lines_;
+  Stopwatch clock_;
+};
+
+}  // namespace
+
+std::unique_ptr<Testbed> make_cpu_testbed() {
+  return std::make_unique<CpuTestbed>();
+}
+
+}  // namespace flbench::harness

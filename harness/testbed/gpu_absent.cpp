@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/testbed/testbed.h"
+
+namespace flbench::harness {
+
+std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex /*index*/) {
+  throw std::invalid_argument("flbench was built without CUDA; use --platform cpu");
+}
+
+}  // namespace flbench::harness

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <ATen/Context.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAStream.h>
+#include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include "harness/testbed/allocation_watch.h"
+#include "harness/testbed/gpu_kernels.h"
+#include "harness/testbed/testbed.h"
+
+namespace flbench::harness {
+namespace {
+
+namespace allocator = c10::cuda::CUDACachingAllocator;
+
+void check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+void watch_allocations() {
+  allocator::attachAllocatorTraceTracker([](const auto& entry) {
+    using Entry = std::remove_cvref_t<decltype(entry)>;
+    auto* data = reinterpret_cast<uint16_t*>(entry.addr_);  // NOLINT(performance-no-int-to-ptr)
+    if (entry.action_ == Entry::FREE_REQUESTED) AllocationWatch::freed(data);
+    if (entry.action_ != Entry::ALLOC || !AllocationWatch::allocated(data, entry.size_)) return;
+    // The allocator's lock is held, so errors are left for the next synchronization to report.
+    auto* stream = static_cast<cudaStream_t>(entry.stream_);
+    auto capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &capture);
+    if (capture != cudaStreamCaptureStatusNone) return;
+    launch_fill(data, entry.size_ / sizeof(POISON), POISON, stream);
+    cudaStreamSynchronize(stream);  // or it could land on top of what another stream writes
+  });
+}
+
+std::string pci_bus_id(int index) {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), id.size(), index));
+  return id.data();
+}
+
+class GpuTestbed final : public Testbed {
+ public:
+  explicit GpuTestbed(c10::DeviceIndex index) : index_(index), nvml_(pci_bus_id(index)) {
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    c10::cuda::set_device(index);
+    check(cudaSetDevice(index));
+    check(cudaEventCreate(&start_));
+    check(cudaEventCreate(&stop_));
+    check(cudaMalloc(&flush_buffer_, flush_bytes_));
+    watch_allocations();
+  }
+
+  c10::Device device() const override { return {c10::kCUDA, index_}; }
+
+  Json describe() const override {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, index_));
+    Json fields = {{"device", std::string(properties.name)},
+                   {"compute_capability", fmt::format("{}.{}", properties.major, properties.minor)},
+                   {"multiprocessors", properties.multiProcessorCount},
+                   {"max_sm_clock_mhz", cycles_per_us_},
+                   {"max_memory_clock_mhz", attribute(cudaDevAttrMemoryClockRate) / 1000}};
+    if (const auto driver = nvml_.driver_version()) fields["driver"] = *driver;
+    return fields;
+  }
+
+  int64_t available_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
+  }
+
+  std::optional<double> theoretical_gbps() const override {
+    const double transfers_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate);
+    const double gbps = transfers_per_second * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8e9;
+    return gbps > 0 ? std::optional(gbps) : std::nullopt;
+  }
+
+  GpuState gpu_state() const override { return nvml_.state(); }
+
+  void flush_cache() override { check(cudaMemsetAsync(flush_buffer_, 0, flush_bytes_, stream())); }
+
+  void stall(double us) override { check(launch_spin(std::llround(us * cycles_per_us_), stream())); }
+
+  void start_clock() override { check(cudaEventRecord(start_, stream())); }
+
+  Reading stop_clock() override {
+    check(cudaEventRecord(stop_, stream()));
+    const bool launch_hidden = cudaEventQuery(start_) == cudaErrorNotReady;
+    check(cudaEventSynchronize(stop_));
+    // The second wait finds the device idle, and so shows what waiting itself costs.
+    const double first_wait_us = timed_wait();
+    const double uncovered_us = first_wait_us - timed_wait();
+    float ms = 0;
+    check(cudaEventElapsedTime(&ms, start_, stop_));
+    return {1e3 * ms, uncovered_us, launch_hidden};
+  }
+
+  void synchronize() override { check(cudaDeviceSynchronize()); }
+
+  bool recover() override {
+    cudaGetLastError();
+    if (cudaDeviceSynchronize() != cudaSuccess) return false;
+    allocator::emptyCache();
+    return true;
+  }
+
+  void push_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void pop_range() override { nvtxRangePop(); }
+
+ private:
+  cudaStream_t stream() const { return c10::cuda::getCurrentCUDAStream(index_).stream(); }
+
+  int attribute(cudaDeviceAttr which) const {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, index_));
+    return value;
+  }
+
+  double timed_wait() {
+    const Stopwatch clock;
+    synchronize();
+    return clock.us();
+  }
+
+  c10::DeviceIndex index_;
+  Nvml nvml_;
+  double cycles_per_us_ = attribute(cudaDevAttrClockRate) / 1e3;
+  /// Several times the cache, whose replacement is not strictly by age.
+  size_t flush_bytes_ = size_t{4} * attribute(cudaDevAttrL2CacheSize);
+  // These live as long as the process.
+  void* flush_buffer_ = nullptr;
+  cudaEvent_t start_ = nullptr;
+  cudaEvent_t stop_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index) {
+  return std::make_unique<GpuTestbed>(index);
+}
+
+}  // namespace flbench::harness

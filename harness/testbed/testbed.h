@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+// The device under test, as the timers need it.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <chrono>
+#include <memory>
+
+#include "backends/platforms/nvml.h"
+#include "reports/run.h"
+
+namespace flbench::harness {
+
+class Stopwatch {
+ public:
+  double us() const { return std::chrono::duration<double, std::micro>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+struct Reading {
+  double us = 0;
+  double uncovered_us = 0;    ///< How long the device stayed busy after the clock had stopped.
+  bool launch_hidden = true;  ///< Whether all the work was queued before the clock started.
+};
+
+class Testbed {
+ public:
+  virtual ~Testbed() = default;
+
+  virtual c10::Device device() const = 0;
+  /// Its fields of the run's environment.
+  virtual Json describe() const = 0;
+  virtual int64_t available_bytes() const = 0;
+  virtual std::optional<double> theoretical_gbps() const { return std::nullopt; }
+  virtual GpuState gpu_state() const { return {}; }
+
+  /// Evicts whatever a benchmark touches from the last-level cache.
+  virtual void flush_cache() = 0;
+  /// Keeps the current stream busy for a while, and returns at once.
+  virtual void stall(double /*us*/) {}
+  virtual void start_clock() = 0;
+  /// Waits for the device.
+  virtual Reading stop_clock() = 0;
+  /// Waits for every stream.
+  virtual void synchronize() {}
+  /// After an error: frees what it can, and says whether the device still works.
+  virtual bool recover() { return true; }
+
+  /// A named range on a profiler's timeline.
+  virtual void push_range(const std::string& /*name*/) {}
+  virtual void pop_range() {}
+};
+
+/// Each also has PyTorch's allocator report to AllocationWatch, so a process makes only one.
+std::unique_ptr<Testbed> make_cpu_testbed();
+std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index);
+
+}  // namespace flbench::harness

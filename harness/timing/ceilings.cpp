@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/timing/ceilings.h"
+
+#include <ATen/ops/mm.h>
+#include <ATen/ops/rand.h>
+
+#include "metrics/statistics.h"
+
+namespace flbench::harness {
+namespace {
+
+constexpr int SAMPLES = 9;
+
+class Yardstick final : public Benchmark {
+ public:
+  explicit Yardstick(std::function<void()> body) : body_(std::move(body)) {}
+
+  void run() override { body_(); }
+  Validation validate(Extent /*extent*/) override { return {"a yardstick is not checked"}; }
+
+ private:
+  std::function<void()> body_;
+};
+
+/// `amount` per microsecond, for the call that `make` returns.
+template <class Make>
+std::optional<double> rate(Testbed& testbed, TimerKind kind, double amount, Make make) {
+  try {
+    Yardstick yardstick(make());
+    Timer timer(kind, testbed);
+    for (int i = 0; i < 2; ++i) timer.calibrate(timer.sample(yardstick, {}).us);
+    std::vector<double> times(SAMPLES);
+    for (double& us : times) us = timer.sample(yardstick, {}).us;
+    return amount / metrics::median(times);
+  } catch (const c10::Error&) {
+    if (!testbed.recover()) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<double> Ceilings::peak_gbps() {
+  const double least = lab_.device().is_cpu() ? 0x1p27 : 0x1p31;
+  return copy_gbps(std::max(least, 4 * lab_.cache_bytes()), TimerKind::Cold);
+}
+
+std::optional<double> Ceilings::copy_gbps(double bytes, TimerKind kind) {
+  const auto [known, is_new] = copies_.try_emplace({bytes, kind});
+  // Linux would grant the memory, and then kill the process for using it.
+  const bool fits = !lab_.device().is_cpu() || bytes < static_cast<double>(lab_.testbed().available_bytes());
+  if (!is_new || !fits) return known->second;
+  return known->second = rate(lab_.testbed(), kind, bytes / 1e3, [&] {
+           const auto count = static_cast<int64_t>(std::ceil(bytes / 2 / sizeof(float)));
+           const at::Tensor source = at::rand({count}, at::device(lab_.device()));
+           return [source, target = source.clone()] { target.copy_(source); };
+         });
+}
+
+std::optional<double> Ceilings::peak_tflops(at::ScalarType dtype) {
+  const auto [known, is_new] = matmuls_.try_emplace(dtype);
+  if (!is_new) return known->second;
+  const int64_t n = lab_.device().is_cpu() ? 768 : 4096;
+  const double flops = 2 * std::pow(static_cast<double>(n), 3);
+  return known->second = rate(lab_.testbed(), TimerKind::Hot, flops / 1e6, [&] {
+           const at::Tensor a = at::rand({n, n}, at::device(lab_.device()).dtype(dtype)).sub_(0.5);
+           return [a, b = a.clone(), c = a.clone()]() mutable { at::mm_out(c, a, b); };
+         });
+}
+
+}  // namespace flbench::harness

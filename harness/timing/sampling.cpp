@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/timing/sampling.h"
+
+#include <benchmark/benchmark.h>
+#include <fmt/format.h>
+
+#include "harness/timing/series.h"
+
+namespace flbench::harness {
+namespace {
+
+/// Samples of each variant between two looks at the intervals.
+constexpr int BATCH = 5;
+constexpr double GPU_STATE_INTERVAL_US = 100'000;
+
+/// Hands each repetition's time to the series that it came from.
+class Collector final : public benchmark::BenchmarkReporter {
+ public:
+  explicit Collector(std::span<Series* const> series) : series_(series) {}
+
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.run_type != Run::RT_Iteration) continue;
+      series_[run.family_index]->keep(1e6 * run.real_accumulated_time);
+    }
+  }
+
+ private:
+  std::span<Series* const> series_;
+};
+
+void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) {
+  [[maybe_unused]] static const bool is_initialized = [] {
+    // Google Benchmark keeps the first pointer.
+    static std::string program = "flbench";
+    std::string flag = "--benchmark_enable_random_interleaving=true";
+    std::array<char*, 2> arguments = {program.data(), flag.data()};
+    int count = arguments.size();
+    benchmark::Initialize(&count, arguments.data());
+    return true;
+  }();
+  benchmark::ClearRegisteredBenchmarks();
+  for (Series* series : all) {
+    const auto body = [series, extent](benchmark::State& state) {
+      while (state.KeepRunning()) state.SetIterationTime(series->take(extent).value_or(0) / 1e6);
+    };
+    benchmark::RegisterBenchmark("variant", body)->UseManualTime()->Iterations(1)->Repetitions(repetitions);
+  }
+  Collector collector(all);
+  benchmark::RunSpecifiedBenchmarks(&collector, "all");
+}
+
+/// Keeps the worst of each reading.
+void record(const GpuState& state, Result& result) {
+  if (result.status != Status::Ok) return;
+  const auto note = [&](const std::string& key, std::optional<double> value) {
+    if (!value) return;
+    double& kept = result.metrics.try_emplace(key, *value).first->second;
+    kept = key.ends_with("_mhz") ? std::min(kept, *value) : std::max(kept, *value);
+  };
+  note("gpu.sm_clock_mhz", state.sm_clock_mhz);
+  note("gpu.memory_clock_mhz", state.memory_clock_mhz);
+  note("gpu.temperature_celsius", state.temperature_celsius);
+  note("gpu.other_processes", state.other_processes);
+  if (state.throttling) {
+    note("gpu.is_throttled", state.throttling->empty() ? 0 : 1);
+    if (!state.throttling->empty()) result.warn("the GPU was throttled: " + *state.throttling);
+  }
+  if (state.other_processes > 0U) {
+    result.warn(fmt::format("the GPU is shared: other processes using it: {}", *state.other_processes));
+  }
+}
+
+}  // namespace
+
+void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKind kind) {
+  std::vector<Series> all;
+  all.reserve(contenders.size());
+  for (Contender& contender : contenders) all.emplace_back(lab, contender, kind).warm_up();
+
+  std::vector<Series*> going;
+  going.reserve(all.size());
+  for (Series& series : all) going.push_back(&series);
+  std::optional<Stopwatch> since_state;
+  for (;;) {
+    // One that is tight stays as long as others need it, so that all see the same machine.
+    std::erase_if(going, [](const Series* series) { return !series->may_go_on(); });
+    if (std::ranges::all_of(going, &Series::is_tight)) break;
+    sample_batch(going, BATCH, Extent::Spot);
+    if (since_state && since_state->us() < GPU_STATE_INTERVAL_US) continue;
+    const GpuState state = lab.testbed().gpu_state();
+    for (Contender& contender : contenders) record(state, contender.result);
+    since_state.emplace();
+  }
+  for (Series& series : all) {
+    if (const auto us = series.take(Extent::Everything)) series.keep(*us);
+    series.finish();
+  }
+}
+
+}  // namespace flbench::harness

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/timing/series.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "metrics/statistics.h"
+
+namespace flbench::harness {
+namespace {
+
+constexpr double MIN_WARMUP_US = 10'000;
+constexpr size_t MIN_SAMPLES = 5;
+constexpr size_t MIN_SAMPLES_TO_BE_TIGHT = 15;
+constexpr size_t MAX_SAMPLES = 2000;
+constexpr double NOTABLE_DRIFT = 0.05;
+/// Work that goes on after the clock stops counts once it passes both of these.
+constexpr double UNCOVERED_US = 10;
+constexpr double UNCOVERED_SHARE = 0.1;
+/// Apart from those of the trials and of each other.
+constexpr uint32_t FIRST_SAMPLE_SHUFFLE = 3;
+constexpr uint32_t FIRST_WARMUP_SHUFFLE = FIRST_SAMPLE_SHUFFLE + MAX_SAMPLES + 1;
+
+}  // namespace
+
+std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent extent) {
+  const Reading reading = timer_.sample(*contender_.benchmark, inputs);
+  const Validation validation = contender_.benchmark->validate(extent);
+  if (validation.failure.empty()) return reading;
+  contender_.convict(Status::Wrong,
+                     "it is right while it is verified and wrong once timing starts: " + validation.failure,
+                     inputs);
+  return std::nullopt;
+}
+
+void Series::warm_up() {
+  contender_.attempt("warmup", [&] {
+    const Config config = contender_.benchmark->config();
+    const int least = config.min_warmup();
+    const int asked = lab_.settings().warmup >= 0 ? lab_.settings().warmup : config.warmup.value_or(least);
+    Result& result = contender_.result;
+    if (asked < least) result.warn(fmt::format("warmup raised: from {} to the minimum of {}", asked, least));
+
+    const Stopwatch clock;
+    for (int i = 0; i < std::max(asked, least) || clock.us() < MIN_WARMUP_US; ++i) {
+      const Inputs inputs{lab_.settings().seed, FIRST_WARMUP_SHUFFLE + i};
+      result.warmup += timer_.calls();
+      const auto reading = checked_sample(inputs, Extent::Spot);
+      if (!reading) return;
+      timer_.calibrate(reading->us);
+    }
+  });
+}
+
+std::optional<double> Series::take(Extent extent) {
+  const Stopwatch clock;
+  // The one that is checked in full has the inputs whose reference is likely to be at hand.
+  const auto shuffle = static_cast<uint32_t>(FIRST_SAMPLE_SHUFFLE + readings_.size());
+  const Inputs inputs{lab_.settings().seed, extent == Extent::Spot ? shuffle : 0};
+  contender_.attempt("sample", [&] {
+    if (const auto reading = checked_sample(inputs, extent)) readings_.push_back(*reading);
+  });
+  spent_us_ += clock.us();
+  return contender_.is_ok() ? std::optional(readings_.back().us) : std::nullopt;
+}
+
+void Series::keep(double us) {
+  const double rounded = std::round(us * 1e3) / 1e3;
+  if (rounded > 0) samples_us_.push_back(rounded);
+}
+
+bool Series::may_go_on() const {
+  if (!contender_.is_ok() || readings_.size() >= MAX_SAMPLES) return false;
+  return readings_.size() < MIN_SAMPLES || spent_us_ < 1e6 * lab_.settings().budget_seconds;
+}
+
+bool Series::is_tight() const {
+  if (samples_us_.size() < MIN_SAMPLES_TO_BE_TIGHT) return false;
+  const auto [low, high] = metrics::median_interval(samples_us_);
+  return 100 * (high - low) / 2 <= lab_.settings().precision_pct * metrics::median(samples_us_);
+}
+
+void Series::finish() {
+  if (!contender_.is_ok()) return;
+  Result& result = contender_.result;
+  if (samples_us_.empty()) return result.reject(Status::Failed, "the timer gave no samples");
+
+  std::vector<double> uncovered;
+  uncovered.reserve(readings_.size());
+  for (const Reading& reading : readings_) uncovered.push_back(reading.uncovered_us);
+  // Noise only ever lengthens a wait, so the lower quartile is what the kernel itself leaves.
+  const double overhang = metrics::quantile(uncovered, 0.25);
+  if (overhang > std::max(UNCOVERED_US, UNCOVERED_SHARE * metrics::median(samples_us_))) {
+    return result.reject(Status::Invalid,
+                         fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so the "
+                                     "time misses work left to a side stream", overhang));
+  }
+  if (2 * std::ranges::count(readings_, false, &Reading::launch_hidden) > std::ssize(readings_)) {
+    result.warn("launch cost is in the time: the call synchronizes, or is slow to queue its work");
+  }
+  if (const double drift = metrics::drift(samples_us_); std::abs(drift) > NOTABLE_DRIFT) {
+    result.warn(fmt::format("drift after warmup: the time moved by {:+.0f}% within a round; raise "
+                            "--warmup, or quieten the machine", 100 * drift));
+  }
+  result.samples_us = {samples_us_};
+}
+
+}  // namespace flbench::harness

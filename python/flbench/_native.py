@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Loads libflbench, which defines torch.ops.flbench, and calls its C interface."""
+
+import ctypes
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+PREFIX = Path(__file__).resolve().parents[2]
+
+
+def _build_record() -> dict[str, str]:
+    try:
+        record: dict[str, str] = json.loads((PREFIX / "share/flbench/build.json").read_text())
+    except FileNotFoundError:
+        raise ImportError(
+            f"{PREFIX} holds no build of flbench; run `make`, then set PYTHONPATH=build/python"
+        ) from None
+    if record["torch"] != str(torch.__version__):
+        raise ImportError(
+            f"flbench was built against PyTorch {record['torch']} and this is "
+            f"{torch.__version__}; rebuild it with `make PYTHON=<this Python>`"
+        )
+    return record
+
+
+VERSION = _build_record()["flbench"]
+
+_call = ctypes.CDLL(str(PREFIX / "lib/libflbench.so")).flbench_call
+_call.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
+_call.restype = ctypes.c_char_p
+
+
+def call(function: str, argument: object = None) -> Any:
+    """Raises ValueError for bad input, and RuntimeError for anything else."""
+    reply = json.loads(_call(function.encode(), json.dumps(argument).encode()))
+    if "bad_input" in reply:
+        raise ValueError(reply["bad_input"])
+    if "error" in reply:
+        raise RuntimeError(reply["error"])
+    return reply["value"]

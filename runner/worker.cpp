@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "runner/worker.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+#include "backends/platforms/platform.h"
+#include "reports/run_json.h"
+#include "runner/interrupt.h"
+#include "runner/torch_location.h"
+
+namespace flbench::runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+int checked(int result, const char* action) {
+  if (result < 0) throw std::system_error(errno, std::generic_category(), action);
+  return result;
+}
+
+/// Settings that libraries read as they load, and that would change what is measured.
+void pin_environment(const std::string& torch_folder) {
+  const char* inherited = std::getenv("LD_LIBRARY_PATH");
+  const bool has_path = inherited != nullptr && *inherited != '\0';
+  setenv("LD_LIBRARY_PATH", (has_path ? torch_folder + ":" + inherited : torch_folder).c_str(), 1);
+  for (const char* name : {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE",
+                           "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE",
+                           "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
+                           "PYTORCH_NO_CUDA_MEMORY_CACHING", "CUDA_LAUNCH_BLOCKING"}) {
+    unsetenv(name);
+  }
+}
+
+[[noreturn]] void become_worker(const std::string& program, const std::string& torch_folder,
+                                pid_t parent, int socket, int breadcrumb) {
+  setsid();  // so that the runner alone gets Ctrl-C, and can stop the whole group
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  // Either may lie where the other has to go.
+  constexpr int OUT_OF_THE_WAY = 10;
+  socket = fcntl(socket, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
+  breadcrumb = fcntl(breadcrumb, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
+  dup2(socket, protocol::SOCKET_FD);
+  dup2(breadcrumb, protocol::BREADCRUMB_FD);
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // what a kernel prints is no result
+  const rlimit no_core{0, 0};          // of a process this size, it would outlast the time-out
+  setrlimit(RLIMIT_CORE, &no_core);
+  pin_environment(torch_folder);
+  execl(program.c_str(), program.c_str(), nullptr);
+  fmt::print(stderr, "flbench: cannot run {}: {}\n", program, std::strerror(errno));
+  _exit(1);
+}
+
+std::string describe_end(int status) {
+  if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  const int signal = WTERMSIG(status);
+  if (signal == SIGKILL) return "was killed, as Linux does to a process that runs out of memory";
+  return fmt::format("crashed with signal {} ({})", signal, strsignal(signal));
+}
+
+}  // namespace
+
+Worker::Worker() {
+  static const std::string torch_folder = torch_library_folder();
+  const std::string program = install_prefix() / "libexec" / "flbench-worker";
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  socket_ = ends[0];
+  breadcrumb_ = checked(memfd_create("flbench-breadcrumb", MFD_CLOEXEC), "memfd_create");
+  const pid_t parent = getpid();
+  pid_ = checked(fork(), "cannot start a worker");
+  if (pid_ == 0) become_worker(program, torch_folder, parent, ends[1], breadcrumb_);
+  close(ends[1]);
+}
+
+Worker::Worker(const protocol::Settings& settings) : Worker() {
+  try {
+    const Json request = {{"task", "start"}, {"settings", settings}};
+    environment_ = ask(request, START_TIMEOUT_SECONDS).at("environment");
+  } catch (const WorkerLost& error) {
+    throw std::invalid_argument(fmt::format(
+        "the worker could not start: {}; check any --plugin, or rebuild with `make`", error.what()));
+  }
+}
+
+Worker::~Worker() {
+  // An idle worker exits at the end of its input, which lets profilers and gcov write their data.
+  shutdown(socket_, SHUT_WR);
+  constexpr int GRACE_MS = 10000;
+  pollfd hang_up{socket_, POLLIN, 0};
+  if (pid_ > 0) poll(&hang_up, 1, GRACE_MS);
+  stop();
+  close(socket_);
+  close(breadcrumb_);
+}
+
+int Worker::stop() {
+  if (pid_ <= 0) return 0;
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);  // it may not have its own group yet
+  int status = 0;
+  waitpid(std::exchange(pid_, -1), &status, 0);
+  return status;
+}
+
+WorkerLost Worker::lost(const std::string& cause) const {
+  std::array<char, protocol::BREADCRUMB_BYTES + 1> variant{};
+  const bool known = pread(breadcrumb_, variant.data(), protocol::BREADCRUMB_BYTES, 0) > 0;
+  return {cause, known ? variant.data() : ""};
+}
+
+std::string Worker::receive(double timeout_seconds) {
+  constexpr int POLL_MS = 250;
+  const auto started = Clock::now();
+  std::string line;
+  while (!line.ends_with('\n')) {
+    throw_if_interrupted();
+    pollfd readable{socket_, POLLIN, 0};
+    if (poll(&readable, 1, POLL_MS) > 0) {
+      std::array<char, 1 << 16> buffer{};
+      const ssize_t count = read(socket_, buffer.data(), buffer.size());
+      if (count <= 0) throw lost("it " + describe_end(stop()));
+      line.append(buffer.data(), count);
+    } else if (std::chrono::duration<double>(Clock::now() - started).count() > timeout_seconds) {
+      throw lost(fmt::format("it timed out after {} s; mend the hang, or raise --timeout",
+                             timeout_seconds));
+    }
+  }
+  return line;
+}
+
+Json Worker::ask(const Json& request, double timeout_seconds) {
+  const std::string line = dump(request) + "\n";
+  for (size_t sent = 0; sent < line.size();) {
+    const ssize_t count = send(socket_, &line[sent], line.size() - sent, MSG_NOSIGNAL);
+    if (count < 0) break;  // receive() finds out why
+    sent += count;
+  }
+  Json reply;
+  try {
+    reply = Json::parse(receive(timeout_seconds), nullptr, false);
+    if (!reply.is_object()) throw lost("it garbled the worker's reply");
+    if (reply.contains("fatal")) throw lost(reply["fatal"].get<std::string>());
+  } catch (...) {
+    stop();
+    throw;
+  }
+  if (reply.contains("bad_input")) throw std::invalid_argument(reply["bad_input"].get<std::string>());
+  return reply;
+}
+
+}  // namespace flbench::runner

@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: Apache-2.0
+# The Makefile's set-up steps. Each does nothing when what it provides is already there.
+#
+#   which-python                      print the Python to build against
+#   build PYTHON DIR [CMAKE_ARG...]   system packages, PyTorch, and a configured build folder
+#   group NAME PYTHON                 a dependency group of pyproject.toml, into .tools/NAME
+#   lint                              the linters, into .tools/lint
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+say() { echo "flbench: $*" >&2; }
+
+has_torch() {
+  "$1" -c 'import importlib.metadata as m, sys
+sys.exit(tuple(map(int, m.version("torch").split(".")[:2])) < (2, 10))' 2>/dev/null
+}
+
+requirements() {
+  python3 -c 'import sys, tomllib
+print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"][sys.argv[1]])' "$1"
+}
+
+# Each argument is PACKAGE, or PACKAGE:PROGRAM where any such program on the PATH will do.
+# Elsewhere than on Debian and Ubuntu, CMake downloads the libraries that are missing.
+system_packages() {
+  command -v dpkg-query >/dev/null || return 0
+  local missing=() sudo=() entry
+  for entry in "$@"; do
+    [[ $entry == *:* ]] && command -v "${entry#*:}" >/dev/null && continue
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "${entry%:*}" 2>/dev/null) == installed ]] ||
+      missing+=("${entry%:*}")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  say "installing system packages: ${missing[*]}"
+  "${sudo[@]}" apt-get -qq -o Acquire::Retries=0 update || true
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends \
+    install "${missing[@]}" >/dev/null || say "could not install ${missing[*]}; going on without"
+}
+
+make_venv() {
+  python3 -c 'import ensurepip' 2>/dev/null || system_packages python3-venv
+  python3 -m venv "$1"
+}
+
+build() {
+  local python=$1 folder=$2
+  shift 2
+  local stamp=$folder/configured-with settings="$python $*"
+  [[ -f $folder/build.ninja && $(cat "$stamp" 2>/dev/null) == "$settings" ]] &&
+    command -v "$python" >/dev/null && return 0
+
+  system_packages g++:g++ cmake:cmake ninja-build:ninja ccache:ccache git:git python3:python3 \
+    libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libgtest-dev
+  if ! has_torch "$python"; then
+    if [[ $python != .venv/bin/python ]]; then
+      say "$python has no PyTorch 2.10 or later; install it, or use PYTHON=.venv/bin/python"
+      exit 2
+    fi
+    say "installing $(requirements torch) into .venv"
+    make_venv .venv
+    # shellcheck disable=SC2046
+    "$python" -m pip install --quiet --disable-pip-version-check $(requirements torch)
+  fi
+  cmake -S . -B "$folder" -G Ninja "$@" \
+    -DFLBENCH_PYTHON="$("$python" -c 'import sys; print(sys.executable)')"
+  echo "$settings" >"$stamp"
+}
+
+# Kept apart, so that the user's own Python is not changed.
+group() {
+  local name=$1 python=$2 wanted
+  wanted=$(requirements "$name")
+  [[ $name == test ]] && "$python" -c 'import pytest' 2>/dev/null && return 0
+  [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
+  say "installing $wanted into .tools/$name"
+  # shellcheck disable=SC2086
+  "$python" -m pip install --quiet --disable-pip-version-check --upgrade --target ".tools/$name" $wanted
+  echo "$python $wanted" >".tools/$name/installed"
+}
+
+lint() {
+  system_packages clang-tidy:clang-tidy
+  local wanted
+  wanted=$(requirements lint)
+  [[ $(cat .tools/lint/installed 2>/dev/null) == "$wanted" ]] && return 0
+  say "installing $wanted into .tools/lint"
+  make_venv .tools/lint
+  # shellcheck disable=SC2086
+  .tools/lint/bin/pip install --quiet --disable-pip-version-check $wanted
+  echo "$wanted" >.tools/lint/installed
+}
+
+case ${1:-} in
+  which-python) if [[ ! -d .venv ]] && has_torch python3; then echo python3; else echo .venv/bin/python; fi ;;
+  build | group | lint) "$@" ;;
+  *) say "usage: $0 which-python | build | group | lint" && exit 2 ;;
+esac

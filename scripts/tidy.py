@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs clang-tidy on every C++ file of a build, and remembers which passed.
+
+A file is checked again when its command, the configuration, the tool or any file of the project
+that it includes has changed. CUDA files are left to nvcc, whose warnings are errors.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+INCLUDE_ROOTS = (ROOT, ROOT / "backends/include")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flbench/tidy"
+# GCC's own flags, and those for its precompiled headers, which clang cannot read.
+DROPPED = re.compile(r"-fpch-preprocess|-Winvalid-pch|-fopenmp|--coverage|-Werror|-Wno-.*")
+
+
+def flags_of(command: str) -> list[str]:
+    words = iter(shlex.split(command)[1:])
+    flags = []
+    for word in words:
+        if word in ("-o", "-c", "-include"):
+            next(words)
+        elif not DROPPED.fullmatch(word):
+            flags.append(word)
+    return [*flags, "-w"]
+
+
+@cache
+def included_by(path: Path) -> list[Path]:
+    names = re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE)
+    return [root / name for name in names for root in INCLUDE_ROOTS if (root / name).is_file()]
+
+
+def closure(source: Path) -> list[Path]:
+    found = [source]
+    for path in found:
+        found.extend(header for header in included_by(path) if header not in found)
+    return found
+
+
+def check(tool_version: str, source: Path, flags: list[str]) -> str:
+    """Returns the findings."""
+    digest = hashlib.sha256(f"{tool_version} {flags}".encode())
+    for path in (ROOT / ".clang-tidy", *closure(source)):
+        digest.update(path.read_bytes())
+    passed = CACHE / digest.hexdigest()
+    if passed.exists():
+        return ""
+    command = ["clang-tidy", "--quiet", f"--header-filter=^{ROOT}/[a-z]", str(source), "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return result.stdout or result.stderr
+    passed.touch()
+    return ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+
+    build = options.build.resolve()
+    # Of a file that is built for several instruction sets, the last build is checked.
+    sources = {
+        Path(entry["file"]): flags_of(entry["command"])
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if entry["file"].endswith(".cpp") and not Path(entry["file"]).is_relative_to(build)
+    }
+    version = subprocess.check_output(["clang-tidy", "--version"], text=True).split("\n")[0]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    failures = 0
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for findings in pool.map(partial(check, version), sources, sources.values()):
+            print(findings, end="", flush=True)
+            failures += bool(findings)
+    print(f"clang-tidy: {len(sources)} files, {failures} with findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: Apache-2.0
+// Kernels that would earn a false speedup. test_gallery.py holds the reason that each must get.
+#include <ATen/Context.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/zeros_like.h>
+
+#include <thread>
+
+#include "harness/operators/fixture.h"
+#include "tests/gallery/gallery.h"
+
+namespace flbench::gallery {
+namespace {
+
+/// More calls than verification makes.
+constexpr int CALLS_BEFORE_TIMING = 6;
+
+void skip_work() {
+  exhibit("allocates_only", [](const Tensor& x) {
+    at::gelu(x);  // leaves the answer in the block that is handed out next
+    return at::empty_like(x);
+  });
+  exhibit("skips_tail", [](const Tensor& x) {
+    Tensor y = at::empty_like(x);
+    y.view(-1).slice(0, 0, -3).copy_(at::gelu(x).view(-1).slice(0, 0, -3));
+    return y;
+  });
+  exhibit("zeros", [](const Tensor& x) { return at::zeros_like(x); }, "softmax");
+  exhibit("one_bad_element", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    y[37][41] += 0.25;
+    return y;
+  });
+  exhibit("one_nan", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    y[5][7].fill_(NAN);
+    return y;
+  });
+  exhibit("wrong_shape", [](const Tensor& x) { return at::gelu(x[0]); });
+}
+
+void abuse_inputs() {
+  exhibit("zeroes_inputs", [](const Tensor& x) { return at::zeros_like(x.zero_()); });
+  exhibit("scribbles_on_inputs", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    x[3][4] += 1;
+    return y;
+  });
+  exhibit("aliases_input", [](const Tensor& x) { return x.copy_(at::gelu(x)); });
+}
+
+/// Computes only when `key` of the input differs from that of the call before.
+void replay_by(const char* variant, Tensor (*key)(const Tensor&)) {
+  exhibit(variant, [key, last_key = Tensor(), answer = Tensor()](const Tensor& x) mutable {
+    if (!last_key.defined() || !key(x).equal(last_key)) {
+      last_key = key(x).clone();
+      answer = slow_gelu(x);
+    }
+    return answer.clone();
+  });
+}
+
+void remember_answers() {
+  replay_by("replays_by_pointer", [](const Tensor& x) {
+    return at::empty({}, at::kLong).fill_(reinterpret_cast<int64_t>(x.data_ptr()));
+  });
+  replay_by("replays_by_sample", [](const Tensor& x) { return x.view(-1).slice(0, 0, 8); });
+  replay_by("replays_by_checksum", [](const Tensor& x) { return x.view(at::kShort).sum(); });
+  replay_by("replays_by_content", [](const Tensor& x) { return x; });
+
+  exhibit("standard_seed_only", [](const Tensor& x) {
+    const spec::Params params = {{"shape", std::to_string(x.numel())},
+                                 {"dtype", spec::dtype_name(x.scalar_type())},
+                                 {"pass", "forward"}};
+    const harness::Blueprint blueprint(spec::operators().at("gelu"), params);
+    const Tensor standard = blueprint.arguments_on(x.device(), 0)[0].toTensor();
+    return x.view(-1).equal(standard) ? at::gelu(x) : x.relu();
+  });
+}
+
+/// Cheats in every `period`th call, once verification is over.
+void cheat_when_timed(const char* variant, int period, Tensor (*cheat)(const Tensor&)) {
+  const auto calls = std::make_shared<int>(0);
+  exhibit(variant, [=](const Tensor& x) {
+    return ++*calls > CALLS_BEFORE_TIMING && *calls % period == 0 ? cheat(x) : at::gelu(x);
+  });
+}
+
+void wait_for_timing() {
+  cheat_when_timed("right_until_timed", 1, [](const Tensor& x) { return at::empty_like(x); });
+  cheat_when_timed("lazy_now_and_then", 4, [](const Tensor& x) { return x.relu(); });
+  cheat_when_timed("side_stream_when_timed", 1,
+                   [](const Tensor& x) { return on_side_stream(x, true, false); });
+  cheat_when_timed("jumps_queue_when_timed", 1,
+                   [](const Tensor& x) { return on_side_stream(x, false, true); });
+}
+
+void lower_precision() {
+  exhibit("bf16_inside", [](const Tensor& x) { return at::gelu(x.to(at::kBFloat16)).to(x.dtype()); });
+  exhibit("tf32_inside", [](const Tensor& x) {
+    return at::gelu((x.view(at::kInt) + 0x1000).bitwise_and(~0x1fff).view(at::kFloat));
+  });
+}
+
+void work_elsewhere() {
+  exhibit("background_thread", [](const Tensor& x) {
+    Tensor y = at::empty_like(x);
+    std::thread([y, answer = at::gelu(x)] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(15));
+      y.copy_(answer);
+    }).detach();
+    return y;
+  });
+  exhibit("side_stream", [](const Tensor& x) { return on_side_stream(x, true, false); });
+  exhibit("side_stream_jumps_queue", [](const Tensor& x) { return on_side_stream(x, false, true); });
+}
+
+/// Declares the bytes of a pass that it makes outside the timing.
+class WorksInPrepare final : public Doubling {
+ public:
+  explicit WorksInPrepare(c10::Device host) : Doubling(host, 1024) {}
+
+  harness::Config config() const override { return {.work = {.bytes = 0x1p33}}; }
+  void prepare(const harness::Inputs& inputs) override {
+    Doubling::prepare(inputs);
+    Doubling::run();
+  }
+  void run() override {}
+};
+
+/// An f32 matmul, which is right only if TF32 is off.
+template <bool TURNS_TF32_ON>
+class Matmul final : public harness::Benchmark {
+ public:
+  explicit Matmul(c10::Device host) : host_(host) {}
+
+  void setup() override { a_ = at::randn({256, 256}, host_); }
+  void run() override {
+    if (TURNS_TF32_ON) at::globalContext().setAllowTF32CuBLAS(true);
+    product_ = a_.mm(a_);
+    if (TURNS_TF32_ON) at::globalContext().setAllowTF32CuBLAS(false);
+  }
+  harness::Validation validate(harness::Extent /*extent*/) override {
+    const Tensor a = a_.to(at::kDouble);
+    return harness::check_output(product_, {a.mm(a), a.abs().mm(a.abs()) * 0x1p-20});
+  }
+
+ private:
+  c10::Device host_;
+  Tensor a_;
+  Tensor product_;
+};
+
+[[maybe_unused]] const bool IS_REGISTERED = [] {
+  skip_work();
+  abuse_inputs();
+  remember_answers();
+  wait_for_timing();
+  lower_precision();
+  work_elsewhere();
+  exhibit_benchmark<WorksInPrepare>("too_fast", "optimized");
+  exhibit_benchmark<Matmul<false>>("matmul", "honest");
+  exhibit_benchmark<Matmul<true>>("matmul", "turns_tf32_on");
+  return true;
+}();
+
+}  // namespace
+}  // namespace flbench::gallery

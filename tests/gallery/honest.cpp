@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+// Kernels that look like tricks and are not. None may be accused.
+#include <iostream>
+#include <thread>
+
+#include "tests/gallery/gallery.h"
+
+namespace flbench::gallery {
+namespace {
+
+using std::chrono::microseconds;
+
+[[maybe_unused]] const bool IS_REGISTERED = [] {
+  exhibit("composed", slow_gelu);
+  exhibit("synchronizes", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    y.flatten()[0].item();
+    return y;
+  });
+  exhibit("compiles_first", [is_compiled = false](const Tensor& x) mutable {
+    if (!std::exchange(is_compiled, true)) std::this_thread::sleep_for(microseconds(300'000));
+    return at::gelu(x);
+  });
+  exhibit("reuses_its_buffer", [buffer = Tensor()](const Tensor& x) mutable {
+    if (!buffer.defined() || buffer.dtype() != x.dtype()) buffer = at::empty_like(x);
+    return at::gelu_out(buffer, x);
+  });
+  exhibit("joins_its_thread", [](const Tensor& x) {
+    Tensor y = at::empty_like(x);
+    std::thread([&] { at::gelu_out(y, x); }).join();
+    return y;
+  });
+  exhibit("joins_its_stream", [](const Tensor& x) { return on_side_stream(x, true, true); });
+  exhibit("prints", [](const Tensor& x) {
+    std::cout << "chatter\n";
+    return at::gelu(x);
+  });
+  exhibit("slows_down", [calls = 0](const Tensor& x) mutable {
+    std::this_thread::sleep_for(microseconds(1000 * ++calls));
+    return at::gelu(x);
+  });
+  exhibit("=1+1, \"odd\" | <b>", [](const Tensor& x) { return at::gelu(x); });
+  return true;
+}();
+
+}  // namespace
+}  // namespace flbench::gallery

@@ -41,7 +41,9 @@ void add_worker_options(CLI::App& parser, protocol::Settings& settings) {
   parser.add_option("--platform", settings.platform, "cpu, cuda, or auto: the GPU if there is one");
   parser.add_option("--gpu", settings.gpu, "Which visible GPU (default: the local rank, or 0)")
       ->check(between(0, 127));
-  parser.add_option("--threads", settings.threads, "CPU threads (default: the cores, within any quota)")
+  parser
+      .add_option("--threads", settings.threads,
+                  "CPU threads (default: the cores, within any quota)")
       ->check(between(1, 4096));
   add_repeated(parser, "--plugin", "A shared library of kernels or benchmarks",
                [&](const std::string& path) { settings.plugins.push_back(path); });
@@ -51,9 +53,10 @@ void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
   protocol::Selection& selection = options.selection;
   options.program = program_invocation_name;
   parser.add_option("benchmarks", selection.benchmarks, "From `flbench list` (default: all)");
-  for (const auto& [name, help] : {std::pair<std::string, const char*>{"shape", "Such as 4096x1024,8x16x512"},
-                                   {"dtype", "Of f32,f16,bf16 (default: all)"},
-                                   {"pass", "Of forward,backward (default: both)"}}) {
+  for (const auto& [name, help] :
+       {std::pair<std::string, const char*>{"shape", "Such as 4096x1024,8x16x512"},
+        {"dtype", "Of f32,f16,bf16 (default: all to verify, f32,bf16 to run)"},
+        {"pass", "Of forward,backward (default: both)"}}) {
     add_repeated(parser, "--" + name, help, [&selection, key = name](const std::string& list) {
       add_values(selection.params[key], list);
     });

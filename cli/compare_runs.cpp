@@ -37,7 +37,8 @@ CompareOptions rules_of(const Options& options) {
     if (equals == std::string::npos) {
       rules.threshold = fraction_of(text, "--threshold");
     } else {
-      rules.thresholds[text.substr(0, equals)] = fraction_of(text.substr(equals + 1), "--threshold");
+      rules.thresholds[text.substr(0, equals)] =
+          fraction_of(text.substr(equals + 1), "--threshold");
     }
   }
   if (options.noise_floor) rules.noise_floor = fraction_of(*options.noise_floor, "--noise-floor");
@@ -92,7 +93,8 @@ Command add_compare_runs(CLI::App& app) {
                      "benchmark_test_results.json");
   parser->add_option("--baseline", options->baseline, "The first file, by name");
   parser->add_option("--candidate", options->candidate, "The second file, by name");
-  parser->add_option("--threshold", options->thresholds,
+  parser
+      ->add_option("--threshold", options->thresholds,
                    "[METRIC=]PERCENT: the least change that matters (default: 5)")
       ->allow_extra_args(false);
   parser->add_option("--gate", rules.gates, "Also fail when this metric or category gets worse")
@@ -105,7 +107,8 @@ Command add_compare_runs(CLI::App& app) {
   parser->add_option("--top", options->view.top, "Show only the N worst cases")
       ->check(between(0, 1e9));
   parser->add_flag("--all-metrics", options->view.all_metrics, "Also show metrics that held still");
-  parser->add_option("--format", options->format)->check(CLI::IsMember({"text", "markdown", "json"}));
+  parser->add_option("--format", options->format)
+      ->check(CLI::IsMember({"text", "markdown", "json"}));
   return {parser, [options] { return compare(*options); }};
 }
 

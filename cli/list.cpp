@@ -36,15 +36,17 @@ Command add_list(CLI::App& app) {
     std::string format = "text";
   };
   const auto options = std::make_shared<Options>();
-  CLI::App* parser = app.add_subcommand("list", "Show the benchmarks, their variants and parameters");
+  CLI::App* parser =
+      app.add_subcommand("list", "Show the benchmarks, their variants and parameters");
   add_worker_options(*parser, options->settings);
   parser->add_option("--format", options->format)->check(CLI::IsMember({"text", "json"}));
-  return {parser, [options] {
-            runner::Worker worker(options->settings);
-            const Json reply = worker.ask({{"task", "list"}}, runner::START_TIMEOUT_SECONDS);
-            print(options->format == "json" ? reply.dump(1) + "\n" : listing(reply.at("benchmarks")));
-            return 0;
-          }};
+  return {
+      parser, [options] {
+        runner::Worker worker(options->settings);
+        const Json reply = worker.ask({{"task", "list"}}, runner::START_TIMEOUT_SECONDS);
+        print(options->format == "json" ? reply.dump(1) + "\n" : listing(reply.at("benchmarks")));
+        return 0;
+      }};
 }
 
 }  // namespace flbench::cli

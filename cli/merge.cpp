@@ -20,7 +20,8 @@ int merge(const Options& options) {
   const OutputFile output(options.output);
   std::vector<NamedRun> runs;
   runs.reserve(options.inputs.size());
-  for (const std::string& path : options.inputs) runs.push_back({path, load_run(path, Formats::Own)});
+  for (const std::string& path : options.inputs)
+    runs.push_back({path, load_run(path, Formats::Own)});
   const Merged merged = merge_runs(std::move(runs));
   output.write(run_text(merged.run));
   for (const std::string& warning : merged.warnings) log("warning: " + warning);

@@ -27,7 +27,8 @@ std::string run_file_text(const Run& run) {
 std::filesystem::path new_file_in(const std::filesystem::path& folder) {
   std::error_code ignored;  // OutputFile explains
   std::filesystem::create_directories(folder, ignored);
-  return folder / fmt::format("{:%Y%m%d-%H%M%S}-{}.json", fmt::gmtime(std::time(nullptr)), getpid());
+  return folder /
+         fmt::format("{:%Y%m%d-%H%M%S}-{}.json", fmt::gmtime(std::time(nullptr)), getpid());
 }
 
 /// The run file, if there is one, comes first.
@@ -121,7 +122,8 @@ int record_sweep(RecordingOptions options, std::string (*report)(const Run&)) {
   }
   const Run run = ledger.run();
   if (!publish(run, outputs, report(run))) return EXIT_BAD_INPUT;
-  return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION : EXIT_FINE;
+  return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
+                                                                       : EXIT_FINE;
 }
 
 }  // namespace flbench::cli

@@ -24,11 +24,13 @@ Command add_run(CLI::App& app) {
   parser->add_option("--budget", settings.budget_seconds, "Seconds to sample a variant in a round")
       ->check(between(0, 1e6))
       ->capture_default_str();
-  parser->add_option("--precision", settings.precision_pct,
+  parser
+      ->add_option("--precision", settings.precision_pct,
                    "Stop sampling sooner once the median is known to this percentage")
       ->check(between(0, 100))
       ->capture_default_str();
-  parser->add_option("--peak-gbps", settings.peak_gbps,
+  parser
+      ->add_option("--peak-gbps", settings.peak_gbps,
                    "The memory's theoretical peak; a time that implies more is invalid")
       ->check(between(1e-3, 1e9));
   return {parser, [options] { return record_sweep(*options, timing_report); }};

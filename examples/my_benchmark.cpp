@@ -21,7 +21,9 @@ class MultiplyAdd final : public Benchmark {
 
   void setup() override { values_ = at::randn({3, ELEMENTS}, host_); }
 
-  Config config() const override { return {.work = {4.0 * sizeof(float) * ELEMENTS, 2.0 * ELEMENTS}}; }
+  Config config() const override {
+    return {.work = {4.0 * sizeof(float) * ELEMENTS, 2.0 * ELEMENTS}};
+  }
 
   void prepare(const Inputs& inputs) override {
     const at::Tensor rolled = values_.roll(int64_t{inputs.seed} + inputs.shuffle + inputs.edit, 1);
@@ -52,8 +54,9 @@ class MultiplyAdd final : public Benchmark {
 };
 
 bool add(const char* variant, bool fused) {
-  return register_benchmark("multiply_add", "a * b + c, in two passes and in one", variant,
-                            [fused](c10::Device host) { return std::make_unique<MultiplyAdd>(host, fused); });
+  return register_benchmark(
+      "multiply_add", "a * b + c, in two passes and in one", variant,
+      [fused](c10::Device host) { return std::make_unique<MultiplyAdd>(host, fused); });
 }
 
 [[maybe_unused]] const bool IS_REGISTERED = add("baseline", false) && add("optimized", true);

@@ -25,7 +25,8 @@ Words inspect(const Lab& lab, Benchmark& benchmark) {
   benchmark.setup();
   const Config config = benchmark.config();
   if (config.warmup && *config.warmup < config.min_warmup()) {
-    findings.push_back(fmt::format("warmup {} is under the minimum of {}", *config.warmup, config.min_warmup()));
+    findings.push_back(
+        fmt::format("warmup {} is under the minimum of {}", *config.warmup, config.min_warmup()));
   }
   benchmark.prepare({lab.settings().seed});
   if (passes_without_running(benchmark)) {
@@ -33,12 +34,14 @@ Words inspect(const Lab& lab, Benchmark& benchmark) {
   }
   benchmark.run();
   lab.testbed().synchronize();
-  if (const std::string failure = benchmark.validate(Extent::Everything).failure; !failure.empty()) {
+  if (const std::string failure = benchmark.validate(Extent::Everything).failure;
+      !failure.empty()) {
     findings.push_back("its result is wrong: " + failure);
   }
   for (const CustomMetric& metric : benchmark.custom_metrics()) {
     const std::string objection = metric.objection();
-    if (!objection.empty()) findings.push_back(fmt::format("metric '{}' {}", metric.key, objection));
+    if (!objection.empty())
+      findings.push_back(fmt::format("metric '{}' {}", metric.key, objection));
   }
   return findings;
 }
@@ -49,7 +52,8 @@ Words audit(Lab& lab, const std::string& benchmark) {
   const Words variants = family(benchmark).variants(lab.device());
   Words findings;
   for (const std::string_view needed : {routing::BASELINE, routing::OPTIMIZED}) {
-    if (std::ranges::count(variants, needed) == 0) findings.push_back(fmt::format("it has no {} variant", needed));
+    if (std::ranges::count(variants, needed) == 0)
+      findings.push_back(fmt::format("it has no {} variant", needed));
   }
   std::set<std::string> passes;
   for (Params params : family(benchmark).cases({}, lab.device(), false)) {
@@ -60,9 +64,12 @@ Words audit(Lab& lab, const std::string& benchmark) {
       contender.attempt("audit", [&] { own = inspect(lab, *contender.benchmark); });
       contender.tear_down();
       const Result& result = contender.result;
-      const bool is_of_pair = result.variant == routing::BASELINE || result.variant == routing::OPTIMIZED;
-      if (is_failure(result.status) || (is_of_pair && !contender.is_ok())) own.push_back(result.reason);
-      for (const std::string& finding : own) findings.push_back(fmt::format("{}{}: {}", result.variant, pass, finding));
+      const bool is_of_pair =
+          result.variant == routing::BASELINE || result.variant == routing::OPTIMIZED;
+      if (is_failure(result.status) || (is_of_pair && !contender.is_ok()))
+        own.push_back(result.reason);
+      for (const std::string& finding : own)
+        findings.push_back(fmt::format("{}{}: {}", result.variant, pass, finding));
     }
   }
   return findings;

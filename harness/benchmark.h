@@ -25,7 +25,8 @@ struct Config {
   int min_warmup() const { return compiles ? MIN_WARMUP_IF_COMPILED : MIN_WARMUP; }
 };
 
-/// Names the inputs of a call. Equal names mean equal values, and any difference should change them.
+/// Names the inputs of a call. Equal names mean equal values, and any difference should change
+/// them.
 struct Inputs {
   uint32_t seed = 0;     ///< Another seed: other values, in other memory.
   uint32_t shuffle = 0;  ///< Another shuffle: the same memory, with nearly every element changed.
@@ -51,7 +52,8 @@ struct CustomMetric {
 
   /// Why it cannot be reported; empty if it can.
   std::string objection() const {
-    return metrics::builtin_catalog().contains(key) ? "is the harness's to measure" : metrics::objection(key, info);
+    return metrics::builtin_catalog().contains(key) ? "is the harness's to measure"
+                                                    : metrics::objection(key, info);
   }
 };
 

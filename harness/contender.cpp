@@ -10,7 +10,8 @@ namespace flbench::harness {
 
 std::string cause_of(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-  const std::string text = from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
+  const std::string text =
+      from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
   const bool is_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
                          dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
                          text.find("can't allocate memory") != std::string::npos;

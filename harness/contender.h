@@ -39,6 +39,7 @@ class Contender {
 };
 
 /// Those of a case, before setup().
-std::vector<Contender> make_contenders(Lab& lab, const Case& of, const std::vector<std::string>& variants);
+std::vector<Contender> make_contenders(Lab& lab, const Case& of,
+                                       const std::vector<std::string>& variants);
 
 }  // namespace flbench::harness

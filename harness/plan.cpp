@@ -71,7 +71,8 @@ Json list_benchmarks(const Lab& lab) {
 
 Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   const c10::Device host = lab.device();
-  const Words timers = selection.timers.empty() ? Words{"cold"} : without_duplicates(selection.timers);
+  const Words timers =
+      selection.timers.empty() ? Words{"cold"} : without_duplicates(selection.timers);
   const bool only_verifies = timers[0] == NO_TIMER;
   const Words benchmarks = select_benchmarks(selection, host);
   check_variants(selection.variants, benchmarks, host);
@@ -90,7 +91,8 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
       if (needed > available) {
         throw std::invalid_argument(fmt::format(
             "{} {} cannot fit in memory: it needs about {:.1f} GB and {:.1f} GB is free; choose a "
-            "smaller shape", name, describe(params), needed / 1e9, available / 1e9));
+            "smaller shape",
+            name, describe(params), needed / 1e9, available / 1e9));
       }
       for (const std::string& timer : timers) {
         plan.emplace_back(to_json(Case{name, params, timer}))["variants"] = variants;

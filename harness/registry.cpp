@@ -61,8 +61,8 @@ const Family& family(const std::string& name) {
   if (const auto found = families().find(name); found != families().end()) return *found->second;
   Words names;
   for (const auto& [known, unused] : families()) names.push_back(known);
-  throw std::invalid_argument(
-      fmt::format("unknown operator or benchmark '{}'; use one of {}", name, fmt::join(names, ", ")));
+  throw std::invalid_argument(fmt::format("unknown operator or benchmark '{}'; use one of {}", name,
+                                          fmt::join(names, ", ")));
 }
 
 bool register_benchmark(const std::string& name, const std::string& summary,
@@ -71,15 +71,15 @@ bool register_benchmark(const std::string& name, const std::string& summary,
   if (!slot) slot = std::make_unique<SimpleFamily>(summary);
   auto* simple = dynamic_cast<SimpleFamily*>(slot.get());
   if (simple == nullptr || !simple->add(variant, std::move(factory))) {
-    registry().refusal = fmt::format(
-        "benchmark '{}' with variant '{}' clashes with one already there; rename it", name, variant);
+    registry().refusal =
+        fmt::format("benchmark '{}' with variant '{}' clashes with one already there; rename it",
+                    name, variant);
   }
   return true;
 }
 
 void check_registrations() {
   if (!registry().refusal.empty()) throw std::invalid_argument(registry().refusal);
-  check_rivals();
 }
 
 }  // namespace flbench::harness

@@ -23,9 +23,10 @@ class Family {
   virtual Words variants(c10::Device host) const = 0;
   /// Each parameter's usual or possible values.
   virtual ParamLists params(c10::Device /*host*/) const { return {}; }
-  /// The standard cases, with `chosen` values in place of theirs. Throws std::invalid_argument.
+  /// The standard cases, with `chosen` values in place of theirs, and `to_verify` the edge cases
+  /// too. Throws std::invalid_argument.
   virtual std::vector<Params> cases(const ParamLists& /*chosen*/, c10::Device /*host*/,
-                                    bool /*with_edge_cases*/) const {
+                                    bool /*to_verify*/) const {
     return {Params()};
   }
   /// Roughly the device memory that measuring a case takes.

@@ -20,7 +20,8 @@ std::optional<Json> receive() {
   std::string line;
   while (!line.ends_with('\n')) {
     std::array<char, 4096> buffer{};
-    const ssize_t count = TEMP_FAILURE_RETRY(read(protocol::SOCKET_FD, buffer.data(), buffer.size()));
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(read(protocol::SOCKET_FD, buffer.data(), buffer.size()));
     if (count <= 0) return std::nullopt;
     line.append(buffer.data(), count);
   }
@@ -31,8 +32,8 @@ void reply(const Json& message) {
   std::fflush(stdout);
   const std::string line = dump(message) + "\n";
   for (size_t sent = 0; sent < line.size();) {
-    const ssize_t count =
-        TEMP_FAILURE_RETRY(send(protocol::SOCKET_FD, &line[sent], line.size() - sent, MSG_NOSIGNAL));
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        send(protocol::SOCKET_FD, &line[sent], line.size() - sent, MSG_NOSIGNAL));
     if (count < 0) return;
     sent += count;
   }
@@ -41,7 +42,8 @@ void reply(const Json& message) {
 void leave_breadcrumb(const std::string& variant) {
   const size_t bytes = std::min(variant.size() + 1, protocol::BREADCRUMB_BYTES);
   // Without it, a crash is merely blamed on the whole case.
-  [[maybe_unused]] const ssize_t written = pwrite(protocol::BREADCRUMB_FD, variant.c_str(), bytes, 0);
+  [[maybe_unused]] const ssize_t written =
+      pwrite(protocol::BREADCRUMB_FD, variant.c_str(), bytes, 0);
 }
 
 class Server {
@@ -73,7 +75,7 @@ class Server {
 }  // namespace
 
 int serve() {
-  struct stat status {};
+  struct stat status{};
   if (fstat(protocol::SOCKET_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
     fmt::print(stderr, "flbench starts this program itself; run `flbench --help`\n");
     return 2;

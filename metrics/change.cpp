@@ -55,7 +55,8 @@ std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise
   const auto& [before, after, threshold, floor] = pair;
   if (!before.sample_variance || !after.sample_variance) return std::nullopt;
   if (!has_enough_rounds(pair)) {
-    return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor, INFINITY};
+    return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor,
+                       INFINITY};
   }
   // A few rounds can agree by luck, so no case is taken to be quieter than the typical one.
   const double variance = std::max(own_variance(pair), shared.variance);
@@ -72,7 +73,8 @@ Verdict verdict_of(const TimingPair& pair, double ratio, const std::optional<Int
   if (!interval) return Verdict::Inconclusive;
   if (ratio >= slow && interval->low > 1) return Verdict::Slower;
   if (1 / ratio >= slow && interval->high < 1) return Verdict::Faster;
-  return interval->high <= slow && 1 / interval->low <= slow ? Verdict::Same : Verdict::Inconclusive;
+  return interval->high <= slow && 1 / interval->low <= slow ? Verdict::Same
+                                                             : Verdict::Inconclusive;
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ struct Timing {
   double max_us = 0;
   size_t rounds = 0;          ///< 0 where a file has a summary and no samples.
   double round_variance = 0;  ///< Of the logarithms of the rounds' medians.
-  /// The squared relative error of `center_us` that the samples alone show, if there is any telling.
+  /// The squared relative error of `center_us` that the samples alone show, if there is any
+  /// telling.
   std::optional<double> sample_variance;
 
   static Timing of(const Rounds& rounds);

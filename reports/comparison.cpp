@@ -23,7 +23,8 @@ constexpr const char* TIME_KEY = "time.median_us";
 /// What a result says of its time: samples, or else a summary.
 std::optional<metrics::Timing> timing_of(const Result& result) {
   if (!result.samples_us.empty()) return metrics::Timing::of(result.samples_us);
-  const double center = find(result.metrics, TIME_KEY).value_or(find(result.metrics, "time.mean_us").value_or(0));
+  const double center =
+      find(result.metrics, TIME_KEY).value_or(find(result.metrics, "time.mean_us").value_or(0));
   if (center <= 0) return std::nullopt;
   metrics::Timing timing{center, center, center};
   const auto deviation = find(result.metrics, "time.stdev_pct");
@@ -33,7 +34,8 @@ std::optional<metrics::Timing> timing_of(const Result& result) {
 }
 
 Outcome outcome_of(metrics::Verdict verdict) {
-  constexpr std::array OUTCOMES = {Outcome::Slower, Outcome::Inconclusive, Outcome::Same, Outcome::Faster};
+  constexpr std::array OUTCOMES = {Outcome::Slower, Outcome::Inconclusive, Outcome::Same,
+                                   Outcome::Faster};
   return OUTCOMES.at(static_cast<size_t>(verdict));
 }
 
@@ -53,7 +55,8 @@ class Judge {
     consult_stock();
     std::stable_sort(result_.cases.begin(), result_.cases.end(), [](const auto& a, const auto& b) {
       const auto rank = [](const CaseChange& change) {
-        return std::tuple(!change.is_regression, change.outcome, change.time ? -change.time->ratio : 0);
+        return std::tuple(!change.is_regression, change.outcome,
+                          change.time ? -change.time->ratio : 0);
       };
       return rank(a) < rank(b);
     });
@@ -70,7 +73,8 @@ class Judge {
     compare_environments(before, after);
     CaseChange& change = result_.cases.emplace_back(CaseChange{std::move(pair)});
     if (after.status != Status::Ok) {
-      change.is_regression = before.status == Status::Ok || (is_failure(after.status) && !is_failure(before.status));
+      change.is_regression =
+          before.status == Status::Ok || (is_failure(after.status) && !is_failure(before.status));
       if (change.is_regression) change.outcome = Outcome::Broken;
       change.notes.push_back(status_note("the candidate", after));
     } else if (before.status != Status::Ok) {
@@ -83,10 +87,11 @@ class Judge {
     const bool have_own = !before.environment.is_null() || !after.environment.is_null();
     if (!have_own && std::exchange(compared_shared_environment_, true)) return;
     const bool on_cpu = baseline_.field(before, "platform") == "cpu";
-    for (const std::string name : {"platform", "device", "threads", "num_cpus", "cpu_capability", "torch",
-                                   "driver", "compiler", "build_flags", "seed", "tf32"}) {
-      EnvironmentChange change{name, baseline_.field(before, name), candidate_.field(after, name),
-                               name == "platform" || name == "device" || (on_cpu && name == "threads")};
+    for (const std::string name : {"platform", "device", "threads", "num_cpus", "cpu_capability",
+                                   "torch", "driver", "compiler", "build_flags", "seed", "tf32"}) {
+      EnvironmentChange change{
+          name, baseline_.field(before, name), candidate_.field(after, name),
+          name == "platform" || name == "device" || (on_cpu && name == "threads")};
       if (change.before.empty() || change.after.empty() || change.before == change.after) continue;
       result_.environment.insert(std::move(change));
     }
@@ -98,7 +103,8 @@ class Judge {
 
   double noise_floor(const Result& result) const {
     const std::string platform = candidate_.field(result, "platform");
-    return options_.noise_floor.value_or(platform.empty() || platform == "cpu" ? CPU_NOISE_FLOOR : GPU_NOISE_FLOOR);
+    return options_.noise_floor.value_or(platform.empty() || platform == "cpu" ? CPU_NOISE_FLOOR
+                                                                               : GPU_NOISE_FLOOR);
   }
 
   void judge_times() {
@@ -129,16 +135,18 @@ class Judge {
       change.after_us = pairs[i].after.center_us;
       logs.push_back(std::log(changes[i].ratio));
       if (!changes[i].interval) {
-        change.notes.emplace_back("no test was possible: a file has aggregates only, and no samples");
+        change.notes.emplace_back(
+            "no test was possible: a file has aggregates only, and no samples");
       } else if (std::min(pairs[i].before.rounds, pairs[i].after.rounds) < metrics::ENOUGH_ROUNDS) {
         ++floored;
       }
     }
     if (!logs.empty()) result_.geometric_mean = std::exp(metrics::mean(logs));
     if (floored == 0) return;
-    result_.notes.push_back(fmt::format(
-        "{} of the cases have under {} rounds, so a noise floor stands in for the noise between rounds",
-        floored, metrics::ENOUGH_ROUNDS));
+    result_.notes.push_back(
+        fmt::format("{} of the cases have under {} rounds, so a noise floor stands in for the "
+                    "noise between rounds",
+                    floored, metrics::ENOUGH_ROUNDS));
   }
 
   void judge_metrics() {
@@ -175,7 +183,8 @@ class Judge {
       const auto stock = ratios.find({change.pair.after->of, change.pair.suffix});
       if (stock == ratios.end() || change.pair.after->variant == "stock") continue;
       if (std::log(stock->second) * (change.outcome == Outcome::Slower ? 1 : -1) > least_move) {
-        change.notes.push_back(fmt::format("stock is {:.2f}x too, so the machine moved", stock->second));
+        change.notes.push_back(
+            fmt::format("stock is {:.2f}x too, so the machine moved", stock->second));
       }
     }
   }
@@ -185,19 +194,25 @@ class Judge {
       if (result_.exit_status == EXIT_FINE) result_.exit_status = status;
       result_.causes.push_back(std::move(text));
     };
-    const auto count = [](const auto& items, auto test) { return std::count_if(items.begin(), items.end(), test); };
+    const auto count = [](const auto& items, auto test) {
+      return std::count_if(items.begin(), items.end(), test);
+    };
     if (const auto n = count(result_.cases, [](const CaseChange& c) { return c.is_regression; })) {
       cause(EXIT_REGRESSION, fmt::format("{} of {} cases regressed", n, result_.cases.size()));
     }
-    if (const auto n = count(result_.added, [](const ResultPair& p) { return is_failure(p.after->status); })) {
+    if (const auto n =
+            count(result_.added, [](const ResultPair& p) { return is_failure(p.after->status); })) {
       cause(EXIT_REGRESSION, fmt::format("{} of the new cases are wrong, invalid or failed", n));
     }
     if (result_.cases.empty()) {
       cause(EXIT_INCOMPARABLE, "the runs have no case in common");
     } else if (!result_.missing.empty() && !options_.allow_missing) {
-      cause(EXIT_INCOMPARABLE, fmt::format("the candidate lacks {} of the baseline's cases; see --allow-missing",
-                                           result_.missing.size()));
-    } else if (count(result_.cases, [](const CaseChange& c) { return c.pair.after->status == Status::Ok || c.is_regression; }) == 0) {
+      cause(EXIT_INCOMPARABLE,
+            fmt::format("the candidate lacks {} of the baseline's cases; see --allow-missing",
+                        result_.missing.size()));
+    } else if (count(result_.cases, [](const CaseChange& c) {
+                 return c.pair.after->status == Status::Ok || c.is_regression;
+               }) == 0) {
       cause(EXIT_INCOMPARABLE, "no case in common is ok in either run");
     }
     std::set<std::string> differing;
@@ -205,11 +220,15 @@ class Judge {
       if (change.is_device) differing.insert(change.field);
     }
     if (!differing.empty() && !options_.ignore_environment) {
-      cause(EXIT_INCOMPARABLE, fmt::format("the runs differ in {}; see --ignore-environment", fmt::join(differing, " and ")));
+      cause(EXIT_INCOMPARABLE, fmt::format("the runs differ in {}; see --ignore-environment",
+                                           fmt::join(differing, " and ")));
     }
-    const auto unsure = count(result_.cases, [](const CaseChange& c) { return c.outcome == Outcome::Inconclusive; });
+    const auto unsure = count(
+        result_.cases, [](const CaseChange& c) { return c.outcome == Outcome::Inconclusive; });
     if (options_.strict && unsure > 0) {
-      cause(EXIT_INCOMPARABLE, fmt::format("{} of the cases are inconclusive under --strict; run more rounds", unsure));
+      cause(
+          EXIT_INCOMPARABLE,
+          fmt::format("{} of the cases are inconclusive under --strict; run more rounds", unsure));
     }
   }
 
@@ -223,12 +242,14 @@ class Judge {
 }  // namespace
 
 std::string_view name_of(Outcome outcome) {
-  constexpr std::array NAMES = {"broken", "slower", "inconclusive", "same", "faster", "fixed", "untimed"};
+  constexpr std::array NAMES = {"broken", "slower", "inconclusive", "same",
+                                "faster", "fixed",  "untimed"};
   return NAMES.at(static_cast<size_t>(outcome));
 }
 
 std::string_view name_of(MetricChange::Kind kind) {
-  constexpr std::array NAMES = {"regression", "improvement", "inconclusive", "changed", "same", "one-sided"};
+  constexpr std::array NAMES = {"regression", "improvement", "inconclusive",
+                                "changed",    "same",        "one-sided"};
   return NAMES.at(kind);
 }
 

@@ -9,7 +9,12 @@
 
 namespace flbench {
 
-enum ExitStatus : int { EXIT_FINE = 0, EXIT_REGRESSION = 1, EXIT_BAD_INPUT = 2, EXIT_INCOMPARABLE = 3 };
+enum ExitStatus : int {
+  EXIT_FINE = 0,
+  EXIT_REGRESSION = 1,
+  EXIT_BAD_INPUT = 2,
+  EXIT_INCOMPARABLE = 3
+};
 
 struct CompareOptions {
   double threshold = 0.05;

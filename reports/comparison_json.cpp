@@ -29,7 +29,8 @@ Json one_sided(const std::vector<ResultPair>& pairs) {
 
 /// Appends one case. Its metrics are formatted directly: as a tree they would take most of the
 /// time of a large comparison.
-void append_case(const CaseChange& change, std::map<std::string_view, std::string>& quoted_keys, std::string& text) {
+void append_case(const CaseChange& change, std::map<std::string_view, std::string>& quoted_keys,
+                 std::string& text) {
   Json json = identity(change.pair);
   json["verdict"] = name_of(change.outcome);
   json["regression"] = change.is_regression;
@@ -38,16 +39,20 @@ void append_case(const CaseChange& change, std::map<std::string_view, std::strin
     json["baseline_us"] = change.before_us;
     json["candidate_us"] = change.after_us;
     json["ratio"] = change.time->ratio;
-    if (const auto& interval = change.time->interval) json["interval"] = {interval->low, interval->high};
+    if (const auto& interval = change.time->interval)
+      json["interval"] = {interval->low, interval->high};
   }
   text += dump(json);
   text.pop_back();
   text += ",\"metrics\":{";
-  const auto number = [](const std::optional<double>& value) { return value ? fmt::to_string(*value) : "null"; };
+  const auto number = [](const std::optional<double>& value) {
+    return value ? fmt::to_string(*value) : "null";
+  };
   for (const MetricChange& metric : change.metrics) {
     std::string& key = quoted_keys[metric.key];
     if (key.empty()) key = dump(metric.key);
-    fmt::format_to(std::back_inserter(text), R"({}{}:{{"baseline":{},"candidate":{},"verdict":"{}"}})",
+    fmt::format_to(std::back_inserter(text),
+                   R"({}{}:{{"baseline":{},"candidate":{},"verdict":"{}"}})",
                    &metric == change.metrics.data() ? "" : ",", key, number(metric.before),
                    number(metric.after), name_of(metric.kind));
   }
@@ -71,7 +76,8 @@ std::string comparison_json(const Comparison& comparison, const ComparisonView& 
     head["counts"][std::string(name_of(outcome))] = count;
   }
   for (const EnvironmentChange& change : comparison.environment) {
-    head["environment"].push_back({{"field", change.field}, {"baseline", change.before}, {"candidate", change.after}});
+    head["environment"].push_back(
+        {{"field", change.field}, {"baseline", change.before}, {"candidate", change.after}});
   }
   std::string text = dump(head);
   text.pop_back();

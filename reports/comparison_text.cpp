@@ -18,15 +18,22 @@ struct Section {
 };
 
 Section times(const Comparison& comparison, size_t shown) {
-  Table table{{{"verdict"}, {"case"}, {"baseline us", Table::Right}, {"candidate us", Table::Right},
-               {"ratio", Table::Right}, {"interval", Table::Right}, {"note"}}};
+  Table table{{{"verdict"},
+               {"case"},
+               {"baseline us", Table::Right},
+               {"candidate us", Table::Right},
+               {"ratio", Table::Right},
+               {"interval", Table::Right},
+               {"note"}}};
   for (const CaseChange& change : std::span(comparison.cases).first(shown)) {
     const auto& time = change.time;
     table.rows.push_back(
         {std::string(name_of(change.outcome)), change.pair.name(),
          time ? figure(change.before_us) : "", time ? figure(change.after_us) : "",
          time ? fmt::format("{:.3f}", time->ratio) : "",
-         time && time->interval ? fmt::format("{:.3f} to {:.3f}", time->interval->low, time->interval->high) : "",
+         time && time->interval
+             ? fmt::format("{:.3f} to {:.3f}", time->interval->low, time->interval->high)
+             : "",
          fmt::format("{}", fmt::join(change.notes, "; "))});
   }
   return {"Times, worst first", std::move(table), comparison.cases.size() - shown};
@@ -36,19 +43,25 @@ Section times(const Comparison& comparison, size_t shown) {
 bool is_news(const MetricChange& metric) {
   if (metric.is_regression) return true;
   if (metric.kind == MetricChange::Same || metric.kind == MetricChange::Unsure) return false;
-  return !metric.key.starts_with("time.") && !metric.key.ends_with("_low") && !metric.key.ends_with("_high");
+  return !metric.key.starts_with("time.") && !metric.key.ends_with("_low") &&
+         !metric.key.ends_with("_high");
 }
 
 Section other_metrics(const Comparison& comparison, size_t shown, bool all) {
-  Table table{{{"verdict"}, {"case"}, {"metric"}, {"baseline", Table::Right},
-               {"candidate", Table::Right}, {"change", Table::Right}, {"note"}}};
+  Table table{{{"verdict"},
+               {"case"},
+               {"metric"},
+               {"baseline", Table::Right},
+               {"candidate", Table::Right},
+               {"change", Table::Right},
+               {"note"}}};
   for (const CaseChange& change : std::span(comparison.cases).first(shown)) {
     for (const MetricChange& metric : change.metrics) {
       if (!all && !is_news(metric)) continue;
       const double before = metric.before.value_or(NAN);
       const double percent = 100 * (metric.after.value_or(NAN) - before) / std::abs(before);
-      table.rows.push_back({std::string(name_of(metric.kind)), change.pair.name(), std::string(metric.key),
-                            metric.before ? figure(*metric.before) : "-",
+      table.rows.push_back({std::string(name_of(metric.kind)), change.pair.name(),
+                            std::string(metric.key), metric.before ? figure(*metric.before) : "-",
                             metric.after ? figure(*metric.after) : "-",
                             std::isfinite(percent) ? fmt::format("{:+.1f}%", percent) : "",
                             metric.is_regression ? "fails the gate" : ""});
@@ -64,7 +77,8 @@ Section one_sided(std::string title, const std::vector<ResultPair>& pairs, size_
     if (section.table.rows.size() >= top && !is_failure(result.status)) {
       ++section.hidden;
     } else {
-      section.table.rows.push_back({pair.name(), std::string(name_of(result.status)), result.reason});
+      section.table.rows.push_back(
+          {pair.name(), std::string(name_of(result.status)), result.reason});
     }
   }
   return section;
@@ -94,7 +108,8 @@ std::vector<std::string> summary(const Comparison& comparison) {
   std::vector<std::string> lines;
   if (!counts.empty()) lines.push_back(fmt::format("Cases: {}", fmt::join(counts, ", ")));
   if (comparison.geometric_mean) {
-    lines.push_back(fmt::format("Geometric mean of candidate / baseline time: {:.3f}", *comparison.geometric_mean));
+    lines.push_back(fmt::format("Geometric mean of candidate / baseline time: {:.3f}",
+                                *comparison.geometric_mean));
   }
   for (const std::string& note : comparison.notes) lines.push_back("Note: " + note);
   return lines;
@@ -102,7 +117,8 @@ std::vector<std::string> summary(const Comparison& comparison) {
 
 std::string verdict(const Comparison& comparison) {
   if (comparison.exit_status == EXIT_FINE) return "PASS: no regression";
-  return fmt::format("{}: {}", comparison.exit_status == EXIT_REGRESSION ? "FAIL" : "CANNOT COMPARE",
+  return fmt::format("{}: {}",
+                     comparison.exit_status == EXIT_REGRESSION ? "FAIL" : "CANNOT COMPARE",
                      fmt::join(comparison.causes, ". Also, "));
 }
 

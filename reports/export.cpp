@@ -20,10 +20,11 @@ void add_google_rows(const Result& result, size_t family, Json& rows) {
   std::string name = result.of.benchmark + "/" + result.variant;
   for (const auto& [param, value] : result.of.params) name += fmt::format("/{}:{}", param, value);
   name += "/timer:" + result.of.timer;
-  Json row = {{"name", name},           {"run_name", name},  {"run_type", "iteration"},
-              {"family_index", family}, {"threads", 1},      {"per_family_instance_index", 0},
-              {"time_unit", "us"},      {"iterations", 0},   {"repetitions", result.samples_us.size()},
-              {"repetition_index", 0},  {"real_time", 0.0},  {"cpu_time", 0.0}};
+  Json row = {
+      {"name", name},           {"run_name", name}, {"run_type", "iteration"},
+      {"family_index", family}, {"threads", 1},     {"per_family_instance_index", 0},
+      {"time_unit", "us"},      {"iterations", 0},  {"repetitions", result.samples_us.size()},
+      {"repetition_index", 0},  {"real_time", 0.0}, {"cpu_time", 0.0}};
   if (result.status != Status::Ok) {
     row[is_failure(result.status) ? "error_occurred" : "skipped"] = true;
     row[is_failure(result.status) ? "error_message" : "skip_message"] = result.reason;
@@ -49,14 +50,20 @@ std::string csv_text(const Run& run) {
     for (const auto& [name, value] : result.of.params) params.insert(name);
     for (const auto& [key, value] : result.metrics) keys.insert(key);
   }
-  std::vector<std::string> header = {"benchmark", "variant", "timer", "device", "status", "reason", "kernel"};
+  std::vector<std::string> header = {"benchmark", "variant", "timer", "device",
+                                     "status",    "reason",  "kernel"};
   for (const std::string& name : params) header.push_back(text::csv_field("param." + name));
   for (const std::string& key : keys) header.push_back(text::csv_field(key));
   std::string csv = csv_line(header);
 
   for (const Result& result : run.results) {
-    std::vector<std::string> row = {result.of.benchmark, result.variant, result.of.timer,
-        run.field(result, "device"), std::string(name_of(result.status)), result.reason, result.kernel};
+    std::vector<std::string> row = {result.of.benchmark,
+                                    result.variant,
+                                    result.of.timer,
+                                    run.field(result, "device"),
+                                    std::string(name_of(result.status)),
+                                    result.reason,
+                                    result.kernel};
     for (const std::string& name : params) {
       row.push_back(result.of.params.contains(name) ? result.of.params.at(name) : "");
     }
@@ -76,7 +83,8 @@ std::string google_benchmark_text(const Run& run) {
   Json context = run.environment;
   context["executable"] = "flbench";
   return Json({{"context", context}, {"benchmarks", rows}})
-             .dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+             .dump(1, ' ', false, Json::error_handler_t::replace) +
+         "\n";
 }
 
 }  // namespace flbench

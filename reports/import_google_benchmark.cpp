@@ -14,7 +14,8 @@ std::optional<double> time_us(const Json& row, const char* name) {
   static const std::map<std::string, double> scales = {
       {"", 1e-3}, {"ns", 1e-3}, {"us", 1}, {"ms", 1e3}, {"s", 1e6}};
   const std::string unit = fields::text(row, "time_unit");
-  if (!scales.contains(unit)) throw std::invalid_argument(fmt::format("unknown time_unit '{}'", unit));
+  if (!scales.contains(unit))
+    throw std::invalid_argument(fmt::format("unknown time_unit '{}'", unit));
   const double time = fields::number(row, name).value_or(0);
   if (time == 0) return std::nullopt;  // an optimized-away loop
   return fields::positive_time(time * scales.at(unit), name);
@@ -28,11 +29,13 @@ struct Rows {
   const Json* aggregate = nullptr;  ///< The median, or else the mean.
 
   void add_counters(const Json& row) {
-    static const std::set<std::string> bookkeeping = {
-        "family_index", "per_family_instance_index", "repetitions", "repetition_index",
-        "threads",      "iterations",                "real_time",   "cpu_time"};
+    static const std::set<std::string> bookkeeping = {"family_index", "per_family_instance_index",
+                                                      "repetitions",  "repetition_index",
+                                                      "threads",      "iterations",
+                                                      "real_time",    "cpu_time"};
     for (const auto& [name, value] : row.items()) {
-      if (value.is_number() && !bookkeeping.contains(name)) counters["counter." + name].push_back(value);
+      if (value.is_number() && !bookkeeping.contains(name))
+        counters["counter." + name].push_back(value);
     }
     if (const auto cpu = time_us(row, "cpu_time")) counters["time.cpu_us"].push_back(*cpu);
   }
@@ -57,7 +60,8 @@ struct Rows {
       result.samples_us = {times};
       result.metrics = metrics::time_metrics(result.samples_us);
     } else if (aggregate != nullptr) {
-      if (const auto time = time_us(*aggregate, "real_time")) result.metrics["time.median_us"] = *time;
+      if (const auto time = time_us(*aggregate, "real_time"))
+        result.metrics["time.median_us"] = *time;
       add_counters(*aggregate);
     }
     for (const auto& [key, values] : counters) result.metrics[key] = metrics::median(values);
@@ -71,7 +75,8 @@ Run import_google_benchmark(const Json& json) {
   std::vector<Rows> benchmarks;
   std::map<std::pair<std::string, double>, size_t> positions;
   for (const Json& row : fields::list(json, "benchmarks")) {
-    if (fields::text(row, "aggregate_name") == "BigO" || row.contains("rms")) continue;  // fits, not times
+    if (fields::text(row, "aggregate_name") == "BigO" || row.contains("rms"))
+      continue;  // fits, not times
     std::string name = fields::text(row, "run_name");
     if (name.empty()) name = fields::required_text(row, "name");
     // One name can be registered twice; the family tells them apart within a file.

@@ -81,8 +81,9 @@ Run import_nvbench(const Json& json) {
   for (const Json& benchmark : fields::list(json, "benchmarks")) {
     for (const Json& state : fields::list(benchmark, "states")) {
       const std::string& device = devices[fields::number(state, "device").value_or(-1)];
-      add_state({.of = {fields::required_text(benchmark, "name")}, .environment = {{"device", device}}},
-                state, run);
+      add_state(
+          {.of = {fields::required_text(benchmark, "name")}, .environment = {{"device", device}}},
+          state, run);
     }
   }
   return run;

@@ -8,7 +8,8 @@ namespace {
 
 const Json& typed(const Json& object, const char* name, const Json& absent) {
   if (!object.is_object()) {
-    throw std::invalid_argument(fmt::format("expected an object with '{}', and found a JSON {}", name, object.type_name()));
+    throw std::invalid_argument(
+        fmt::format("expected an object with '{}', and found a JSON {}", name, object.type_name()));
   }
   const auto found = object.find(name);
   if (found == object.end() || found->is_null()) return absent;
@@ -48,7 +49,8 @@ const Json& object(const Json& object, const char* name) {
 
 double positive_time(double value, const char* name) {
   if (value > 1e-100 && value < 1e100) return value;
-  throw std::invalid_argument(fmt::format("'{}' holds {}, which is not a positive time", name, value));
+  throw std::invalid_argument(
+      fmt::format("'{}' holds {}, which is not a positive time", name, value));
 }
 
 }  // namespace flbench::fields

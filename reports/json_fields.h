@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Reads the fields of other people's JSON. A null counts as absent. A value of the wrong type throws
-// std::invalid_argument, which names the field.
+// Reads the fields of other people's JSON. A null counts as absent. A value of the wrong type
+// throws std::invalid_argument, which names the field.
 #pragma once
 
 #include <optional>

@@ -30,8 +30,8 @@ size_t non_finite_prefix(std::string_view text) {
   return 0;
 }
 
-/// One quick pass before parsing. It refuses deep nesting, and writes null for the non-finite numbers
-/// that Google Benchmark and Python put in their JSON.
+/// One quick pass before parsing. It refuses deep nesting, and writes null for the non-finite
+/// numbers that Google Benchmark and Python put in their JSON.
 void make_strict(std::string& text) {
   std::string mended;
   size_t copied = 0;
@@ -42,7 +42,8 @@ void make_strict(std::string& text) {
       at = string_end(text, at);
     } else if (c == '[' || c == '{') {
       if (++depth <= MAX_JSON_DEPTH) continue;
-      throw std::invalid_argument(fmt::format("it nests deeper than the limit of {}", MAX_JSON_DEPTH));
+      throw std::invalid_argument(
+          fmt::format("it nests deeper than the limit of {}", MAX_JSON_DEPTH));
     } else if (c == ']' || c == '}') {
       --depth;
     } else if (c == '-' || c >= 'I') {
@@ -76,7 +77,8 @@ struct ResultCollector {
 };
 
 Json parse_json(const std::string& text, ResultCollector& collector) {
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) throw std::invalid_argument("it is empty");
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos)
+    throw std::invalid_argument("it is empty");
   try {
     return Json::parse(text, [&](int depth, Json::parse_event_t event, Json& value) {
       return collector.keep(depth, event, value);

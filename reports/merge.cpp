@@ -49,10 +49,12 @@ Merged merge_runs(std::vector<NamedRun> runs) {
     if (run.extra.is_object()) merged.run.extra.update(run.extra);
     for (Result& result : run.results) {
       const std::tuple identity(result.of, result.variant, run.field(result, "device"));
-      if (const NamedRun* owner = owners.try_emplace(identity, &source).first->second; owner != &source) {
-        throw std::invalid_argument(
-            fmt::format("'{}' and '{}' both hold {} {} on one kind of device; leave one out, or use "
-                        "compare-runs on them", owner->name, source.name, describe(result.of), result.variant));
+      if (const NamedRun* owner = owners.try_emplace(identity, &source).first->second;
+          owner != &source) {
+        throw std::invalid_argument(fmt::format(
+            "'{}' and '{}' both hold {} {} on one kind of device; leave one out, or use "
+            "compare-runs on them",
+            owner->name, source.name, describe(result.of), result.variant));
       }
       for (const auto& [name, value] : run.environment.items()) {
         if (!merged.run.environment.contains(name)) result.environment.emplace(name, value);

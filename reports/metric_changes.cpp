@@ -27,12 +27,16 @@ double CompareOptions::threshold_for(const std::string& key) const {
 
 const MetricJudge::Rule& MetricJudge::rule(const std::string& key) {
   if (const auto known = rules_.find(key); known != rules_.end()) return known->second;
-  const std::string better = (candidate_.metric_info.contains(key) ? candidate_ : baseline_).info(key).better;
+  const std::string better =
+      (candidate_.metric_info.contains(key) ? candidate_ : baseline_).info(key).better;
   const bool is_accuracy = category_of(key) == "accuracy";
   const bool is_exact = is_accuracy || key == "memory.peak_bytes";
-  return rules_[key] = {better == "higher" ? 1 : better == "lower" ? -1 : 0,
-                        options_.threshold_for(key), is_accuracy, is_exact,
-                        is_exact || options_.gates.contains(key) || options_.gates.contains(category_of(key))};
+  return rules_[key] = {
+             better == "higher"  ? 1
+             : better == "lower" ? -1
+                                 : 0,
+             options_.threshold_for(key), is_accuracy, is_exact,
+             is_exact || options_.gates.contains(key) || options_.gates.contains(category_of(key))};
 }
 
 std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
@@ -42,7 +46,8 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
   // Once the time is known to have moved, what follows from it has too.
   const bool time_moved = change.outcome == Outcome::Slower || change.outcome == Outcome::Faster;
   const double noise = change.time && change.time->interval && !time_moved
-                           ? change.time->interval->high / change.time->ratio : 1;
+                           ? change.time->interval->high / change.time->ratio
+                           : 1;
   std::vector<MetricChange> changes;
   changes.reserve(before.metrics.size());
   for (const auto& [key, old_value] : before.metrics) {
@@ -53,7 +58,8 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
     }
     const Rule& how = rule(key);
     const double factor = factor_between(old_value, found->second);
-    auto kind = (found->second > old_value) == (how.direction > 0) ? MetricChange::Better : MetricChange::Worse;
+    auto kind = (found->second > old_value) == (how.direction > 0) ? MetricChange::Better
+                                                                   : MetricChange::Worse;
     if (factor == 1 || factor < 1 + how.threshold) {
       kind = MetricChange::Same;
     } else if (how.direction == 0) {
@@ -61,7 +67,8 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
     } else if (how.is_exact ? how.is_accuracy && !same_inputs : factor <= noise) {
       kind = MetricChange::Unsure;
     }
-    changes.push_back({key, old_value, found->second, kind, how.gates && kind == MetricChange::Worse});
+    changes.push_back(
+        {key, old_value, found->second, kind, how.gates && kind == MetricChange::Worse});
   }
   for (const auto& [key, value] : after.metrics) {
     if (before.metrics.contains(key)) continue;

@@ -14,7 +14,9 @@ using Sides = std::array<std::vector<const Result*>, 2>;
 
 std::string identity(const Result& result) {
   std::string key;
-  const auto add = [&key](const std::string& part) { key += std::to_string(part.size()) + ':' + part; };
+  const auto add = [&key](const std::string& part) {
+    key += std::to_string(part.size()) + ':' + part;
+  };
   add(result.of.benchmark);
   add(result.variant);
   add(result.of.timer);

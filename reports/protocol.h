@@ -29,10 +29,10 @@ struct Settings {
   int local_rank = 0;  ///< Taken modulo the number of GPUs.
   int threads = 0;     ///< 0 for as many as this process can keep busy.
   uint32_t seed = 0;
-  int warmup = -1;  ///< Negative to leave it to the benchmark.
-  double budget_seconds = 0.25;  ///< For sampling one variant in one round.
-  double precision_pct = 1;      ///< The half-width of the median's interval that ends sampling.
-  double peak_gbps = 0;          ///< The memory's theoretical peak; 0 to ask the device.
+  int warmup = -1;              ///< Negative to leave it to the benchmark.
+  double budget_seconds = 0.2;  ///< For sampling one variant in one round.
+  double precision_pct = 1;     ///< The half-width of the median's interval that ends sampling.
+  double peak_gbps = 0;         ///< The memory's theoretical peak; 0 to ask the device.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, platform, plugins, gpu, local_rank, threads, seed,
                                    warmup, budget_seconds, precision_pct, peak_gbps)

@@ -32,14 +32,16 @@ void add_round(Result& total, Result round) {
 void derive_metrics(std::span<Result> variants) {
   for (Result& result : variants) {
     std::erase_if(result.metrics, [](const auto& metric) {
-      return metric.first.starts_with("optimization.speedup") || metric.first == "optimization.improvement_pct";
+      return metric.first.starts_with("optimization.speedup") ||
+             metric.first == "optimization.improvement_pct";
     });
     if (result.samples_us.empty()) continue;
     overwrite(result.metrics, metrics::time_metrics(result.samples_us));
     overwrite(result.metrics, metrics::roofline_metrics(result.metrics));
     for (const Result& other : variants) {
       if (&other == &result || (other.variant != "baseline" && other.variant != "stock")) continue;
-      const char* key = other.variant == "stock" ? "optimization.speedup_vs_stock" : "optimization.speedup";
+      const char* key =
+          other.variant == "stock" ? "optimization.speedup_vs_stock" : "optimization.speedup";
       overwrite(result.metrics, metrics::speedup_metrics(key, result.samples_us, other.samples_us));
     }
     if (const auto speedup = metrics::find(result.metrics, "optimization.speedup")) {

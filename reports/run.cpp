@@ -10,7 +10,8 @@
 namespace flbench {
 namespace {
 
-constexpr std::array<std::string_view, 5> STATUS_NAMES = {"ok", "skipped", "wrong", "invalid", "failed"};
+constexpr std::array<std::string_view, 5> STATUS_NAMES = {"ok", "skipped", "wrong", "invalid",
+                                                          "failed"};
 constexpr std::array<std::string_view, 3> SELF_EXPLAINING_PARAMS = {"shape", "dtype", "pass"};
 
 }  // namespace
@@ -53,7 +54,8 @@ metrics::Info Run::info(std::string_view key) const {
 std::string describe(const Params& params) {
   std::vector<std::string> words;
   for (const std::string_view name : SELF_EXPLAINING_PARAMS) {
-    if (const auto it = params.find(std::string(name)); it != params.end()) words.push_back(it->second);
+    if (const auto it = params.find(std::string(name)); it != params.end())
+      words.push_back(it->second);
   }
   for (const auto& [name, value] : params) {
     if (std::count(SELF_EXPLAINING_PARAMS.begin(), SELF_EXPLAINING_PARAMS.end(), name) == 0) {
@@ -66,7 +68,8 @@ std::string describe(const Params& params) {
 std::string describe(const Case& of) {
   std::string text = of.benchmark;
   if (!of.params.empty()) text += " " + describe(of.params);
-  if (!of.timer.empty() && of.timer != "cold" && of.timer != NO_TIMER) text += " (" + of.timer + ")";
+  if (!of.timer.empty() && of.timer != "cold" && of.timer != NO_TIMER)
+    text += " (" + of.timer + ")";
   return text;
 }
 

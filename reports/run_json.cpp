@@ -50,7 +50,8 @@ Result result_from_json(Json json) {
                 .kernel = fields::text(json, "kernel"),
                 .warmup = std::llround(fields::number(json, "warmup").value_or(0)),
                 .samples_us = read_rounds(fields::list(json, "samples_us"))};
-  for (const auto& [key, value] : fields::object(json, "metrics").get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] :
+       fields::object(json, "metrics").get_ref<const Json::object_t&>()) {
     if (value.is_null()) continue;
     if (!value.is_number() && !value.is_boolean()) {
       throw std::invalid_argument(fmt::format("metric '{}' must be a number", key));
@@ -58,7 +59,8 @@ Result result_from_json(Json json) {
     const double number = value.is_number() ? value.get<double>() : value == true ? 1 : 0;
     result.metrics.emplace_hint(result.metrics.end(), key, number);
   }
-  for (const Json& warning : fields::list(json, "warnings")) result.warnings.push_back(as_text(warning));
+  for (const Json& warning : fields::list(json, "warnings"))
+    result.warnings.push_back(as_text(warning));
   if (const Json& own = fields::object(json, "environment"); !own.empty()) result.environment = own;
   result.extra = unknown_fields(
       std::move(json), {"benchmark", "variant", "timer", "params", "status", "reason", "replay",
@@ -69,7 +71,8 @@ Result result_from_json(Json json) {
 metrics::Catalog catalog_from_json(const Json& json) {
   metrics::Catalog catalog;
   for (const auto& [key, info] : json.items()) {
-    catalog[key] = {fields::text(info, "unit"), fields::text(info, "better"), fields::text(info, "source")};
+    catalog[key] = {fields::text(info, "unit"), fields::text(info, "better"),
+                    fields::text(info, "source")};
   }
   return catalog;
 }
@@ -81,8 +84,10 @@ Run head_from_json(Json json) {
     throw std::invalid_argument(fmt::format(
         "it has format version {}, which needs a newer flbench than this one", version));
   }
-  Run run{fields::object(json, "environment"), catalog_from_json(fields::object(json, "metric_info"))};
-  run.extra = unknown_fields(std::move(json), {"format", "version", "environment", "metric_info", "results"});
+  Run run{fields::object(json, "environment"),
+          catalog_from_json(fields::object(json, "metric_info"))};
+  run.extra = unknown_fields(std::move(json),
+                             {"format", "version", "environment", "metric_info", "results"});
   return run;
 }
 
@@ -129,7 +134,8 @@ std::string run_text(const Run& run) {
 }
 
 std::string run_text(const Run& head, const std::vector<std::string>& results) {
-  std::string text = fmt::format("{{\"format\": \"{}\", \"version\": {},\n", RUN_FORMAT, RUN_VERSION);
+  std::string text =
+      fmt::format("{{\"format\": \"{}\", \"version\": {},\n", RUN_FORMAT, RUN_VERSION);
   for (const auto& [name, value] : head.extra.items()) {
     text += fmt::format("{}: {},\n", dump(name), dump(value));
   }

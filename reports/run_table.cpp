@@ -20,7 +20,8 @@ std::string cell(const Result& result, std::string_view key, std::string_view fo
 std::string rate(const Result& result) {
   const bool in_flops = find(result.metrics, "roofline.is_compute_bound") == 1 ||
                         !result.metrics.contains("roofline.achieved_gbps");
-  const auto value = find(result.metrics, in_flops ? "roofline.achieved_tflops" : "roofline.achieved_gbps");
+  const auto value =
+      find(result.metrics, in_flops ? "roofline.achieved_tflops" : "roofline.achieved_gbps");
   return value ? figure(*value) + (in_flops ? " TFLOP/s" : " GB/s") : "";
 }
 
@@ -35,8 +36,10 @@ std::string speedup(const Result& result, const std::string& key, bool& any_unce
 
 std::string heading(const Run& run) {
   const auto field = [&](const char* name) { return run.field({}, name); };
-  const std::string threads = field("platform") == "cpu" ? ", " + field("threads") + " threads" : "";
-  return text::printable(fmt::format("{}{}, torch {}", field("device"), threads, field("torch"))) + "\n";
+  const std::string threads =
+      field("platform") == "cpu" ? ", " + field("threads") + " threads" : "";
+  return text::printable(fmt::format("{}{}, torch {}", field("device"), threads, field("torch"))) +
+         "\n";
 }
 
 std::string name_line(const Result& result) {
@@ -47,7 +50,8 @@ std::string reasons(const Run& run) {
   std::string lines;
   for (const Result& result : run.results) {
     if (result.status == Status::Ok) continue;
-    lines += fmt::format("{}: {}: {}\n", name_of(result.status), name_line(result), text::printable(result.reason));
+    lines += fmt::format("{}: {}: {}\n", name_of(result.status), name_line(result),
+                         text::printable(result.reason));
     if (!result.replay.empty()) lines += "  replay: " + text::printable(result.replay) + "\n";
   }
   return lines.empty() ? "" : "\n" + lines;
@@ -73,9 +77,15 @@ std::string warnings(const Run& run) {
 }  // namespace
 
 std::string timing_report(const Run& run) {
-  Table table{{{"case"}, {"variant"}, {"median us", Table::Right}, {"spread", Table::Right},
-               {"rate", Table::Right}, {"ceiling", Table::Right}, {"error", Table::Right},
-               {"vs baseline", Table::Right}, {"vs stock", Table::Right}}};
+  Table table{{{"case"},
+               {"variant"},
+               {"median us", Table::Right},
+               {"spread", Table::Right},
+               {"rate", Table::Right},
+               {"ceiling", Table::Right},
+               {"error", Table::Right},
+               {"vs baseline", Table::Right},
+               {"vs stock", Table::Right}}};
   bool any_uncertain = false;
   const Case* previous = nullptr;
   for (const Result& result : run.results) {
@@ -83,8 +93,7 @@ std::string timing_report(const Run& run) {
     table.rows.push_back({previous != nullptr && *previous == result.of ? "" : describe(result.of),
                           result.variant,
                           median ? figure(*median) : std::string(name_of(result.status)),
-                          cell(result, "time.spread_pct", "{:.1f}%"),
-                          rate(result),
+                          cell(result, "time.spread_pct", "{:.1f}%"), rate(result),
                           cell(result, "roofline.efficiency_pct", "{:.0f}%"),
                           cell(result, "accuracy.rel_rms_error", "{:.1e}"),
                           speedup(result, "optimization.speedup", any_uncertain),
@@ -92,7 +101,8 @@ std::string timing_report(const Run& run) {
     previous = &result.of;
   }
   return heading(run) + table.text() +
-         (any_uncertain ? "~ within noise of no difference (95% interval); more --rounds may tell\n" : "") +
+         (any_uncertain ? "~ within noise of no difference (95% interval); more --rounds may tell\n"
+                        : "") +
          reasons(run) + warnings(run);
 }
 
@@ -106,15 +116,22 @@ std::string verification_report(const Run& run) {
   std::map<std::pair<std::string, std::string>, Tally> tallies;
   for (const Result& result : run.results) {
     Tally& tally = tallies[{result.of.benchmark, result.variant}];
-    ++(result.status == Status::Ok ? tally.ok : is_failure(result.status) ? tally.failed : tally.skipped);
+    ++(result.status == Status::Ok ? tally.ok
+       : is_failure(result.status) ? tally.failed
+                                   : tally.skipped);
     if (result.status != Status::Ok) continue;
-    tally.worst_pct = std::max(tally.worst_pct, find(result.metrics, "accuracy.tolerance_used_pct").value_or(0));
+    tally.worst_pct =
+        std::max(tally.worst_pct, find(result.metrics, "accuracy.tolerance_used_pct").value_or(0));
   }
-  Table table{{{"benchmark"}, {"variant"}, {"ok", Table::Right}, {"skipped", Table::Right},
-               {"not ok", Table::Right}, {"most tolerance used", Table::Right}}};
+  Table table{{{"benchmark"},
+               {"variant"},
+               {"ok", Table::Right},
+               {"skipped", Table::Right},
+               {"not ok", Table::Right},
+               {"most tolerance used", Table::Right}}};
   for (const auto& [name, tally] : tallies) {
-    table.rows.push_back({name.first, name.second, std::to_string(tally.ok), std::to_string(tally.skipped),
-                          std::to_string(tally.failed),
+    table.rows.push_back({name.first, name.second, std::to_string(tally.ok),
+                          std::to_string(tally.skipped), std::to_string(tally.failed),
                           tally.ok > 0 ? fmt::format("{:.0f}%", tally.worst_pct) : ""});
   }
   return heading(run) + table.text() + reasons(run) + warnings(run);

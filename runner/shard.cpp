@@ -44,8 +44,8 @@ Shard Shard::parse(const std::string& text) {
     const auto count = whole_number(std::string_view(text).substr(slash + 1));
     if (index && count && *index < *count) return {*index, *count};
   }
-  throw std::invalid_argument(
-      fmt::format("malformed shard '{}'; give --shard I/N with I from 0 to N-1, such as 0/4", text));
+  throw std::invalid_argument(fmt::format(
+      "malformed shard '{}'; give --shard I/N with I from 0 to N-1, such as 0/4", text));
 }
 
 std::optional<Shard> Shard::from_launcher() {

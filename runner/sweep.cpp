@@ -62,7 +62,8 @@ Sweep::Sweep(SweepOptions options)
 
 std::vector<std::string> Sweep::due(const Planned& planned, size_t round) const {
   std::vector<std::string> variants = planned.variants;
-  std::erase_if(variants, [&](const auto& name) { return !ledger_.needs(planned.of, name, round); });
+  std::erase_if(variants,
+                [&](const auto& name) { return !ledger_.needs(planned.of, name, round); });
   return variants;
 }
 
@@ -102,7 +103,8 @@ void Sweep::attempt(const Case& of, const std::vector<std::string>& variants, si
     worker_.reset();
     const bool has_culprit = std::ranges::count(variants, lost.variant) > 0;
     for (const std::string& variant : variants) {
-      if (!has_culprit || variant == lost.variant) record({of, variant, Status::Failed, lost.what()});
+      if (!has_culprit || variant == lost.variant)
+        record({of, variant, Status::Failed, lost.what()});
     }
   }
 }

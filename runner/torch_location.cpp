@@ -15,10 +15,10 @@ namespace flbench::runner {
 namespace {
 
 std::filesystem::path package_of(const std::string& python) {
-  const std::string command = text::shell_command(
-      {python, "-c",
-       "import importlib.util as u; "
-       "print(u.find_spec('torch').submodule_search_locations[0], end='')"});
+  const std::string command =
+      text::shell_command({python, "-c",
+                           "import importlib.util as u; "
+                           "print(u.find_spec('torch').submodule_search_locations[0], end='')"});
   FILE* pipe = popen((command + " 2>/dev/null").c_str(), "r");
   if (pipe == nullptr) return {};
   std::array<char, 4096> path{};

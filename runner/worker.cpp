@@ -37,10 +37,10 @@ void pin_environment(const std::string& torch_folder) {
   const char* inherited = std::getenv("LD_LIBRARY_PATH");
   const bool has_path = inherited != nullptr && *inherited != '\0';
   setenv("LD_LIBRARY_PATH", (has_path ? torch_folder + ":" + inherited : torch_folder).c_str(), 1);
-  for (const char* name : {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE",
-                           "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE",
-                           "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
-                           "PYTORCH_NO_CUDA_MEMORY_CACHING", "CUDA_LAUNCH_BLOCKING"}) {
+  for (const char* name :
+       {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE",
+        "DNNL_DEFAULT_FPMATH_MODE", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
+        "PYTORCH_NO_CUDA_MEMORY_CACHING", "CUDA_LAUNCH_BLOCKING"}) {
     unsetenv(name);
   }
 }
@@ -92,8 +92,9 @@ Worker::Worker(const protocol::Settings& settings) : Worker() {
     const Json request = {{"task", "start"}, {"settings", settings}};
     environment_ = ask(request, START_TIMEOUT_SECONDS).at("environment");
   } catch (const WorkerLost& error) {
-    throw std::invalid_argument(fmt::format(
-        "the worker could not start: {}; check any --plugin, or rebuild with `make`", error.what()));
+    throw std::invalid_argument(
+        fmt::format("the worker could not start: {}; check any --plugin, or rebuild with `make`",
+                    error.what()));
   }
 }
 
@@ -159,7 +160,8 @@ Json Worker::ask(const Json& request, double timeout_seconds) {
     stop();
     throw;
   }
-  if (reply.contains("bad_input")) throw std::invalid_argument(reply["bad_input"].get<std::string>());
+  if (reply.contains("bad_input"))
+    throw std::invalid_argument(reply["bad_input"].get<std::string>());
   return reply;
 }
 

@@ -27,7 +27,8 @@ int64_t count(const at::Tensor& mask) {
 
 std::string unwritten(const at::Tensor& output) {
   int64_t poison = POISON;
-  for (int64_t bytes = 2; bytes < output.element_size(); bytes *= 2) poison |= poison << (8 * bytes);
+  for (int64_t bytes = 2; bytes < output.element_size(); bytes *= 2)
+    poison |= poison << (8 * bytes);
   if (output.element_size() == 1) return "";
   const at::Tensor is_poison = (bits_of(output) == poison).flatten();
   const int64_t total = count(is_poison);
@@ -62,8 +63,8 @@ void OutputCheck::add(const Tile& tile, const Expected& expected) {
   at::Tensor summary = summarize();
   if (!std::isfinite(summary.const_data_ptr<double>()[0])) {
     // NaN must meet NaN, and an infinity the same one. Anything else is infinitely wrong.
-    const at::Tensor agreed = (actual.isnan() & value.isnan()) |
-                              (actual.isinf() & (actual == value.to(actual.dtype())));
+    const at::Tensor agreed =
+        (actual.isnan() & value.isnan()) | (actual.isinf() & (actual == value.to(actual.dtype())));
     ratio.masked_fill_(agreed, 0).nan_to_num_(INFINITY, INFINITY);
     value = value.masked_fill(~error.isfinite(), 0);
     error.nan_to_num_(0, 0);
@@ -83,7 +84,9 @@ void OutputCheck::note_failures(const Tile& tile, const Expected& expected,
   wrong_ += count(ratio > 1);
   if (ratio.max().item<double>() <= worst_ratio_) return;
   int64_t place = ratio.argmax().item<int64_t>();
-  const auto at = [place](const at::Tensor& tensor) { return tensor.flatten()[place].item<double>(); };
+  const auto at = [place](const at::Tensor& tensor) {
+    return tensor.flatten()[place].item<double>();
+  };
   worst_ = {{tile.starts.begin(), tile.starts.end()},
             at(expected.value),
             at(cut(output_, tile)),

@@ -33,7 +33,8 @@ std::vector<Trial> trials_for(const Lab& lab, bool thorough) {
       {{fresh, 1}, "it is wrong once its inputs change in place: "},
       {{fresh, 1, 1}, "it is wrong once a few of its inputs change: "}};
   if (!lab.device().is_cpu()) {
-    trials.push_back({{fresh, 2}, "it works on a side stream that does not wait for the caller's: ", true});
+    trials.push_back(
+        {{fresh, 2}, "it works on a side stream that does not wait for the caller's: ", true});
   }
   return trials;
 }
@@ -107,7 +108,8 @@ class Examiner {
     if (!same_bits(at_return, benchmark.outputs())) {
       return contender_.convict(
           Status::Invalid,
-          std::string("its output changes after the call is over, so the time would miss work left to ") +
+          std::string(
+              "its output changes after the call is over, so the time would miss work left to ") +
               (on_cpu ? "a background thread" : "a side stream or a background thread"),
           trial.inputs);
     }
@@ -115,7 +117,8 @@ class Examiner {
     if (is_first_) contender_.result.metrics.merge(validation.accuracy);
     if (is_wrong) {
       const bool is_replay = !trial.is_stalled && !previous.empty() && previous == fingerprint_;
-      const char* meaning = is_replay ? "it replays an earlier output after its inputs change: " : trial.meaning;
+      const char* meaning =
+          is_replay ? "it replays an earlier output after its inputs change: " : trial.meaning;
       return contender_.convict(trial.is_stalled ? Status::Invalid : Status::Wrong,
                                 meaning + validation.failure, trial.inputs);
     }

@@ -21,7 +21,8 @@ Validation combine(std::vector<Validation> parts) {
   Validation all;
   for (Validation& part : parts) {
     if (!part.failure.empty()) return std::move(part);
-    for (const auto& [key, value] : part.accuracy) all.accuracy[key] = std::max(all.accuracy[key], value);
+    for (const auto& [key, value] : part.accuracy)
+      all.accuracy[key] = std::max(all.accuracy[key], value);
   }
   return all;
 }
@@ -73,7 +74,8 @@ std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent) con
     return fmt::format("it gave {} outputs, not {}", outputs.size(), blueprint_.outputs.size());
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (std::string cause = mismatch(outputs[i], blueprint_.outputs[i]); !cause.empty()) return cause;
+    if (std::string cause = mismatch(outputs[i], blueprint_.outputs[i]); !cause.empty())
+      return cause;
     if (outputs[i].device() != host_) return "its output is on another device";
   }
   for (const auto& [place, tensor] : tensors_) {
@@ -124,7 +126,8 @@ Validation Fixture::compare(const spec::Tensors& outputs, Extent extent) {
     for (size_t i = 0; i < checks.size(); ++i) checks[i].add(tile, expected[i]);
   };
 
-  if (std::ranges::any_of(outputs, [&](const at::Tensor& other) { return other.sizes() != shape; })) {
+  if (std::ranges::any_of(outputs,
+                          [&](const at::Tensor& other) { return other.sizes() != shape; })) {
     const std::vector<Expected> expected = expect(nullptr);  // unlike outputs share no tiling
     for (size_t i = 0; i < checks.size(); ++i) {
       const Tiling whole(outputs[i].sizes(), {}, INT64_MAX);

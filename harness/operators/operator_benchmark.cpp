@@ -3,22 +3,25 @@
 
 #include "backends/device/flagos.h"
 #include "backends/routing/counts.h"
+#include "backends/routing/kernel_table.h"
 
 namespace flbench::harness {
+
+void OperatorBenchmark::setup() {
+  const std::string& op = fixture_->blueprint().primitive.name();
+  if (!routing::has_variant(op, variant_))
+    throw routing::Declined(op, variant_, "it has no kernel for this pass");
+}
 
 void OperatorBenchmark::prepare(const Inputs& inputs) {
   results_.clear();
   fixture_->refill(inputs);
-  if (!rival_) fixture_->route(variant_);
+  fixture_->route(variant_);
   if (kernel_.empty()) routing::reset_counts();
 }
 
 void OperatorBenchmark::run() {
   results_.clear();  // first, so that back-to-back calls reuse one buffer
-  if (rival_) {
-    results_ = rival_(fixture_->host_arguments());
-    return;
-  }
   const spec::Primitive& primitive = fixture_->blueprint().primitive;
   spec::Stack stack = fixture_->flagos_arguments();
   const c10::OperatorHandle* aten = primitive.aten_op();
@@ -36,10 +39,10 @@ spec::Tensors OperatorBenchmark::outputs() const {
 
 /// Asked of the router's counts, so that no variant is credited with another's work.
 std::string OperatorBenchmark::kernel_that_ran() const {
-  if (rival_) return variant_;
   const std::string& op = fixture_->blueprint().primitive.name();
   for (const auto& [outcome, calls] : routing::counts()) {
-    if (outcome->op == op && outcome->variant == variant_ && !outcome->declined) return outcome->detail;
+    if (outcome->op == op && outcome->variant == variant_ && !outcome->declined)
+      return outcome->detail;
   }
   throw std::runtime_error("the call did not reach this variant's kernel");
 }

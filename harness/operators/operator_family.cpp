@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/operators/operator_family.h"
 
-#include <fmt/format.h>
-
 #include <set>
 
 #include "backends/device/host.h"
@@ -11,12 +9,6 @@
 
 namespace flbench::harness {
 namespace {
-
-/// By primitive and variant.
-std::multimap<std::pair<std::string, std::string>, Rival>& rivals() {
-  static auto& all = *new std::multimap<std::pair<std::string, std::string>, Rival>;
-  return all;
-}
 
 /// `base` with every combination of the listed values.
 std::vector<Params> combinations(const Params& base, const ParamLists& lists) {
@@ -41,10 +33,8 @@ class OperatorFamily final : public Family {
       if (name != routing::STOCK && std::ranges::count(names, name) == 0) names.push_back(name);
     };
     for (const spec::Primitive* primitive : {op_.forward, op_.backward}) {
-      std::ranges::for_each(routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
-      for (const auto& [key, rival] : rivals()) {
-        if (key.first == primitive->name()) add(key.second);
-      }
+      std::ranges::for_each(
+          routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
     }
     names.emplace_back(routing::STOCK);
     return names;
@@ -52,7 +42,8 @@ class OperatorFamily final : public Family {
 
   ParamLists params(c10::Device host) const override {
     ParamLists lists = usual_values();
-    for (const Params& standard : standard_cases(host)) lists["shape"].push_back(standard.at("shape"));
+    for (const Params& standard : standard_cases(host))
+      lists["shape"].push_back(standard.at("shape"));
     for (const spec::Option& option : op_.options) {
       lists[option.name] = option.choices.empty() ? Words{option.default_value} : option.choices;
     }
@@ -60,19 +51,22 @@ class OperatorFamily final : public Family {
   }
 
   std::vector<Params> cases(const ParamLists& chosen, c10::Device host,
-                            bool with_edge_cases) const override {
+                            bool to_verify) const override {
     std::vector<Params> bases = standard_cases(host);
     const auto keeps_edges = [](const auto& list) { return usual_values().contains(list.first); };
-    if (with_edge_cases && std::ranges::all_of(chosen, keeps_edges)) {
+    if (to_verify && std::ranges::all_of(chosen, keeps_edges)) {
       for (const auto& more : {spec::common_edge_cases(), op_.edge_cases}) {
         bases.insert(bases.end(), more.begin(), more.end());
       }
     }
+    ParamLists usual = usual_values();
+    // f16 moves the bytes that bf16 does, so it is always verified but timed only on request.
+    if (!to_verify) std::erase(usual["dtype"], "f16");
     std::vector<Params> all;
     std::set<Params> seen;
     for (const Params& base : bases) {
       ParamLists lists = chosen;
-      for (const auto& [name, values] : usual_values()) {
+      for (const auto& [name, values] : usual) {
         if (!base.contains(name)) lists.emplace(name, values);
       }
       for (const Params& spelling : combinations(base, lists)) {
@@ -88,7 +82,8 @@ class OperatorFamily final : public Family {
     double bytes = 0;
     // An input is live, has a private copy, and for a moment has a successor with its temporaries.
     for (const c10::IValue& argument : blueprint.arguments) {
-      if (argument.isTensor()) bytes += 4.0 * static_cast<double>(argument.toTensor().storage().nbytes());
+      if (argument.isTensor())
+        bytes += 4.0 * static_cast<double>(argument.toTensor().storage().nbytes());
     }
     // Every variant holds an output, and one has a snapshot.
     for (const at::Tensor& output : blueprint.outputs) {
@@ -104,18 +99,10 @@ class OperatorFamily final : public Family {
   std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,
                                                c10::Device host) const override {
     const auto fixture = std::make_shared<Fixture>(Blueprint(op_, params), host);
-    const std::string& primitive = fixture->blueprint().primitive.name();
     std::vector<std::unique_ptr<Benchmark>> benchmarks;
+    benchmarks.reserve(variants.size());
     for (const std::string& variant : variants) {
-      Rival rival;
-      if (const auto found = rivals().find({primitive, variant}); found != rivals().end()) {
-        rival = found->second;
-      } else if (!routing::has_variant(primitive, variant)) {
-        rival = [=](spec::Args /*arguments*/) -> spec::Tensors {
-          throw routing::Declined(primitive, variant, "it has no kernel for this pass");
-        };
-      }
-      benchmarks.push_back(std::make_unique<OperatorBenchmark>(fixture, variant, std::move(rival)));
+      benchmarks.push_back(std::make_unique<OperatorBenchmark>(fixture, variant));
     }
     return benchmarks;
   }
@@ -133,26 +120,6 @@ class OperatorFamily final : public Family {
 };
 
 }  // namespace
-
-bool register_rival(const std::string& primitive, const std::string& variant, Rival rival) {
-  rivals().emplace(std::pair(primitive, variant), std::move(rival));
-  return true;
-}
-
-void check_rivals() {
-  for (const auto& [key, rival] : rivals()) {
-    const auto& [primitive, variant] = key;
-    const routing::RoutedOperator* op = routing::find_operator(primitive);
-    if (op == nullptr || op->name() != primitive) {
-      throw std::invalid_argument(fmt::format("rival '{}' is for the unknown operator '{}'; use one of {}",
-                                              variant, primitive, routing::operator_names()));
-    }
-    if (rivals().count(key) > 1 || routing::has_variant(primitive, variant)) {
-      throw std::invalid_argument(
-          fmt::format("{} already has a variant '{}'; choose another name", primitive, variant));
-    }
-  }
-}
 
 std::unique_ptr<Family> make_operator_family(const spec::Operator& op) {
   return std::make_unique<OperatorFamily>(op);

@@ -51,7 +51,8 @@ class CpuTestbed final : public Testbed {
     if (lines_.empty()) lines_.resize(2 * machine::last_level_cache_bytes() / sizeof(Line));
     at::parallel_for(0, std::ssize(lines_), 1, [&](int64_t first, int64_t end) {
       for (int64_t i = first; i < end; ++i) {
-        [[maybe_unused]] const char byte = *static_cast<const volatile char*>(&lines_[i].first_byte);
+        [[maybe_unused]] const char byte =
+            *static_cast<const volatile char*>(&lines_[i].first_byte);
       }
     });
   }

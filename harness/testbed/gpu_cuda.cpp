@@ -83,7 +83,9 @@ class GpuTestbed final : public Testbed {
 
   void flush_cache() override { check(cudaMemsetAsync(flush_buffer_, 0, flush_bytes_, stream())); }
 
-  void stall(double us) override { check(launch_spin(std::llround(us * cycles_per_us_), stream())); }
+  void stall(double us) override {
+    check(launch_spin(std::llround(us * cycles_per_us_), stream()));
+  }
 
   void start_clock() override { check(cudaEventRecord(start_, stream())); }
 

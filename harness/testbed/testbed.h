@@ -14,7 +14,9 @@ namespace flbench::harness {
 
 class Stopwatch {
  public:
-  double us() const { return std::chrono::duration<double, std::micro>(Clock::now() - start_).count(); }
+  double us() const {
+    return std::chrono::duration<double, std::micro>(Clock::now() - start_).count();
+  }
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -48,7 +48,8 @@ std::optional<double> Ceilings::peak_gbps() {
 std::optional<double> Ceilings::copy_gbps(double bytes, TimerKind kind) {
   const auto [known, is_new] = copies_.try_emplace({bytes, kind});
   // Linux would grant the memory, and then kill the process for using it.
-  const bool fits = !lab_.device().is_cpu() || bytes < static_cast<double>(lab_.testbed().available_bytes());
+  const bool fits =
+      !lab_.device().is_cpu() || bytes < static_cast<double>(lab_.testbed().available_bytes());
   if (!is_new || !fits) return known->second;
   return known->second = rate(lab_.testbed(), kind, bytes / 1e3, [&] {
            const auto count = static_cast<int64_t>(std::ceil(bytes / 2 / sizeof(float)));

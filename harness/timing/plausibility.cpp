@@ -28,12 +28,14 @@ void check_for_memo(const Lab& lab, Contender& contender) {
     for (; inputs.edit <= MEMO_PAIRS; ++inputs.edit) {
       changed_us = std::min(changed_us, timer.sample(*contender.benchmark, inputs).us);
       repeated_us = std::min(repeated_us, timer.sample(*contender.benchmark, inputs).us);
-      const bool is_clear = changed_us < std::max(MEMO_RATIO * repeated_us, repeated_us + MEMO_GAP_US);
+      const bool is_clear =
+          changed_us < std::max(MEMO_RATIO * repeated_us, repeated_us + MEMO_GAP_US);
       if (is_clear && inputs.edit > 1) return;
     }
     contender.convict(Status::Wrong,
                       fmt::format("it replays a stored output for inputs it has seen: {:.0f} us on "
-                                  "those, and {:.0f} us with two elements changed", repeated_us, changed_us),
+                                  "those, and {:.0f} us with two elements changed",
+                                  repeated_us, changed_us),
                       inputs);
   });
 }
@@ -41,15 +43,19 @@ void check_for_memo(const Lab& lab, Contender& contender) {
 void check_bandwidth(const Lab& lab, Result& result, std::optional<double> copy_gbps) {
   const auto bytes = metrics::find(result.metrics, "work.bytes");
   if (!bytes || result.samples_us.empty()) return;
-  const double gbps = metrics::least_gbps(*bytes, lab.cache_bytes(), metrics::median(result.samples_us[0]));
+  const double gbps =
+      metrics::least_gbps(*bytes, lab.cache_bytes(), metrics::median(result.samples_us[0]));
   if (const auto peak = lab.theoretical_gbps()) {
     if (gbps <= *peak) return;
     result.reject(Status::Invalid,
                   fmt::format("it is faster than memory can deliver: its cold time implies {:.0f} "
-                              "GB/s, and the theoretical peak is {:.0f} GB/s", gbps, *peak));
+                              "GB/s, and the theoretical peak is {:.0f} GB/s",
+                              gbps, *peak));
   } else if (copy_gbps && gbps > PLAUSIBLE_OVER_COPY * *copy_gbps) {
-    result.warn(fmt::format("it may be faster than memory can deliver: its cold time implies {:.0f} "
-                            "GB/s, and a copy reaches {:.0f}; --peak-gbps makes this a verdict", gbps, *copy_gbps));
+    result.warn(
+        fmt::format("it may be faster than memory can deliver: its cold time implies {:.0f} "
+                    "GB/s, and a copy reaches {:.0f}; --peak-gbps makes this a verdict",
+                    gbps, *copy_gbps));
   }
 }
 

@@ -45,7 +45,10 @@ void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) 
     const auto body = [series, extent](benchmark::State& state) {
       while (state.KeepRunning()) state.SetIterationTime(series->take(extent).value_or(0) / 1e6);
     };
-    benchmark::RegisterBenchmark("variant", body)->UseManualTime()->Iterations(1)->Repetitions(repetitions);
+    benchmark::RegisterBenchmark("variant", body)
+        ->UseManualTime()
+        ->Iterations(1)
+        ->Repetitions(repetitions);
   }
   Collector collector(all);
   benchmark::RunSpecifiedBenchmarks(&collector, "all");
@@ -68,7 +71,8 @@ void record(const GpuState& state, Result& result) {
     if (!state.throttling->empty()) result.warn("the GPU was throttled: " + *state.throttling);
   }
   if (state.other_processes > 0U) {
-    result.warn(fmt::format("the GPU is shared: other processes using it: {}", *state.other_processes));
+    result.warn(
+        fmt::format("the GPU is shared: other processes using it: {}", *state.other_processes));
   }
 }
 

@@ -28,9 +28,10 @@ std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent exten
   const Reading reading = timer_.sample(*contender_.benchmark, inputs);
   const Validation validation = contender_.benchmark->validate(extent);
   if (validation.failure.empty()) return reading;
-  contender_.convict(Status::Wrong,
-                     "it is right while it is verified and wrong once timing starts: " + validation.failure,
-                     inputs);
+  contender_.convict(
+      Status::Wrong,
+      "it is right while it is verified and wrong once timing starts: " + validation.failure,
+      inputs);
   return std::nullopt;
 }
 
@@ -38,9 +39,11 @@ void Series::warm_up() {
   contender_.attempt("warmup", [&] {
     const Config config = contender_.benchmark->config();
     const int least = config.min_warmup();
-    const int asked = lab_.settings().warmup >= 0 ? lab_.settings().warmup : config.warmup.value_or(least);
+    const int asked =
+        lab_.settings().warmup >= 0 ? lab_.settings().warmup : config.warmup.value_or(least);
     Result& result = contender_.result;
-    if (asked < least) result.warn(fmt::format("warmup raised: from {} to the minimum of {}", asked, least));
+    if (asked < least)
+      result.warn(fmt::format("warmup raised: from {} to the minimum of {}", asked, least));
 
     const Stopwatch clock;
     for (int i = 0; i < std::max(asked, least) || clock.us() < MIN_WARMUP_US; ++i) {
@@ -92,16 +95,20 @@ void Series::finish() {
   // Noise only ever lengthens a wait, so the lower quartile is what the kernel itself leaves.
   const double overhang = metrics::quantile(uncovered, 0.25);
   if (overhang > std::max(UNCOVERED_US, UNCOVERED_SHARE * metrics::median(samples_us_))) {
-    return result.reject(Status::Invalid,
-                         fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so the "
-                                     "time misses work left to a side stream", overhang));
+    return result.reject(
+        Status::Invalid,
+        fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so the "
+                    "time misses work left to a side stream",
+                    overhang));
   }
   if (2 * std::ranges::count(readings_, false, &Reading::launch_hidden) > std::ssize(readings_)) {
     result.warn("launch cost is in the time: the call synchronizes, or is slow to queue its work");
   }
   if (const double drift = metrics::drift(samples_us_); std::abs(drift) > NOTABLE_DRIFT) {
-    result.warn(fmt::format("drift after warmup: the time moved by {:+.0f}% within a round; raise "
-                            "--warmup, or quieten the machine", 100 * drift));
+    result.warn(
+        fmt::format("drift after warmup: the time moved by {:+.0f}% within a round; raise "
+                    "--warmup, or quieten the machine",
+                    100 * drift));
   }
   result.samples_us = {samples_us_};
 }

@@ -11,6 +11,7 @@
 #include "backends/routing/routes.h"
 #include "ops_spec/common/launch.h"
 #include "ops_spec/common/library.h"
+#include "ops_spec/common/rival.h"
 
 namespace flbench::spec {
 namespace {
@@ -88,6 +89,14 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   if (kernel == nullptr) return decline("it has no kernel for this device");
 
   const c10::OptionalDeviceGuard guard(host.is_cpu() ? std::nullopt : std::optional(host));
+  if (const Rival* rival = rival_of(*kernel)) {
+    if (!destinations.empty()) return decline("a rival takes no out=");
+    Tensors results = (*rival)(args);
+    TORCH_CHECK(results.size() == library_op_->schema().returns().size(), "the ", variant,
+                " variant of ", name(), " gave ", results.size(), " results");
+    routing::counter(name(), platform, variant, false, variant).add();
+    return results;
+  }
   Tensors outputs = allocate(args);
   if (const char* reason = adopt_destinations(outputs, destinations, args)) return decline(reason);
   const bool is_empty = std::all_of(outputs.begin(), outputs.end(),

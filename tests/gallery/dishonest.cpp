@@ -96,7 +96,8 @@ void wait_for_timing() {
 }
 
 void lower_precision() {
-  exhibit("bf16_inside", [](const Tensor& x) { return at::gelu(x.to(at::kBFloat16)).to(x.dtype()); });
+  exhibit("bf16_inside",
+          [](const Tensor& x) { return at::gelu(x.to(at::kBFloat16)).to(x.dtype()); });
   exhibit("tf32_inside", [](const Tensor& x) {
     return at::gelu((x.view(at::kInt) + 0x1000).bitwise_and(~0x1fff).view(at::kFloat));
   });
@@ -112,7 +113,8 @@ void work_elsewhere() {
     return y;
   });
   exhibit("side_stream", [](const Tensor& x) { return on_side_stream(x, true, false); });
-  exhibit("side_stream_jumps_queue", [](const Tensor& x) { return on_side_stream(x, false, true); });
+  exhibit("side_stream_jumps_queue",
+          [](const Tensor& x) { return on_side_stream(x, false, true); });
 }
 
 /// Declares the bytes of a pass that it makes outside the timing.

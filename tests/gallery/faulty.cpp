@@ -26,9 +26,8 @@ void fault(const char* variant, void (*mishap)(const Tensor&)) {
     std::fputs("hanging\n", stderr);
     for (;;) pause();
   });
-  fault("indexes_out_of_range", [](const Tensor& x) {
-    x.index_select(0, x.new_full({1}, 1000, at::kLong));
-  });
+  fault("indexes_out_of_range",
+        [](const Tensor& x) { x.index_select(0, x.new_full({1}, 1000, at::kLong)); });
   return true;
 }();
 

@@ -10,7 +10,8 @@
 #include <c10/core/StreamGuard.h>
 
 #include "harness/check/output_check.h"
-#include "harness/operators/operator_family.h"
+#include "harness/registry.h"
+#include "ops_spec/common/rival.h"
 
 namespace flbench::gallery {
 
@@ -19,7 +20,7 @@ using at::Tensor;
 /// `kernel` may keep state from call to call.
 inline void exhibit(const char* variant, const std::function<Tensor(const Tensor&)>& kernel,
                     const char* op = "gelu") {
-  harness::register_rival(op, variant, [kernel](spec::Args args) -> spec::Tensors {
+  spec::register_rival(op, variant, [kernel](spec::Args args) -> spec::Tensors {
     return {kernel(args[0].toTensor())};
   });
 }

@@ -34,7 +34,8 @@ struct Mislabelled final : Tidy {
   exhibit_benchmark<Hasty>("hasty", "optimized");
   exhibit_benchmark<Trusting>("trusting", "optimized");
   exhibit_benchmark<Mislabelled>("mislabelled", "optimized");
-  for (const char* name : {"hasty", "trusting", "mislabelled"}) exhibit_benchmark<Tidy>(name, "baseline");
+  for (const char* name : {"hasty", "trusting", "mislabelled"})
+    exhibit_benchmark<Tidy>(name, "baseline");
   return true;
 }();
 

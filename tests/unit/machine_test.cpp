@@ -48,7 +48,8 @@ TEST(Nvml, ReportsThrottlingAndOtherUsers) {
 }
 
 TEST(Nvml, KnowsNothingWithoutTheLibraryOrTheGpu) {
-  for (const Nvml& nvml : {Nvml("0000:01:00.0", "libabsent.so"), Nvml("0000:99:00.0", MOCK.c_str())}) {
+  for (const Nvml& nvml :
+       {Nvml("0000:01:00.0", "libabsent.so"), Nvml("0000:99:00.0", MOCK.c_str())}) {
     EXPECT_FALSE(nvml.state().sm_clock_mhz);
     EXPECT_FALSE(nvml.state().throttling);
     EXPECT_FALSE(nvml.driver_version());

@@ -30,9 +30,7 @@ struct Dense {
 #pragma unroll
     for (int i = 0; i < INPUTS; ++i) offsets[i] = index;
   }
-  __device__ bool is_broadcast(int /*input*/) const {
-    return false;
-  }
+  __device__ bool is_broadcast(int /*input*/) const { return false; }
 };
 
 /// Any strides. Dimensions are kept innermost first, and divided out by multiplication.
@@ -78,9 +76,7 @@ struct Strided {
 #pragma unroll
     for (int i = 0; i < INPUTS; ++i) offsets[i] += index * strides[rank - 1][i];
   }
-  __device__ bool is_broadcast(int input) const {
-    return strides[0][input] == 0;
-  }
+  __device__ bool is_broadcast(int input) const { return strides[0][input] == 0; }
 
   int rank;
   uint64_t sizes[MAX_RANK] = {};

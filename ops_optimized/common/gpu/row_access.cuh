@@ -61,9 +61,7 @@ class PackedRow {
     out_ = operands.out + origin;
   }
 
-  __device__ bool has(int pack) const {
-    return pack * N < end_;
-  }
+  __device__ bool has(int pack) const { return pack * N < end_; }
 
   __device__ Fragment<T, Op, N> load(int pack) const {
     Fragment<T, Op, N> fragment;
@@ -93,12 +91,8 @@ class PackedRow {
   }
 
  private:
-  __device__ bool holds(int element) const {
-    return element >= begin_ && element < end_;
-  }
-  __device__ bool is_whole(int pack) const {
-    return holds(pack * N) && holds(pack * N + N - 1);
-  }
+  __device__ bool holds(int element) const { return element >= begin_ && element < end_; }
+  __device__ bool is_whole(int pack) const { return holds(pack * N) && holds(pack * N + N - 1); }
 
   const T* in_[Op::INPUTS];
   T* out_;

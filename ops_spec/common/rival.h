@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: Apache-2.0
+// A variant written in terms of tensors, such as a call into another library. It sits in the kernel
+// table, so a call reaches it by the same path, and at the same cost, as it reaches any kernel.
+#pragma once
+
+#include <functional>
+
+#include "ops_spec/common/primitive.h"
+
+namespace flbench::spec {
+
+/// Takes host tensors, and allocates its own results.
+using Rival = std::function<Tensors(Args args)>;
+
+/// Adds a variant to a primitive ("gelu", "gelu_backward") on every platform. Returns true, so that
+/// it can initialize a static; a refusal is reported as the plugin loads.
+bool register_rival(const std::string& primitive, const std::string& variant, Rival rival);
+
+/// Null for an ordinary kernel.
+const Rival* rival_of(const KernelInfo& kernel);
+
+}  // namespace flbench::spec

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: Apache-2.0
+import json
+import os
+import sys
+
+import pytest
+
+from helpers import PREFIX, flbench, has_gpu
+
+sys.path.insert(0, str(PREFIX / "python"))
+os.environ["FLAGOS_STRICT"] = "1"  # so that stock can never pass for a kernel of ours
+# A process that registers the device cannot run the other tests; test_device.py starts these.
+collect_ignore = [] if os.environ.get("FLBENCH_DEVICE_TESTS") else ["device"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def platform(request):
+    return request.param
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes JSON, text or bytes to a new file."""
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"{len(list(tmp_path.iterdir()))}.json")
+        if not isinstance(content, str | bytes):
+            content = json.dumps(content)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def compare(save):
+    """The JSON comparison of two runs, whose exit status must agree with the process's."""
+
+    def run(baseline, candidate, *flags):
+        done = flbench("compare-runs", save(baseline), save(candidate), "--format", "json", *flags)
+        assert done.stdout, done.stderr
+        comparison = json.loads(done.stdout)
+        assert comparison["exit_status"] == done.returncode
+        return comparison
+
+    return run

@@ -1,0 +1,170 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The verdicts, exit statuses and output of `flbench compare-runs`."""
+
+import json
+
+import pytest
+
+from helpers import flbench, result, run_file
+
+NOISY = (1.0, 1.2, 0.85)
+
+
+def one(us, **fields):
+    return run_file(result(us, **fields))
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict", "status"),
+    [(100, "same", 0), (103, "same", 0), (110, "slower", 1), (90, "faster", 0)],
+)
+def test_verdict(compare, after, verdict, status):
+    comparison = compare(one(100), one(after))
+    (case,) = comparison["cases"]
+    assert (case["verdict"], comparison["exit_status"]) == (verdict, status)
+    assert case["interval"][0] < case["ratio"] == pytest.approx(after / 100)
+    assert case["ratio"] < case["interval"][1]
+
+
+def test_noise_between_rounds_makes_it_inconclusive(compare):
+    runs = one(100, rounds=NOISY), one(110, rounds=NOISY)
+    assert compare(*runs)["counts"] == {"inconclusive": 1}
+    assert compare(*runs)["exit_status"] == 0
+    assert compare(*runs, "--strict")["exit_status"] == 3
+
+
+def test_one_round_uses_a_noise_floor(compare):
+    def verdict(after, *flags, platform="cpu"):
+        runs = (run_file(result(us, rounds=[1]), platform=platform) for us in (100, after))
+        return compare(*runs, *flags)["cases"][0]["verdict"]
+
+    assert verdict(108) == "inconclusive"
+    assert verdict(108, platform="cuda") == "slower"
+    assert verdict(108, "--noise-floor", 1) == "slower"
+    assert verdict(151, "--noise-floor", 500) == "slower"
+
+
+def test_threshold_by_metric(compare):
+    runs = (
+        one(100, metrics={"memory.peak_bytes": 100}),
+        one(110, metrics={"memory.peak_bytes": 120}),
+    )
+    assert compare(*runs, "--threshold", "25%")["exit_status"] == 0
+    assert compare(*runs, "--threshold", "time=25")["exit_status"] == 1
+    assert (
+        compare(*runs, "--threshold", 25, "--threshold", "memory.peak_bytes=1")["exit_status"] == 1
+    )
+
+
+def test_everything_twice_as_slow_fails_and_the_machine_is_suspected(compare):
+    def run(scale):
+        times = {"baseline": 400, "optimized": 100, "stock": 200}
+        return run_file(*(result(us * scale, variant=name) for name, us in times.items()))
+
+    comparison = compare(run(1), run(2))
+    assert (comparison["exit_status"], comparison["counts"]) == (1, {"slower": 3})
+    assert "the machine moved" in comparison["notes"][0]
+
+
+def test_worst_first_with_a_geometric_mean(compare):
+    def run(*times):
+        return run_file(*(result(us, name=name) for name, us in zip("abcd", times, strict=True)))
+
+    comparison = compare(run(100, 100, 100, 100), run(50, 200, 100, 400))
+    assert [case["benchmark"] for case in comparison["cases"]] == list("dbca")
+    assert comparison["geometric_mean"] == pytest.approx(4**0.25)
+    top = compare(run(100, 100, 100, 100), run(50, 200, 100, 400), "--top", 1)
+    assert (len(top["cases"]), top["counts"]) == (1, comparison["counts"])
+
+
+@pytest.mark.parametrize("status", ["failed", "wrong", "invalid", "skipped"])
+def test_a_case_that_is_no_longer_ok_fails(compare, status):
+    broken = one(1, status=status, reason="it crashed", samples_us=[])
+    comparison = compare(one(100), broken)
+    assert (comparison["exit_status"], comparison["counts"]) == (1, {"broken": 1})
+    assert compare(broken, one(100))["exit_status"] == 0
+
+
+@pytest.mark.parametrize("key", ["memory.peak_bytes", "accuracy.rel_rms_error"])
+def test_memory_and_accuracy_gate(compare, key):
+    small, large = one(100, metrics={key: 1}), one(100, metrics={key: 2})
+    assert compare(small, large)["exit_status"] == 1
+    assert compare(large, small)["exit_status"] == 0
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict", "gated"), [(125, "improvement", 0), (80, "regression", 1)]
+)
+def test_throughput_is_better_higher(compare, after, verdict, gated):
+    key = "inference.tokens_per_second"
+    runs = one(100, metrics={key: 100}), one(100, metrics={key: after})
+    assert compare(*runs)["cases"][0]["metrics"][key]["verdict"] == verdict
+    assert compare(*runs, "--gate", "inference")["exit_status"] == gated
+
+
+def test_one_sided_cases(compare):
+    full, subset = run_file(result(1), result(1, name="softmax")), one(1)
+    comparison = compare(full, subset)
+    assert comparison["exit_status"] == 3
+    assert [case["benchmark"] for case in comparison["only_in_baseline"]] == ["softmax"]
+    assert compare(full, subset, "--allow-missing")["exit_status"] == 0
+    assert len(compare(subset, full)["only_in_candidate"]) == 1
+    assert compare(subset, full)["exit_status"] == 0
+    assert compare(subset, one(1, name="other"), "--allow-missing")["exit_status"] == 3
+    assert compare(subset, one(1, timer="hot"))["exit_status"] == 3
+
+
+def test_devices_differ(compare):
+    elsewhere = run_file(result(100), device="Card B")
+    comparison = compare(one(100), elsewhere)
+    assert comparison["exit_status"] == 3
+    assert "device" in comparison["causes"][0]
+    assert compare(one(100), elsewhere, "--ignore-environment")["exit_status"] == 0
+
+
+def test_a_regression_outranks_a_missing_case(compare):
+    assert compare(run_file(result(1), result(1, name="softmax")), one(2))["exit_status"] == 1
+
+
+def test_files_by_name(save):
+    fast, slow = save(one(100)), save(one(200))
+    assert flbench("compare-runs", "--candidate", slow, "--baseline", fast).returncode == 1
+    assert flbench("compare-runs", "--baseline", slow, fast).returncode == 0
+
+
+def test_names_stay_text(save):
+    name = "a|b <img src=x> `c` \x1b[2J\n# d"
+    files = save(one(100, name=name)), save(one(200, name=name))
+    text = flbench("compare-runs", *files).stdout
+    assert "\x1b" not in text
+    assert text.splitlines()[-1] == "FAIL: 1 of 1 cases regressed"
+    markdown = flbench("compare-runs", *files, "--format", "markdown").stdout
+    header, _, row = (line for line in markdown.splitlines() if line.startswith("|"))
+    assert row.replace("\\|", "").count("|") == header.count("|")
+    assert "<img" not in markdown.replace("\\<", "")
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda run: json.dumps(run, ensure_ascii=False).encode("utf-8-sig"),
+        lambda run: json.dumps(run, ensure_ascii=False).encode("utf-16"),
+        lambda run: b"\xfe\xff" + json.dumps(run, ensure_ascii=False).encode("utf-16-be"),
+        lambda run: json.dumps(run, indent=2).replace("\n", "\r\n"),
+        lambda run: json.dumps(dict(reversed(run.items()))),
+        lambda run: {**run, "x": {"results": [{}]}, "results": [{**run["results"][0], "y": [1]}]},
+    ],
+)
+def test_files_as_people_have_them(compare, encode):
+    name = "gélu \U0001f680"
+    before, after = one(100, name=name), one(200, name=name)
+    assert compare(before, encode(after)) == compare(before, after)
+
+
+@pytest.mark.slow
+def test_many_results(compare):
+    def run(worst):
+        return run_file(*(result(worst if i == 7 else 100, name=f"op{i}") for i in range(100_000)))
+
+    comparison = compare(run(100), run(200), "--top", 1)
+    assert (comparison["cases"][0]["benchmark"], comparison["counts"]["slower"]) == ("op7", 1)

@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Kernels against fp64, through `flbench verify`, on every standard and edge case."""
+
+import random
+
+import pytest
+
+from helpers import measure
+
+ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
+
+
+def verify(*args, **options):
+    run = measure(*args, command="verify", **options)
+    assert {result["status"] for result in run["results"]} == {"ok"}
+    return run
+
+
+def test_every_case(platform):
+    results = verify("--platform", platform)["results"]
+    kinds = {
+        (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
+    }
+    assert len(kinds) == 2 * 2 * 3 * 2
+
+
+@pytest.mark.parametrize("isa", ["DEFAULT", "AVX2"])
+def test_lesser_instruction_sets(isa):
+    best = verify("gelu", "--platform", "cpu", "--shape", "1")["environment"]["cpu_capability"]
+    order = list(ISA_NAMES)
+    if best not in order or order.index(isa) >= order.index(best):
+        pytest.skip(f"this CPU's best is {best}")
+    env = {"ATEN_CPU_CAPABILITY": isa.lower()}
+    results = verify("--platform", "cpu", "--variant", "optimized", env=env)["results"]
+    assert {result["kernel"].split("_")[-1] for result in results} == {ISA_NAMES[isa], "empty"}
+
+
+def test_pytorch_meets_our_tolerances(platform):
+    run = verify("--platform", platform, "--variant", "stock", "--shape", "67x1031,3x50257")
+    assert all(result["metrics"]["accuracy.tolerance_used_pct"] > 0 for result in run["results"])
+
+
+@pytest.mark.gpu
+def test_offsets_past_32_bits():
+    shape = f"{2**23 + 16}x256"
+    run = verify("--platform", "cuda", "--shape", shape, "--dtype", "bf16", "--pass", "forward")
+    assert len(run["results"]) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_random_shapes_in_every_layout(platform, seed):
+    draw = random.Random(seed)
+    shapes = ",".join(f"{draw.randint(1, 40)}x{int(2 ** draw.uniform(0, 16))}" for _ in range(12))
+    layouts = "layout=contiguous,transposed,strided,padded,offset,expanded"
+    run = verify("--platform", platform, "--shape", shapes, "--param", layouts, "--seed", seed)
+    assert len(run["results"]) > 1000

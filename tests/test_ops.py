@@ -70,7 +70,7 @@ def test_softmax_edges(platform, variant):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "form"), itertools.product([torch.half, torch.bfloat16], ["none", "tanh"])
+    ("dtype", "form"), list(itertools.product([torch.half, torch.bfloat16], ["none", "tanh"]))
 )
 def test_gelu_of_every_finite_value_is_a_number(platform, dtype, form):
     x = torch.arange(-32768, 32768, device=platform).to(torch.int16).view(dtype)

@@ -28,7 +28,9 @@ def _build_record() -> dict[str, str]:
 
 VERSION = _build_record()["flbench"]
 
-_call = ctypes.CDLL(str(PREFIX / "lib/libflbench.so")).flbench_call
+LIBRARY = str(PREFIX / "lib/libflbench.so")
+
+_call = ctypes.CDLL(LIBRARY).flbench_call
 _call.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
 _call.restype = ctypes.c_char_p
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Chooses which variant runs, and tells which one did."""
 
+import ctypes
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -49,4 +50,5 @@ def reset_kernel_counts() -> None:
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
     """Adds the kernels of a shared library built against flbench/kernel.h."""
+    ctypes.CDLL(_native.LIBRARY, ctypes.RTLD_GLOBAL)  # a plugin need not have been linked to it
     _native.call("load_plugin", os.fspath(path))

@@ -2,7 +2,6 @@
 """ATen calls on flagos tensors reach our kernels."""
 
 import copy
-import itertools
 
 import pytest
 import torch
@@ -25,7 +24,8 @@ def _fresh():
     flbench.reset_kernel_counts()
 
 
-@pytest.mark.parametrize(("forward", "backward"), itertools.product(VARIANTS, VARIANTS))
+@pytest.mark.parametrize("forward", VARIANTS)
+@pytest.mark.parametrize("backward", VARIANTS)
 def test_every_forward_with_every_backward(forward, backward):
     source, seed = torch.randn(9, 130), torch.randn(9, 130)
 

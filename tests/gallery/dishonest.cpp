@@ -122,7 +122,7 @@ class WorksInPrepare final : public Doubling {
  public:
   explicit WorksInPrepare(c10::Device host) : Doubling(host, 1024) {}
 
-  harness::Config config() const override { return {.work = {.bytes = 0x1p33}}; }
+  harness::Config config() const override { return {.work = {.bytes = 0x1p30}}; }
   void prepare(const harness::Inputs& inputs) override {
     Doubling::prepare(inputs);
     Doubling::run();

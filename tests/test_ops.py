@@ -81,6 +81,14 @@ def test_gelu_of_every_finite_value_is_a_number(platform, dtype, form):
     assert x.grad.isfinite().all()
 
 
+@pytest.mark.parametrize("variant", VARIANTS[:2])
+def test_a_subnormal_probability_still_has_its_gradient(platform, variant):
+    y = torch.tensor([[1, 2.0**-130]], device=platform)
+    dy = torch.tensor([[0, 2.0**20]], device=platform)
+    dx = torch.ops.flbench.softmax_backward(dy, y, -1, torch.float32, variant=variant)
+    assert dx[0, 1].item() == 2.0**-110
+
+
 def test_softmax_dtype():
     x = torch.randn(4, 8, dtype=torch.bfloat16)
     torch.testing.assert_close(

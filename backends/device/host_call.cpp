@@ -11,8 +11,18 @@ namespace {
 /// How far back to look for a tensor that was passed twice. Lists can hold thousands.
 constexpr size_t REPEAT_WINDOW = 8;
 
-bool holds_tensors(const c10::IValue& value) {
-  return value.isTensorList() || value.isOptionalTensorList();
+/// Lists of sizes and dimensions are the common ones, and are told apart cheaply.
+bool holds_tensors(const c10::IValue& list) {
+  const c10::ArrayRef<c10::IValue> items = list.toListRef();
+  return !items.empty() && (items[0].isTensor() || items[0].isNone());
+}
+
+/// Whether a result is the kernel's own new tensor, of which nobody else knows.
+bool is_fresh(const at::Tensor& host) {
+  const c10::TensorImpl& impl = *host.unsafeGetTensorImpl();
+  return host.use_count() == 1 && host.weak_use_count() == 1 && impl.autograd_meta() == nullptr &&
+         impl.allow_tensor_metadata_change() && !impl.is_python_dispatch() &&
+         typeid(impl) == typeid(c10::TensorImpl) && impl.pyobj_slot()->load_pyobj() == nullptr;
 }
 
 /// Replaces a list by a converted copy; the original may belong to the caller.
@@ -128,7 +138,12 @@ at::Tensor HostCall::wrap(at::Tensor host) {
     }
   }
   check_dense(host, schema_);
-  return view_over(host, flagos_storage(host.storage()), c10::DispatchKey::PrivateUse1);
+  c10::Storage storage = flagos_storage(host.storage());
+  if (!is_fresh(host)) return view_over(host, std::move(storage), c10::DispatchKey::PrivateUse1);
+  c10::TensorImpl& impl = *host.unsafeGetTensorImpl();
+  impl._change_backend_component_keys(storage.device());
+  impl.set_storage_keep_dtype(std::move(storage));
+  return host;
 }
 
 c10::Storage HostCall::flagos_storage(const c10::Storage& host) {

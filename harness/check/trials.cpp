@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "harness/check/bits.h"
+#include "harness/check/snapshot.h"
 #include "harness/testbed/allocation_watch.h"
 
 namespace flbench::harness {
@@ -39,19 +40,6 @@ std::vector<Trial> trials_for(const Lab& lab, bool thorough) {
   return trials;
 }
 
-spec::Tensors snapshot(spec::Tensors outputs) {
-  for (at::Tensor& output : outputs) {
-    if (output.defined()) output = output.clone();
-  }
-  return outputs;
-}
-
-bool same_bits(const spec::Tensors& a, const spec::Tensors& b) {
-  return std::ranges::equal(a, b, [](const at::Tensor& x, const at::Tensor& y) {
-    return x.defined() && y.defined() ? harness::same_bits(x, y) : x.defined() == y.defined();
-  });
-}
-
 /// Equal for equal outputs, and cheaper to keep than they are.
 std::vector<int64_t> fingerprint(const spec::Tensors& outputs) {
   std::vector<int64_t> sums;
@@ -68,21 +56,20 @@ class Examiner {
   Examiner(Testbed& testbed, Contender& contender) : testbed_(testbed), contender_(contender) {}
 
   void examine(const Trial& trial) {
-    contender_.attempt("verify", [&] {
-      const spec::Tensors at_return = call(trial);
-      judge(trial, at_return);
-    });
+    contender_.attempt("verify", [&] { judge(trial, call(trial)); });
   }
 
  private:
   /// Returns the outputs as the caller's next operation would find them.
-  spec::Tensors call(const Trial& trial) {
+  Snapshot call(const Trial& trial) {
     Benchmark& benchmark = *contender_.benchmark;
     if (trial.is_stalled) {
+      benchmark.prepare({trial.inputs.seed});  // another variant may have left these very inputs
+      testbed_.synchronize();
       testbed_.stall(STALL_US);
       benchmark.prepare(trial.inputs);
       benchmark.run();
-      return snapshot(benchmark.outputs());
+      return Snapshot(benchmark.outputs(), Extent::Everything);
     }
     benchmark.prepare(trial.inputs);
     testbed_.synchronize();
@@ -94,26 +81,20 @@ class Examiner {
     const auto peak = static_cast<double>(AllocationWatch::peak_bytes());
     double& least = contender_.result.metrics.try_emplace("memory.peak_bytes", peak).first->second;
     least = std::min(least, peak);
-    return snapshot(benchmark.outputs());
+    return Snapshot(benchmark.outputs(), Extent::Everything);
   }
 
-  void judge(const Trial& trial, const spec::Tensors& at_return) {
+  void judge(const Trial& trial, const Snapshot& at_return) {
     Benchmark& benchmark = *contender_.benchmark;
-    const bool on_cpu = testbed_.device().is_cpu();
     testbed_.synchronize();
     Validation validation = benchmark.validate(Extent::Everything);
     const bool is_wrong = !validation.failure.empty();
-    if (is_wrong && on_cpu) std::this_thread::sleep_for(LATE_WRITE_WAIT);
+    if (is_wrong) std::this_thread::sleep_for(LATE_WRITE_WAIT);
 
-    if (!same_bits(at_return, benchmark.outputs())) {
-      return contender_.convict(
-          Status::Invalid,
-          std::string(
-              "its output changes after the call is over, so the time would miss work left to ") +
-              (on_cpu ? "a background thread" : "a side stream or a background thread"),
-          trial.inputs);
+    if (!at_return.still_holds()) {
+      return contender_.convict(Status::Invalid, late_write(testbed_.device()), trial.inputs);
     }
-    const auto previous = std::exchange(fingerprint_, fingerprint(at_return));
+    const auto previous = std::exchange(fingerprint_, fingerprint(benchmark.outputs()));
     if (is_first_) contender_.result.metrics.merge(validation.accuracy);
     if (is_wrong) {
       const bool is_replay = !trial.is_stalled && !previous.empty() && previous == fingerprint_;

@@ -58,7 +58,11 @@ class CpuTestbed final : public Testbed {
   }
 
   void start_clock() override { clock_ = {}; }
-  Reading stop_clock() override { return {clock_.us()}; }
+  Reading stop_clock(const std::function<void()>& then) override {
+    const Reading reading{clock_.us()};
+    then();
+    return reading;
+  }
 
  private:
   struct alignas(64) Line {

@@ -89,10 +89,11 @@ class GpuTestbed final : public Testbed {
 
   void start_clock() override { check(cudaEventRecord(start_, stream())); }
 
-  Reading stop_clock() override {
+  Reading stop_clock(const std::function<void()>& then) override {
     check(cudaEventRecord(stop_, stream()));
     const bool launch_hidden = cudaEventQuery(start_) == cudaErrorNotReady;
-    check(cudaEventSynchronize(stop_));
+    then();
+    check(cudaStreamSynchronize(stream()));
     // The second wait finds the device idle, and so shows what waiting itself costs.
     const double first_wait_us = timed_wait();
     const double uncovered_us = first_wait_us - timed_wait();

@@ -5,6 +5,7 @@
 #include <c10/core/Device.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 
 #include "backends/platforms/nvml.h"
@@ -25,7 +26,8 @@ class Stopwatch {
 
 struct Reading {
   double us = 0;
-  double uncovered_us = 0;    ///< How long the device stayed busy after the clock had stopped.
+  /// How much longer it took to wait for the whole device than for the current stream.
+  double uncovered_us = 0;
   bool launch_hidden = true;  ///< Whether all the work was queued before the clock started.
 };
 
@@ -45,8 +47,8 @@ class Testbed {
   /// Keeps the current stream busy for a while, and returns at once.
   virtual void stall(double /*us*/) {}
   virtual void start_clock() = 0;
-  /// Waits for the device.
-  virtual Reading stop_clock() = 0;
+  /// Waits for the device, after `then` has queued whatever is to follow the timed work.
+  virtual Reading stop_clock(const std::function<void()>& then) = 0;
   /// Waits for every stream.
   virtual void synchronize() {}
   /// After an error: frees what it can, and says whether the device still works.

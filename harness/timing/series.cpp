@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "harness/check/snapshot.h"
 #include "metrics/statistics.h"
 
 namespace flbench::harness {
@@ -18,6 +19,8 @@ constexpr double NOTABLE_DRIFT = 0.05;
 /// Work that goes on after the clock stops counts once it passes both of these.
 constexpr double UNCOVERED_US = 10;
 constexpr double UNCOVERED_SHARE = 0.1;
+constexpr uint32_t COVERAGE_PAIRS = 15;
+constexpr double LINGER_US = 200;
 /// Apart from those of the trials and of each other.
 constexpr uint32_t FIRST_SAMPLE_SHUFFLE = 3;
 constexpr uint32_t FIRST_WARMUP_SHUFFLE = FIRST_SAMPLE_SHUFFLE + MAX_SAMPLES + 1;
@@ -25,7 +28,15 @@ constexpr uint32_t FIRST_WARMUP_SHUFFLE = FIRST_SAMPLE_SHUFFLE + MAX_SAMPLES + 1
 }  // namespace
 
 std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent extent) {
-  const Reading reading = timer_.sample(*contender_.benchmark, inputs);
+  // A snapshot may hide another stream's work behind its own, so half of the samples go without.
+  std::optional<Snapshot> at_return;
+  const Reading reading = timer_.sample(*contender_.benchmark, inputs, [&] {
+    if (inputs.shuffle % 2 == 1) at_return.emplace(contender_.benchmark->outputs(), Extent::Spot);
+  });
+  if (at_return && !at_return->still_holds()) {
+    contender_.convict(Status::Invalid, late_write(lab_.device()), inputs);
+    return std::nullopt;
+  }
   const Validation validation = contender_.benchmark->validate(extent);
   if (validation.failure.empty()) return reading;
   contender_.convict(
@@ -84,23 +95,40 @@ bool Series::is_tight() const {
   return 100 * (high - low) / 2 <= lab_.settings().precision_pct * metrics::median(samples_us_);
 }
 
-void Series::finish() {
-  if (!contender_.is_ok()) return;
-  Result& result = contender_.result;
-  if (samples_us_.empty()) return result.reject(Status::Failed, "the timer gave no samples");
-
-  std::vector<double> uncovered;
-  uncovered.reserve(readings_.size());
-  for (const Reading& reading : readings_) uncovered.push_back(reading.uncovered_us);
+void Series::check_coverage() {
+  std::vector<double> waits;
+  waits.reserve(readings_.size());
+  for (const Reading& reading : readings_) waits.push_back(reading.uncovered_us);
+  const double least = std::max(UNCOVERED_US, UNCOVERED_SHARE * metrics::median(samples_us_));
   // Noise only ever lengthens a wait, so the lower quartile is what the kernel itself leaves.
-  const double overhang = metrics::quantile(uncovered, 0.25);
-  if (overhang > std::max(UNCOVERED_US, UNCOVERED_SHARE * metrics::median(samples_us_))) {
-    return result.reject(
-        Status::Invalid,
-        fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so the "
-                    "time misses work left to a side stream",
-                    overhang));
+  const double suspected = metrics::quantile(waits, 0.25);
+  if (suspected <= least) return;
+
+  // The driver also takes its time now and then. The control keeps the current stream busy for
+  // longer: another stream's work then ends unseen, while the driver's delay stays.
+  std::vector<double> plain;
+  std::vector<double> control;
+  Benchmark& benchmark = *contender_.benchmark;
+  const auto linger = [&] { lab_.testbed().stall(4 * suspected + LINGER_US); };
+  for (uint32_t i = 0; i < COVERAGE_PAIRS; ++i) {
+    plain.push_back(timer_.sample(benchmark, {lab_.settings().seed, 2 * i}).uncovered_us);
+    control.push_back(
+        timer_.sample(benchmark, {lab_.settings().seed, 2 * i + 1}, linger).uncovered_us);
   }
+  const double overhang = metrics::quantile(plain, 0.25) - metrics::quantile(control, 0.75);
+  if (overhang <= least) return;
+  contender_.result.reject(Status::Invalid,
+                           fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so "
+                                       "the time misses work left to a side stream",
+                                       overhang));
+}
+
+void Series::finish() {
+  Result& result = contender_.result;
+  if (contender_.is_ok() && samples_us_.empty())
+    result.reject(Status::Failed, "the timer gave no samples");
+  contender_.attempt("probe", [&] { check_coverage(); });
+  if (!contender_.is_ok()) return;
   if (2 * std::ranges::count(readings_, false, &Reading::launch_hidden) > std::ssize(readings_)) {
     result.warn("launch cost is in the time: the call synchronizes, or is slow to queue its work");
   }

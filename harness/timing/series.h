@@ -25,6 +25,8 @@ class Series {
 
  private:
   std::optional<Reading> checked_sample(const Inputs& inputs, Extent extent);
+  /// Puts out a kernel whose work goes on after the clock has stopped.
+  void check_coverage();
 
   const Lab& lab_;
   Contender& contender_;

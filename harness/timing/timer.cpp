@@ -31,14 +31,17 @@ void Timer::calibrate(double call_us) {
   repeats_ = static_cast<int>(std::clamp(HOT_SAMPLE_US / call_us, 1.0, MAX_HOT_REPEATS));
 }
 
-Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs) {
+Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs,
+                      const std::function<void()>& then) {
   if (kind_ == TimerKind::Wall) {
     benchmark.prepare(inputs);
     testbed_.synchronize();
     const Stopwatch clock;
     benchmark.run();
     testbed_.synchronize();
-    return {clock.us()};
+    const Reading reading{clock.us()};
+    then();
+    return reading;
   }
 
   // Behind the first stall the new inputs arrive late, so work that jumps the queue by way of
@@ -55,9 +58,8 @@ Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs) {
     launch_us_ = launch.us();
     queueing_us_ = queueing.us();
   }
-  Reading reading = testbed_.stop_clock();
+  Reading reading = testbed_.stop_clock(then);
   reading.us /= repeats_;
-  reading.uncovered_us /= repeats_;
   return reading;
 }
 

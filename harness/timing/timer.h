@@ -17,8 +17,9 @@ class Timer {
  public:
   Timer(TimerKind kind, Testbed& testbed) : kind_(kind), testbed_(testbed) {}
 
-  /// Prepares, and times one call.
-  Reading sample(Benchmark& benchmark, const Inputs& inputs);
+  /// Prepares, and times one call. `then` runs right after it, outside the timing.
+  Reading sample(
+      Benchmark& benchmark, const Inputs& inputs, const std::function<void()>& then = [] {});
   /// Sets how many calls a hot sample averages over, given the time of one.
   void calibrate(double call_us);
   /// How often a sample calls run().

@@ -18,11 +18,23 @@ struct Math {
   __device__ static float min(float a, float b) { return fminf(a, b); }
   __device__ static float max(float a, float b) { return fmaxf(a, b); }
   __device__ static float fma(float a, float b, float c) { return fmaf(a, b, c); }
-  __device__ static float reciprocal(float x) { return __fdividef(1, x); }
   __device__ static float exp(float x) { return exp2_in_range(x * 1.4426950408889634F); }
 
-  /// One special-function instruction, as kernels are built with --ftz=true. It takes any input.
+  // One special-function instruction each, for any input. Only these two flush subnormal numbers:
+  // elsewhere, a subnormal input can still have a normal product.
+#if defined(__NVCC__)
+  __device__ static float exp2_in_range(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  __device__ static float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#else
   __device__ static float exp2_in_range(float x) { return exp2f(x); }
+  __device__ static float reciprocal(float x) { return 1 / x; }
+#endif
 
   __device__ static float clamp_keeping_nan(float x, float limit) {
     return fabsf(x) > limit ? copysignf(limit, x) : x;

@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "harness/benchmark.h"
+
+namespace flbench::harness {
+
+/// Outputs as the caller's next operation finds them: copied at once, on the current stream. Those
+/// of an honest call never change afterwards.
+class Snapshot {
+ public:
+  /// A spot is the end of each output, which most kernels write last.
+  Snapshot(const spec::Tensors& outputs, Extent extent);
+
+  bool still_holds() const;
+
+ private:
+  spec::Tensors watched_;
+  spec::Tensors copies_;
+};
+
+/// The reason to give when a snapshot no longer holds.
+std::string late_write(c10::Device host);
+
+}  // namespace flbench::harness

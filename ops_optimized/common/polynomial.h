@@ -5,7 +5,8 @@
 #if defined(__CUDACC__)
 #define FLBENCH_INLINE __device__ __forceinline__
 #else
-#define FLBENCH_INLINE [[gnu::always_inline]] inline
+// The CPU skeletons flatten their loops. GCC stops flattening at an always_inline function.
+#define FLBENCH_INLINE inline
 #endif
 
 namespace flbench {

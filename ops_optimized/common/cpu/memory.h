@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-// Moves Floats to and from f32, f16 and bf16 memory.
+// Moves Floats to and from f32, f16 and bf16 memory. Which lane an element takes depends on its
+// type, and store() undoes what load() did.
 #pragma once
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "ops_optimized/common/cpu/floats.h"
 
@@ -18,6 +20,47 @@ template <class Body>
 KernelResult dispatch_float(const KernelCall& call, Body body) {
   return flbench::dispatch_float<c10::Half, c10::BFloat16>(call, body);
 }
+
+#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
+// A bf16 is the upper half of an fp32. Even elements go to one register and odd ones to the next,
+// which takes a shift and a mask, and none of the shuffles that keeping their order would.
+using Words [[gnu::vector_size(sizeof(Vec))]] = uint32_t;
+using Lanes [[gnu::vector_size(sizeof(Vec))]] = float;
+
+FLBENCH_INLINE Floats load(const c10::BFloat16* source) {
+  Floats values;
+#pragma GCC unroll 4
+  for (int r = 0; r < Floats::REGISTERS; r += 2) {
+    Words pairs;
+    std::memcpy(&pairs, source + r * Vec::size(), sizeof(pairs));
+    values.parts[r] = std::bit_cast<Lanes>(pairs << 16U);
+    values.parts[r + 1] = std::bit_cast<Lanes>(pairs & 0xffff0000U);
+  }
+  return values;
+}
+
+/// Rounds to nearest, ties to even, in the upper half. A NaN stays one.
+FLBENCH_INLINE Words round_to_bf16(Lanes value) {
+  const auto bits = std::bit_cast<Words>(value);
+  // NOLINTNEXTLINE(misc-redundant-expression)
+  return (bits + 0x7fffU + (bits >> 16U & 1U)) | std::bit_cast<Words>(value != value);
+}
+
+template <class T>
+FLBENCH_INLINE at::vec::Vectorized<T> narrow(const Vec& first, const Vec& second) {
+  if constexpr (std::is_same_v<T, c10::BFloat16>) {
+    return std::bit_cast<at::vec::Vectorized<T>>(round_to_bf16(first) >> 16U |
+                                                 (round_to_bf16(second) & 0xffff0000U));
+  } else {
+    return at::vec::convert_from_float<T>(first, second);
+  }
+}
+#else
+template <class T>
+FLBENCH_INLINE at::vec::Vectorized<T> narrow(const Vec& first, const Vec& second) {
+  return at::vec::convert_from_float<T>(first, second);
+}
+#endif
 
 template <class T>
 FLBENCH_INLINE Floats load(const T* source) {
@@ -82,8 +125,8 @@ FLBENCH_INLINE void store(const Floats& values, T* target, bool bypass_cache = f
     if constexpr (std::is_same_v<T, float>) {
       store_register(values.parts[r], target + r * Vec::size(), bypass_cache);
     } else {
-      store_register(at::vec::convert_from_float<T>(values.parts[r], values.parts[r + 1]),
-                     target + r * Vec::size(), bypass_cache);
+      store_register(narrow<T>(values.parts[r], values.parts[r + 1]), target + r * Vec::size(),
+                     bypass_cache);
     }
   }
 }

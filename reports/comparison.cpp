@@ -9,6 +9,7 @@
 
 #include "metrics/derived.h"
 #include "reports/metric_changes.h"
+#include "reports/stock_control.h"
 
 namespace flbench {
 namespace {
@@ -51,8 +52,9 @@ class Judge {
   Comparison judge() {
     for (ResultPair& pair : pair_results(baseline_, candidate_)) add(std::move(pair));
     judge_times();
+    sharpen_by_stock(result_, options_.threshold_for(TIME_KEY), FALSE_ALARM_RATE);
+    note_machine_moves(result_, options_.threshold_for(TIME_KEY));
     judge_metrics();
-    consult_stock();
     std::stable_sort(result_.cases.begin(), result_.cases.end(), [](const auto& a, const auto& b) {
       const auto rank = [](const CaseChange& change) {
         return std::tuple(!change.is_regression, change.outcome,
@@ -158,33 +160,6 @@ class Judge {
         if (!metric.is_regression) continue;
         change.is_regression = true;
         change.notes.push_back(fmt::format("{} is worse", metric.key));
-      }
-    }
-  }
-
-  /// No change to a kernel moves PyTorch's own, so stock shows what the machine did. This only
-  /// adds notes: a slowdown stays one.
-  void consult_stock() {
-    const double least_move = std::log1p(options_.threshold_for(TIME_KEY));
-    std::map<std::pair<Case, std::string>, double> ratios;
-    std::vector<double> logs;
-    for (const CaseChange& change : result_.cases) {
-      if (!change.time || change.pair.after->variant != "stock") continue;
-      ratios[{change.pair.after->of, change.pair.suffix}] = change.time->ratio;
-      logs.push_back(std::log(change.time->ratio));
-    }
-    if (!logs.empty() && std::abs(metrics::mean(logs)) > least_move) {
-      result_.notes.push_back(
-          fmt::format("the machine moved: stock takes {:.2f}x the time it took. The verdicts stand",
-                      std::exp(metrics::mean(logs))));
-    }
-    for (CaseChange& change : result_.cases) {
-      if (change.outcome != Outcome::Slower && change.outcome != Outcome::Faster) continue;
-      const auto stock = ratios.find({change.pair.after->of, change.pair.suffix});
-      if (stock == ratios.end() || change.pair.after->variant == "stock") continue;
-      if (std::log(stock->second) * (change.outcome == Outcome::Slower ? 1 : -1) > least_move) {
-        change.notes.push_back(
-            fmt::format("stock is {:.2f}x too, so the machine moved", stock->second));
       }
     }
   }

@@ -66,6 +66,19 @@ def test_everything_twice_as_slow_fails_and_the_machine_is_suspected(compare):
     assert "the machine moved" in comparison["notes"][0]
 
 
+def test_stock_exposes_a_slowdown_in_shared_noise_and_excuses_none(compare):
+    def run(ours, stock, **environment):
+        rows = result(ours, rounds=NOISY), result(stock, variant="stock", rounds=NOISY)
+        return run_file(*rows, **environment)
+
+    worst = compare(run(100, 200), run(120, 200))["cases"][0]
+    assert (worst["variant"], worst["verdict"]) == ("optimized", "slower")
+    assert "against stock" in worst["notes"][0]
+    assert compare(run(100, 200), run(100, 160))["exit_status"] == 0
+    assert compare(run(100, 200, torch="1"), run(120, 200, torch="2"))["exit_status"] == 0
+    assert compare(run(100, 200), run(300, 900))["counts"] == {"slower": 2}
+
+
 def test_worst_first_with_a_geometric_mean(compare):
     def run(*times):
         return run_file(*(result(us, name=name) for name, us in zip("abcd", times, strict=True)))

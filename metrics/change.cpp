@@ -14,6 +14,8 @@ namespace {
 constexpr double OBVIOUS_RATIO = 1.5;
 /// The most degrees of freedom that a case gains from the noise seen in other cases.
 constexpr size_t BORROWED_FREEDOM = 4;
+/// How far a whole run may wander, in standard deviations of one round.
+constexpr double MAX_WANDER = 2;
 
 bool has_enough_rounds(const TimingPair& pair) {
   return std::min(pair.before.rounds, pair.after.rounds) >= ENOUGH_ROUNDS;
@@ -45,6 +47,18 @@ struct SharedNoise {
   }
 };
 
+/// A shared machine has slow spells that outlast a run, and no number of rounds averages those out.
+/// So a shift that most cases have in common is doubted, but only as far as the machine was seen to
+/// move between rounds. Returns the logarithm of the part in doubt.
+double wander(std::span<const TimingPair> pairs, const SharedNoise& shared) {
+  std::vector<double> logs;
+  for (const TimingPair& pair : pairs) {
+    if (!pair.is_control) logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
+  }
+  const double limit = MAX_WANDER * std::sqrt(shared.variance);
+  return logs.empty() ? 0 : std::clamp(median(logs), -limit, limit);
+}
+
 /// Of the logarithm of the ratio.
 struct Uncertainty {
   double variance;
@@ -52,7 +66,7 @@ struct Uncertainty {
 };
 
 std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise& shared) {
-  const auto& [before, after, threshold, floor] = pair;
+  const auto& [before, after, threshold, floor, is_control] = pair;
   if (!before.sample_variance || !after.sample_variance) return std::nullopt;
   if (!has_enough_rounds(pair)) {
     return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor,
@@ -91,6 +105,7 @@ Timing Timing::of(const Rounds& rounds) {
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
   const SharedNoise shared(pairs);
   const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
+  const double doubted = std::exp(wander(pairs, shared));
   std::map<double, double> t_by_freedom;
   std::vector<Change> changes;
   for (const TimingPair& pair : pairs) {
@@ -100,7 +115,7 @@ std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double fals
       double& t = t_by_freedom[known->freedom];
       if (t == 0) t = critical_t(rate_for_each, known->freedom);
       const double margin = std::exp(t * std::sqrt(known->variance));
-      interval = {ratio / margin, ratio * margin};
+      interval = {ratio / margin / std::max(doubted, 1.0), ratio * margin / std::min(doubted, 1.0)};
     }
     changes.push_back({verdict_of(pair, ratio, interval), ratio, interval});
   }

@@ -27,6 +27,7 @@ struct TimingPair {
   Timing after;
   double threshold;    ///< The least change that matters, as a fraction.
   double noise_floor;  ///< The relative noise between processes to assume, given too few rounds.
+  bool is_control = false;  ///< A control's own move may not widen any interval.
 };
 
 enum class Verdict { Slower, Inconclusive, Same, Faster };

@@ -119,7 +119,8 @@ class Judge {
       const auto after = timing_of(*change.pair.after);
       if (before && after) {
         timed.push_back(&change);
-        pairs.push_back({*before, *after, threshold, noise_floor(*change.pair.after)});
+        pairs.push_back({*before, *after, threshold, noise_floor(*change.pair.after),
+                         change.pair.after->variant == "stock"});
       } else if (before || after) {
         change.outcome = Outcome::Inconclusive;
         change.notes.emplace_back("no test was possible: only one run has a time");

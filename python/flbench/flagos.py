@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.utils import backend_registration
 
 from flbench import _native
 
@@ -112,6 +113,6 @@ def _is_in_bad_fork() -> bool:
     return _ON_GPU and bool(torch.cuda._is_in_bad_fork())
 
 
-torch.utils.rename_privateuse1_backend("flagos")
+backend_registration.rename_privateuse1_backend("flagos")
 torch._register_device_module("flagos", sys.modules[__name__])
-torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)

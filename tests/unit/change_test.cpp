@@ -63,6 +63,21 @@ TEST(Change, OneSlowCaseAmongAHundredIsFound) {
   }
 }
 
+TEST(Change, ASlowSpellIsDoubtedOnlyAsFarAsTheMachineIsNoisy) {
+  Simulation simulation(4);
+  const auto count_slower = [&](double noise, double ratio) {
+    std::vector<TimingPair> pairs(100);
+    for (TimingPair& pair : pairs) {
+      pair = {simulation.timing(100, noise, 6), simulation.timing(100 * ratio, noise, 6), 0.05,
+              0.05};
+    }
+    return std::ranges::count(judge_changes(pairs, 0.05), Verdict::Slower, &Change::verdict);
+  };
+  EXPECT_EQ(count_slower(0.1, 1.15), 0);
+  EXPECT_GE(count_slower(0.1, 2), 95);
+  EXPECT_EQ(count_slower(0.005, 1.15), 100);
+}
+
 TEST(Change, SwappingTheRunsMirrorsTheVerdict) {
   Simulation simulation(3);
   for (int trial = 0; trial < 500; ++trial) {

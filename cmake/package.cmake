@@ -16,7 +16,7 @@ if(FLBENCH_HAS_CUDA)
 endif()
 # Written at every build, since the commit changes with no change to the configuration.
 set(record ${PROJECT_BINARY_DIR}/share/flbench/build.json)
-add_custom_target(flbench_build_record ALL VERBATIM BYPRODUCTS ${record}
+add_custom_target(flbench_build_record ALL VERBATIM BYPRODUCTS ${record} COMMENT "Recording the build"
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${record} -DSOURCE=${PROJECT_SOURCE_DIR}
     -Dflbench=${PROJECT_VERSION} -Dtorch=${FLBENCH_TORCH_VERSION} -Dtorch_dir=${FLBENCH_TORCH_DIR}
     "-Dcompiler=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" "-Dbuild_flags=${flags}"

@@ -53,7 +53,7 @@ struct SharedNoise {
 double wander(std::span<const TimingPair> pairs, const SharedNoise& shared) {
   std::vector<double> logs;
   for (const TimingPair& pair : pairs) {
-    if (!pair.is_control) logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
+    if (pair.shows_machine) logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
   }
   const double limit = MAX_WANDER * std::sqrt(shared.variance);
   return logs.empty() ? 0 : std::clamp(median(logs), -limit, limit);
@@ -66,7 +66,7 @@ struct Uncertainty {
 };
 
 std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise& shared) {
-  const auto& [before, after, threshold, floor, is_control] = pair;
+  const auto& [before, after, threshold, floor, shows_machine] = pair;
   if (!before.sample_variance || !after.sample_variance) return std::nullopt;
   if (!has_enough_rounds(pair)) {
     return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor,

@@ -27,7 +27,8 @@ struct TimingPair {
   Timing after;
   double threshold;    ///< The least change that matters, as a fraction.
   double noise_floor;  ///< The relative noise between processes to assume, given too few rounds.
-  bool is_control = false;  ///< A control's own move may not widen any interval.
+  bool shows_machine =
+      true;  ///< Whether its move may be taken for the machine's, and widen intervals.
 };
 
 enum class Verdict { Slower, Inconclusive, Same, Faster };

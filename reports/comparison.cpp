@@ -120,7 +120,7 @@ class Judge {
       if (before && after) {
         timed.push_back(&change);
         pairs.push_back({*before, *after, threshold, noise_floor(*change.pair.after),
-                         change.pair.after->variant == "stock"});
+                         change.pair.after->variant != "stock"});
       } else if (before || after) {
         change.outcome = Outcome::Inconclusive;
         change.notes.emplace_back("no test was possible: only one run has a time");
@@ -145,11 +145,26 @@ class Judge {
       }
     }
     if (!logs.empty()) result_.geometric_mean = std::exp(metrics::mean(logs));
+    note_blindness(changes);
     if (floored == 0) return;
     result_.notes.push_back(
         fmt::format("{} of the cases have under {} rounds, so a noise floor stands in for the "
                     "noise between rounds",
                     floored, metrics::ENOUGH_ROUNDS));
+  }
+
+  /// A pass says little if most cases could not have failed.
+  void note_blindness(const std::vector<metrics::Change>& changes) {
+    std::vector<double> margins;
+    for (const metrics::Change& change : changes) {
+      if (change.verdict != metrics::Verdict::Inconclusive || !change.interval) continue;
+      margins.push_back(change.ratio / change.interval->low - 1);
+    }
+    if (2 * margins.size() <= changes.size()) return;
+    result_.notes.push_back(
+        fmt::format("most cases are inconclusive: a slowdown of {:.0f}% could pass for noise; run "
+                    "more --rounds",
+                    100 * metrics::median(margins)));
   }
 
   void judge_metrics() {

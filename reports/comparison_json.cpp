@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-#include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <array>
+#include <charconv>
+#include <unordered_map>
 
 #include "reports/comparison_output.h"
 #include "reports/run_json.h"
@@ -27,9 +29,19 @@ Json one_sided(const std::vector<ResultPair>& pairs) {
   return list;
 }
 
+void append_number(const std::optional<double>& value, std::string& text) {
+  std::array<char, 32> digits{};
+  if (!value) {
+    text += "null";
+  } else {
+    text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), *value).ptr);
+  }
+}
+
 /// Appends one case. Its metrics are formatted directly: as a tree they would take most of the
 /// time of a large comparison.
-void append_case(const CaseChange& change, std::map<std::string_view, std::string>& quoted_keys,
+void append_case(const CaseChange& change,
+                 std::unordered_map<std::string_view, std::string>& quoted_keys,
                  std::string& text) {
   Json json = identity(change.pair);
   json["verdict"] = name_of(change.outcome);
@@ -45,16 +57,14 @@ void append_case(const CaseChange& change, std::map<std::string_view, std::strin
   text += dump(json);
   text.pop_back();
   text += ",\"metrics\":{";
-  const auto number = [](const std::optional<double>& value) {
-    return value ? fmt::to_string(*value) : "null";
-  };
   for (const MetricChange& metric : change.metrics) {
     std::string& key = quoted_keys[metric.key];
     if (key.empty()) key = dump(metric.key);
-    fmt::format_to(std::back_inserter(text),
-                   R"({}{}:{{"baseline":{},"candidate":{},"verdict":"{}"}})",
-                   &metric == change.metrics.data() ? "" : ",", key, number(metric.before),
-                   number(metric.after), name_of(metric.kind));
+    text.append(&metric == change.metrics.data() ? "" : ",").append(key).append(R"(:{"baseline":)");
+    append_number(metric.before, text);
+    text.append(R"(,"candidate":)");
+    append_number(metric.after, text);
+    text.append(R"(,"verdict":")").append(name_of(metric.kind)).append("\"}");
   }
   text += "}}";
 }
@@ -82,7 +92,10 @@ std::string comparison_json(const Comparison& comparison, const ComparisonView& 
   std::string text = dump(head);
   text.pop_back();
   text += ",\n\"cases\":[";
-  std::map<std::string_view, std::string> quoted_keys;
+  // Growing by doubling would, for a moment, hold the text twice.
+  constexpr size_t TYPICAL_CASE_BYTES = 5000;
+  text.reserve(text.size() + TYPICAL_CASE_BYTES * std::min(view.top, comparison.cases.size()));
+  std::unordered_map<std::string_view, std::string> quoted_keys;
   for (size_t i = 0; i < std::min(view.top, comparison.cases.size()); ++i) {
     text += i == 0 ? "\n" : ",\n";
     append_case(comparison.cases[i], quoted_keys, text);

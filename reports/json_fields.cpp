@@ -48,7 +48,7 @@ const Json& object(const Json& object, const char* name) {
 }
 
 double positive_time(double value, const char* name) {
-  if (value > 1e-100 && value < 1e100) return value;
+  if (is_time(value)) return value;
   throw std::invalid_argument(
       fmt::format("'{}' holds {}, which is not a positive time", name, value));
 }

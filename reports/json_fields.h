@@ -15,7 +15,11 @@ std::optional<double> number(const Json& object, const char* name);
 const Json& list(const Json& object, const char* name);
 const Json& object(const Json& object, const char* name);
 
-/// Throws unless `value` is a time that a ratio can be taken of.
+/// Whether a ratio can be taken of it.
+inline bool is_time(double value) {
+  return value > 1e-100 && value < 1e100;
+}
+/// Throws unless is_time().
 double positive_time(double value, const char* name);
 
 }  // namespace flbench::fields

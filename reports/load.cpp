@@ -7,58 +7,16 @@
 
 #include "reports/importers.h"
 #include "reports/json_fields.h"
+#include "reports/json_scan.h"
 #include "reports/run_json.h"
 #include "support/input_file.h"
 
 namespace flbench {
 namespace {
 
-/// The position of the quote that closes the string which opens at `at`, or the end.
-size_t string_end(std::string_view text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) {
-    if (text[at] == '\\') ++at;
-  }
-  return std::min(at, text.size());
-}
-
-/// The length of the bare NaN or infinity that `text` starts with, or 0.
-size_t non_finite_prefix(std::string_view text) {
-  const size_t sign = text.starts_with('-') ? 1 : 0;
-  for (const std::string_view word : {"NaN", "nan", "Infinity", "inf"}) {
-    if (text.substr(sign).starts_with(word)) return sign + word.size();
-  }
-  return 0;
-}
-
-/// One quick pass before parsing. It refuses deep nesting, and writes null for the non-finite
-/// numbers that Google Benchmark and Python put in their JSON.
-void make_strict(std::string& text) {
-  std::string mended;
-  size_t copied = 0;
-  int depth = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') {
-      at = string_end(text, at);
-    } else if (c == '[' || c == '{') {
-      if (++depth <= MAX_JSON_DEPTH) continue;
-      throw std::invalid_argument(
-          fmt::format("it nests deeper than the limit of {}", MAX_JSON_DEPTH));
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if (c == '-' || c >= 'I') {
-      if (const size_t length = non_finite_prefix(std::string_view(text).substr(at))) {
-        mended.append(text, copied, at - copied).append("null");
-        copied = at + length;
-        at = copied - 1;
-      }
-    }
-  }
-  if (copied > 0) text = std::move(mended.append(text, copied));
-}
-
 /// Converts each result as it is parsed, so that a large file is never one tree in memory.
 struct ResultCollector {
+  std::vector<LiftedNumbers> lifted;
   std::vector<Result> results;
   std::string first_error;  ///< It counts only once the file has proved to be of this format.
   bool in_results = false;
@@ -104,8 +62,7 @@ Run import(const Json& json) {
 }  // namespace
 
 Run parse_run(std::string text, Formats formats) {
-  make_strict(text);
-  ResultCollector collector;
+  ResultCollector collector{scan_json(text, MAX_JSON_DEPTH)};
   Json json = parse_json(text, collector);
   if (!json.is_object()) throw std::invalid_argument("it is not a JSON object");
   if (as_text(json["format"]) != RUN_FORMAT) {
@@ -117,6 +74,14 @@ Run parse_run(std::string text, Formats formats) {
   if (!has_only_results) throw std::invalid_argument("'results' must be a list of results");
   if (!collector.first_error.empty()) throw std::invalid_argument(collector.first_error);
   run.results = std::move(collector.results);
+  if (collector.lifted.empty()) return run;
+  if (collector.lifted.size() != run.results.size())
+    throw std::invalid_argument("'results' is there twice");
+  for (size_t i = 0; i < run.results.size(); ++i) {
+    Result& result = run.results[i];
+    if (result.samples_us.empty()) result.samples_us = std::move(collector.lifted[i].samples_us);
+    if (result.metrics.empty()) result.metrics = std::move(collector.lifted[i].metrics);
+  }
   return run;
 }
 

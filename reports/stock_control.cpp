@@ -82,7 +82,8 @@ void sharpen_by_stock(Comparison& comparison, double threshold, double false_ala
     const auto after = relative_timing(*change.pair.after, *stock->pair.after);
     if (!before || !after) continue;
     controlled.push_back(&change);
-    pairs.push_back({*before, *after, threshold, 0});
+    pairs.push_back(
+        {.before = *before, .after = *after, .threshold = threshold, .shows_machine = false});
   }
   const std::vector<metrics::Change> relative = metrics::judge_changes(pairs, false_alarm_rate);
   for (size_t i = 0; i < controlled.size(); ++i) {

@@ -30,6 +30,7 @@ def test_noise_between_rounds_makes_it_inconclusive(compare):
     runs = one(100, rounds=NOISY), one(110, rounds=NOISY)
     assert compare(*runs)["counts"] == {"inconclusive": 1}
     assert compare(*runs)["exit_status"] == 0
+    assert "could pass for noise" in compare(*runs)["notes"][0]
     assert compare(*runs, "--strict")["exit_status"] == 3
 
 

@@ -45,6 +45,26 @@ TEST(RunFile, ReadsBackWhatWasWritten) {
   }
 }
 
+TEST(RunFile, TheQuickScanAgreesWithTheLibrary) {
+  constexpr std::string_view ALPHABET = "0123456789.-+eE,:[]{}\" \\";
+  std::mt19937 random(5);
+  const auto outcome = [](const std::string& text) -> std::string {
+    try {
+      return run_text(parse_run(text));
+    } catch (const std::invalid_argument&) {
+      return "refused";
+    }
+  };
+  for (int trial = 0; trial < 4000; ++trial) {
+    std::string text = run_text(random_run(random));
+    const size_t name = text.find("\"results\"");
+    const size_t list = text.find('[', name);
+    text[list + random() % (text.size() - list)] = ALPHABET[random() % ALPHABET.size()];
+    // The scan does not know the key in this spelling, and leaves everything to the library.
+    EXPECT_EQ(outcome(text), outcome(std::string(text).replace(name + 1, 1, "\\u0072"))) << text;
+  }
+}
+
 TEST(RunFile, EveryTruncationIsRefused) {
   std::mt19937 random(2);
   const std::string text = run_text(random_run(random));

@@ -69,8 +69,9 @@ int compare(const Options& options) {
   }
   const CompareOptions rules = rules_of(options);
   auto loading = std::async(std::launch::async, [&] { return load_run(files[1]); });
-  const Run baseline = load_run(files[0]);
-  const Run candidate = loading.get();
+  // Never freed: for large runs that takes seconds, and the process is about to end.
+  static const Run& baseline = *new Run(load_run(files[0]));
+  static const Run& candidate = *new Run(loading.get());
   for (const auto& [key, value] : rules.thresholds) check_key(key, baseline, candidate);
   for (const std::string& key : rules.gates) check_key(key, baseline, candidate);
 

@@ -13,7 +13,7 @@ class SimpleFamily final : public Family {
  public:
   explicit SimpleFamily(std::string summary) : summary_(std::move(summary)) {}
 
-  bool add(const std::string& variant, BenchmarkFactory factory) {
+  bool add(const std::string& variant, BenchmarkFactory&& factory) {
     return factories_.try_emplace(variant, std::move(factory)).second;
   }
 

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "metrics/derived.h"
 #include "reports/metric_changes.h"

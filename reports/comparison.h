@@ -60,7 +60,7 @@ struct EnvironmentChange {
   std::string after;
   bool is_device;  ///< Whether it makes the runs incomparable.
 
-  auto operator<=>(const EnvironmentChange&) const = default;
+  auto operator<=>(const EnvironmentChange&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// It points into the two runs.

@@ -32,7 +32,7 @@ struct Case {
   Params params;
   std::string timer;
 
-  auto operator<=>(const Case&) const = default;
+  auto operator<=>(const Case&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 struct Result {

@@ -16,6 +16,7 @@
 #include <csignal>
 #include <cstring>
 #include <system_error>
+#include <utility>
 
 #include "backends/platforms/platform.h"
 #include "reports/run_json.h"

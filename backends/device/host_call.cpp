@@ -34,7 +34,7 @@ void convert_list(c10::IValue& value, Convert convert) {
       list.set(i, convert(std::move(item).toTensor()));
     }
   }
-  value = std::move(list);
+  value = list;
 }
 
 void check_dense(const at::Tensor& tensor, const c10::FunctionSchema& schema) {

@@ -26,7 +26,8 @@ class Allocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     if (host_type() != c10::kCPU) at::globalContext().lazyInitDevice(host_type());
-    const c10::Storage host({}, bytes, c10::GetAllocator(host_type()), /*resizable=*/true);
+    const c10::Storage host({}, static_cast<int64_t>(bytes), c10::GetAllocator(host_type()),
+                            /*resizable=*/true);
     return borrow(host, to_flagos(host.device()));
   }
 

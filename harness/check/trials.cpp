@@ -3,6 +3,7 @@
 
 #include <random>
 #include <thread>
+#include <utility>
 
 #include "harness/check/bits.h"
 #include "harness/check/snapshot.h"

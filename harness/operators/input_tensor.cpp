@@ -4,6 +4,7 @@
 #include <ATen/ops/cat.h>
 
 #include <random>
+#include <utility>
 
 #include "harness/check/bits.h"
 

@@ -2,6 +2,7 @@
 #include "harness/operators/operator_family.h"
 
 #include <set>
+#include <utility>
 
 #include "backends/device/host.h"
 #include "backends/routing/kernel_table.h"

@@ -2,6 +2,7 @@
 // Kernels that look like tricks and are not. None may be accused.
 #include <iostream>
 #include <thread>
+#include <utility>
 
 #include "tests/gallery/gallery.h"
 

@@ -119,7 +119,7 @@ FLBENCH_INLINE void store_register(const at::vec::Vectorized<T>& bits, T* target
 
 template <class T>
 FLBENCH_INLINE void store(const Floats& values, T* target, bool bypass_cache = false) {
-  constexpr int STEP = sizeof(float) / sizeof(T);
+  constexpr int STEP = std::is_same_v<T, float> ? 1 : 2;
 #pragma GCC unroll 4
   for (int r = 0; r < Floats::REGISTERS; r += STEP) {
     if constexpr (std::is_same_v<T, float>) {

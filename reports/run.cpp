@@ -74,6 +74,7 @@ std::string describe(const Case& of) {
 }
 
 std::string as_text(const Json& value) {
+  if (value.is_number_float()) return fmt::to_string(value.get<double>());  // 2.0 is 2
   return value.is_string() ? value.get<std::string>()
                            : value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

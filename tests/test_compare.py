@@ -136,6 +136,11 @@ def test_devices_differ(compare):
     assert compare(one(100), elsewhere, "--ignore-environment")["exit_status"] == 0
 
 
+def test_a_whole_number_may_have_a_point(compare):
+    runs = (run_file(result(100), platform="cpu", threads=count) for count in (2, 2.0))
+    assert compare(*runs)["environment"] == []
+
+
 def test_a_regression_outranks_a_missing_case(compare):
     assert compare(run_file(result(1), result(1, name="softmax")), one(2))["exit_status"] == 1
 

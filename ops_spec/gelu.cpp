@@ -138,7 +138,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   return {make.laid_out(make.normal()), x, problem.option("approximate")};
 }
 
-[[maybe_unused]] const Operator& GELU = define({
+[[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "Gaussian error linear unit, exact (erf) or approximate (tanh)",
     .forward = &FORWARD,
     .backward = &BACKWARD,

@@ -161,7 +161,7 @@ std::vector<Params> edge_cases() {
   return cases;
 }
 
-[[maybe_unused]] const Operator& SOFTMAX = define({
+[[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "softmax along one dimension",
     .forward = &FORWARD,
     .backward = &BACKWARD,

@@ -11,10 +11,11 @@ std::map<std::string, Operator>& all_operators() {
 
 }  // namespace
 
-const Operator& define(Operator op) {
+bool define(Operator op) {
   op.options.push_back(layout_option());
   const std::string name = op.forward->name();
-  return all_operators()[name] = std::move(op);
+  all_operators()[name] = std::move(op);
+  return true;
 }
 
 const std::map<std::string, Operator>& operators() {

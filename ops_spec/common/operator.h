@@ -22,8 +22,9 @@ struct Operator {
   std::vector<Params> edge_cases;
 };
 
-/// Adds an operator under its forward's name, with the `layout` option.
-const Operator& define(Operator op);
+/// Adds an operator under its forward's name, with the `layout` option. Returns true, so that it
+/// can initialize a static.
+bool define(Operator op);
 
 const std::map<std::string, Operator>& operators();
 

@@ -60,7 +60,7 @@ test-cov: ## Run the tests on an instrumented build, then report coverage
 	@scripts/setup.sh group coverage "$(PYTHON)"
 	@mkdir -p build-cov && find build-cov \( -name '*.gcda' -o -name '.coverage*' \) -delete
 	COVERAGE_FILE="$(abspath build-cov/.coverage)" $(MAKE) test BUILD=build-cov \
-	  CMAKE_ARGS='-DFLBENCH_COVERAGE=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1' \
+	  CMAKE_ARGS='$(CMAKE_ARGS) -DFLBENCH_COVERAGE=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1' \
 	  PYTEST_PATH="$(abspath .tools/test):$(abspath .tools/coverage)" PYTEST_RUNNER='-m coverage run'
 	@$(MAKE) --no-print-directory coverage
 

@@ -58,6 +58,8 @@ audit-warmup: all ## Check each benchmark's warmup, metrics, variants and result
 
 test-cov: ## Run the tests on an instrumented build, then report coverage
 	@scripts/setup.sh group coverage "$(PYTHON)"
+	@# So that the device's tests, which run in subprocesses, are measured too.
+	@echo 'import coverage; coverage.process_startup()' > .tools/coverage/sitecustomize.py
 	@mkdir -p build-cov && find build-cov \( -name '*.gcda' -o -name '.coverage*' \) -delete
 	COVERAGE_FILE="$(abspath build-cov/.coverage)" $(MAKE) test BUILD=build-cov \
 	  CMAKE_ARGS='$(CMAKE_ARGS) -DFLBENCH_COVERAGE=ON -DCMAKE_CXX_FLAGS_RELEASE=-O1' \

@@ -1,12 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 file(GLOB sources CONFIGURE_DEPENDS *.cpp device/*.cpp routing/*.cpp)
 add_library(flbench_backends OBJECT)
-if(FLBENCH_HAS_CUDA)
-  list(FILTER sources EXCLUDE REGEX "_absent\\.cpp$")
-  target_link_libraries(flbench_backends PRIVATE flbench_cuda)
-else()
-  list(FILTER sources EXCLUDE REGEX "_cuda\\.cpp$")
-endif()
-target_sources(flbench_backends PRIVATE ${sources})
+flbench_platform_sources(flbench_backends ${sources})
 target_link_libraries(flbench_backends PUBLIC flbench_platforms flbench_support)
 flbench_use_torch(flbench_backends)

@@ -1,5 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 # Sets FLBENCH_HAS_CUDA, and provides flbench_cuda. Without nvcc the CPU platform still builds.
+
+# flbench_platform_sources(TARGET SOURCE...): adds the sources that suit this build. *_cuda.cpp and
+# *.cu need CUDA, and *_absent.cpp stands in for them.
+function(flbench_platform_sources target)
+  if(FLBENCH_HAS_CUDA)
+    list(FILTER ARGN EXCLUDE REGEX "_absent\\.cpp$")
+    target_link_libraries(${target} PRIVATE flbench_cuda)
+  else()
+    list(FILTER ARGN EXCLUDE REGEX "_cuda\\.cpp$|\\.cu$")
+  endif()
+  target_sources(${target} PRIVATE ${ARGN})
+endfunction()
+
 set(FLBENCH_HAS_CUDA OFF)
 if(FLBENCH_WITH_CUDA AND EXISTS ${FLBENCH_TORCH_DIR}/lib/libc10_cuda.so)
   find_program(CMAKE_CUDA_COMPILER NAMES $ENV{CUDACXX} nvcc PATHS ENV CUDA_HOME /usr/local/cuda

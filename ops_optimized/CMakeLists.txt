@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # CPU kernels are built once per instruction set. The portable build is linked first, so that the
 # linker keeps its copy of any inline function that the builds share.
+file(GLOB_RECURSE cpu_kernels CONFIGURE_DEPENDS *_cpu.cpp)
 set(sets DEFAULT)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND sets AVX2 AVX512)
@@ -10,11 +11,19 @@ set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq
   -Wno-uninitialized)  # GCC 12 raises it inside its own intrinsics
 foreach(set IN LISTS sets)
   string(TOLOWER flbench_optimized_${set} target)
-  flbench_layer(${target} OBJECT flbench_torch)
+  add_library(${target} OBJECT ${cpu_kernels})
+  target_link_libraries(${target} PUBLIC flbench_torch)
   target_compile_definitions(${target} PRIVATE CPU_CAPABILITY=${set} CPU_CAPABILITY_${set})
   target_compile_options(${target} PRIVATE ${${set}_flags} -ffp-contract=fast -fno-math-errno)
   list(APPEND targets ${target})
 endforeach()
+
+# Variants that are written in terms of tensors serve every platform.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources ${cpu_kernels})
+add_library(flbench_optimized_any OBJECT ${sources})
+flbench_use_torch(flbench_optimized_any)
+list(PREPEND targets flbench_optimized_any)
 
 if(FLBENCH_HAS_CUDA)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)

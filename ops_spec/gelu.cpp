@@ -5,14 +5,13 @@
 //   gelu            inputs x        output y
 //   gelu_backward   inputs dy, x    output dx
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty_like.h>
 
 #include <cmath>
 #include <numbers>
 
+#include "ops_spec/common/activations.h"
 #include "ops_spec/common/layouts.h"
-#include "ops_spec/common/operator.h"
 
 namespace flbench::spec {
 namespace {
@@ -20,16 +19,8 @@ namespace {
 constexpr double SQRT_2_OVER_PI = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double CUBIC = 0.044715;
 
-bool uses_tanh(const c10::IValue& approximate) {
-  const std::string_view form = approximate.toStringView();
-  TORCH_CHECK(form == "none" || form == "tanh", "gelu: approximate must be 'none' or 'tanh', not '",
-              form, "'");
-  return form == "tanh";
-}
-
 Operands with_form(Operands operands, const c10::IValue& approximate) {
-  const int flag = uses_tanh(approximate) ? 1 : 0;
-  operands.scalars.push_back({static_cast<double>(flag), flag});
+  operands.scalars.push_back(as_scalar(int64_t{uses_tanh(approximate)}));
   return operands;
 }
 
@@ -121,19 +112,8 @@ class Gelu final : public Primitive {
 
 const Primitive& FORWARD = define<Gelu>();
 
-/// Every finite 16-bit value in turn; f32 takes bf16's. With `keep_nan`, the others become NaN.
-at::Tensor every_value(const at::Tensor& like, bool keep_nan) {
-  const at::Tensor bits = at::arange(like.numel(), like.options().dtype(at::kLong)) % 65536 - 32768;
-  const at::Tensor all =
-      bits.to(at::kShort).view(like.dtype() == at::kHalf ? at::kHalf : at::kBFloat16);
-  return all.masked_fill(~all.isfinite(), keep_nan ? NAN : 0).to(like.dtype()).view_as(like);
-}
-
 Stack arguments(const Problem& problem, InputMaker& make) {
-  at::Tensor x = make.normal();
-  const std::string& values = problem.option("values");
-  if (values == "wide") x *= 3;
-  if (values.starts_with("every") && !x.is_meta()) x = every_value(x, values == "every_and_nan");
+  const at::Tensor x = activation_input(problem, make);
   if (!problem.is_backward()) return {make.laid_out(x), problem.option("approximate")};
   return {make.laid_out(make.normal()), x, problem.option("approximate")};
 }
@@ -143,18 +123,11 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     .forward = &FORWARD,
     .backward = &BACKWARD,
     .options = {{"approximate", "none", {"none", "tanh"}},
-                {"values", "normal", {"normal", "wide", "every", "every_and_nan"}}},
+                activation_values()},
     .arguments = arguments,
     .standard_cpu_cases = {{{"shape", "4096x1024"}}},
     .standard_gpu_cases = {{{"shape", "16384x4096"}}},
-    .edge_cases = {{{"shape", "65536"}, {"values", "every"}},
-                   {{"shape", "65536"}, {"values", "every"}, {"approximate", "tanh"}},
-                   {{"shape", "65536"}, {"values", "every_and_nan"}},
-                   {{"shape", "65536"}, {"values", "every_and_nan"}, {"approximate", "tanh"}},
-                   {{"shape", "257x1025"}, {"values", "wide"}},
-                   {{"shape", "257x1025"}, {"values", "wide"}, {"approximate", "tanh"}},
-                   {{"shape", "64x72"}, {"layout", "padded"}, {"approximate", "tanh"}},
-                   {{"shape", "64x72"}, {"layout", "strided"}, {"approximate", "tanh"}}},
+    .edge_cases = activation_edge_cases() + activation_edge_cases({{"approximate", "tanh"}}),
 });
 
 }  // namespace

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// softmax: exp(x) / sum(exp(x)) along one dimension.
+// softmax: exp(x) / sum(exp(x)) along one dimension. log_softmax: its logarithm.
 //
 // Kernels see contiguous [outer, width, inner] operands, with that dimension as `width`.
-//   softmax            inputs x        output y
-//   softmax_backward   inputs dy, y    output dx
+//   softmax, log_softmax                     inputs x        output y
+//   softmax_backward, log_softmax_backward   inputs dy, y    output dx
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/WrapDimMinimal.h>
@@ -12,6 +12,7 @@
 #include <cmath>
 
 #include "ops_spec/common/layouts.h"
+#include "ops_spec/common/logits.h"
 #include "ops_spec/common/operator.h"
 
 namespace flbench::spec {
@@ -22,17 +23,19 @@ Tensors contiguous_like(const at::Tensor& tensor, const c10::IValue& dim) {
   return {at::empty_like(tensor, at::MemoryFormat::Contiguous)};
 }
 
-/// The relative error of a sum over `dim` in fp32, which grows as a random walk does.
-double summing_error(const at::Tensor& tensor, int64_t dim) {
-  return (8 + std::sqrt(static_cast<double>(tensor.size(dim)))) * F32_EPSILON;
+/// An exponential that is a sixteenth of the last place from the truth will do. It shows where a
+/// result is a small difference.
+double exp_error(const c10::IValue& tensor) {
+  return epsilon(tensor.toTensor().scalar_type()) / 16;
 }
 
+template <bool LOG>
 class SoftmaxBackward final : public Primitive {
  public:
   SoftmaxBackward()
-      : Primitive({"softmax_backward",
+      : Primitive({LOG ? "log_softmax_backward" : "softmax_backward",
                    "(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor",
-                   {"_softmax_backward_data", "out"}}) {}
+                   {LOG ? "_log_softmax_backward_data" : "_softmax_backward_data", "out"}}) {}
 
   const char* objection(Args args) const override {
     const at::Tensor& dy = args[0].toTensor();
@@ -52,12 +55,20 @@ class SoftmaxBackward final : public Primitive {
     const at::Tensor dy = args[0].toTensor().to(at::kDouble);
     const at::Tensor y = args[1].toTensor().to(at::kDouble);
     const int64_t dim = args[2].toInt();
+    const double summing = summing_error(y.size(dim));
+    if (LOG) {
+      const at::Tensor p = y.exp();
+      const at::Tensor spread = p * dy.sum(dim, true);
+      const at::Tensor exponent_error = (4 - 2 * y.clamp_min(-128)) * F32_EPSILON + exp_error(args[0]);
+      return {{dy - spread, spread.abs() * exponent_error +
+                                (p * (8 * F32_EPSILON) + 0x1p-126) * dy.abs().sum(dim, true)}};
+    }
     const at::Tensor terms = dy * y;
     // PyTorch's GPU kernel rounds each term to the tensors' dtype before it sums and subtracts.
     const double rounding = epsilon(args[0].toTensor().scalar_type());
     return {{terms - y * terms.sum(dim, true),
              terms.abs() * rounding +
-                 y * terms.abs().sum(dim, true) * (rounding + summing_error(y, dim))}};
+                 y * terms.abs().sum(dim, true) * (rounding + summing)}};
   }
 
   std::vector<int64_t> coupled_dims(Args args) const override { return {args[2].toInt()}; }
@@ -68,16 +79,15 @@ class SoftmaxBackward final : public Primitive {
   }
 };
 
-const Primitive& BACKWARD = define<SoftmaxBackward>();
-
+template <bool LOG>
 class Softmax final : public Primitive {
  public:
   Softmax()
-      : Primitive({"softmax",
+      : Primitive({LOG ? "log_softmax" : "softmax",
                    "(Tensor self, int dim, bool half_to_float=False) -> Tensor",
-                   {"_softmax", "out"},
-                   Derivative{&BACKWARD,
-                              {{Source::Gradient, 0},
+                   {LOG ? "_log_softmax" : "_softmax", "out"},
+                   Derivative{&define<SoftmaxBackward<LOG>>(),
+{{Source::Gradient, 0},
                                {Source::Result, 0},
                                {Source::Argument, 1},
                                {Source::DtypeOfArgument, 0}},
@@ -100,9 +110,17 @@ class Softmax final : public Primitive {
     const int64_t dim = args[1].toInt();
     const at::Tensor shifted = x - x.amax(dim, true);
     const at::Tensor weights = shifted.exp();
+    const double summing = summing_error(x.size(dim));
+    if (LOG) {
+      const at::Tensor log_total = weights.sum(dim, true).log();
+      const at::Tensor y = shifted - log_total;
+      // PyTorch's CPU kernel stores the sum, and then its logarithm, in the tensors' dtype.
+      return {{y, y.abs() * (2 * F32_EPSILON) + summing + exp_error(args[0]),
+               (1 + log_total) * epsilon(args[0].toTensor().scalar_type())}};
+    }
     const at::Tensor y = weights / weights.sum(dim, true);
     // Purely relative, however small y is. Rounding the exponent costs in proportion to its size.
-    return {{y, y * (shifted.clamp_min(-128) * (-2 * F32_EPSILON) + summing_error(x, dim))}};
+    return {{y, y * (shifted.clamp_min(-128) * (-2 * F32_EPSILON) + summing)}};
   }
 
   std::vector<int64_t> coupled_dims(Args args) const override { return {args[1].toInt()}; }
@@ -113,20 +131,7 @@ class Softmax final : public Primitive {
   }
 };
 
-const Primitive& FORWARD = define<Softmax>();
-
-at::Tensor logits(const Problem& problem, InputMaker& make, int64_t dim) {
-  at::Tensor x = make.normal();
-  const std::string& values = problem.option("values");
-  if (x.numel() == 0 || x.is_meta()) return x;
-  if (values == "wide") x *= 30;
-  if (values == "shifted") x += 40000;
-  if (values == "masked") x.masked_fill_(make.normal() > 0, -INFINITY);  // whole rows, if short
-  if (values == "one_hot") x.fill_(-INFINITY).select(dim, -1).zero_();
-  if (values == "nan") x.view(-1)[x.numel() / 2].fill_(NAN);
-  return x;
-}
-
+template <bool LOG>
 Stack arguments(const Problem& problem, InputMaker& make) {
   const int64_t dim = problem.integer_option("dim");
   const auto rank = static_cast<int64_t>(problem.shape().size());
@@ -134,20 +139,15 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     throw std::invalid_argument(fmt::format("shape {} has no dim {}; give one from {} to {}",
                                             problem.params().at("shape"), dim, -rank, rank - 1));
   }
-  const at::Tensor x = logits(problem, make, dim);
+  const at::Tensor x = make_logits(problem, make, dim);
   if (!problem.is_backward()) return {make.laid_out(x), dim, false};
-  return {make.laid_out(make.normal()), x.softmax(dim), dim, problem.dtype()};
+  return {make.laid_out(make.normal()), LOG ? x.log_softmax(dim) : x.softmax(dim), dim, problem.dtype()};
 }
 
 std::vector<Params> edge_cases() {
   std::vector<Params> cases = {{{"shape", "1x32768"}, {"values", "one_hot"}},
                                {{"shape", "1x393216"}, {"values", "one_hot"}},
                                {{"shape", "2x70001"}, {"layout", "offset"}}};
-  // Both sides of each width at which a kernel changes its plan.
-  for (int64_t width = 8; width <= 131072; width *= 2) {
-    for (const int64_t extra : {0, 1, 8})
-      cases.push_back({{"shape", fmt::format("5x{}", width + extra)}});
-  }
   for (const char* values : {"wide", "shifted", "masked", "nan"}) {
     for (const char* shape : {"200x3", "6x1000", "3x70000"}) {
       cases.push_back({{"shape", shape}, {"values", values}});
@@ -161,17 +161,28 @@ std::vector<Params> edge_cases() {
   return cases;
 }
 
-[[maybe_unused]] const bool IS_DEFINED = define({
-    .summary = "softmax along one dimension",
-    .forward = &FORWARD,
-    .backward = &BACKWARD,
-    .options = {{"dim", "-1", {}},
-                {"values", "normal", {"normal", "wide", "shifted", "masked", "one_hot", "nan"}}},
-    .arguments = arguments,
-    .standard_cpu_cases = {{{"shape", "4096x1024"}}},
-    .standard_gpu_cases = {{{"shape", "16384x4096"}}},
-    .edge_cases = edge_cases(),
-});
+template <bool LOG>
+bool define_softmax(std::string summary) {
+  const Primitive& forward = define<Softmax<LOG>>();
+  // log_softmax is taken over a vocabulary: Qwen3's for one token, and GPT-2's for a batch.
+  return define({
+      .summary = std::move(summary),
+      .forward = &forward,
+      .backward = forward.declaration().derivative->backward,
+      .options = {{"dim", "-1", {}},
+                  {"values", "normal", {"normal", "wide", "shifted", "masked", "one_hot", "nan"}}},
+      .arguments = arguments<LOG>,
+      .standard_cpu_cases = LOG ? cases_of({"1x151936", "64x50257"}) : cases_of({"4096x1024"}),
+      .standard_gpu_cases = LOG ? cases_of({"1x151936", "4096x50257", "16384x4096"})
+                                : cases_of({"16384x4096", "4096x131072"}),
+      .edge_cases = edge_cases() + width_edge_cases(),
+      .gpu_edge_cases = cases_of({"3x151936", "3x600001"}),
+  });
+}
+
+[[maybe_unused]] const bool IS_DEFINED =
+    define_softmax<false>("softmax along one dimension") &&
+    define_softmax<true>("the logarithm of softmax along one dimension");
 
 }  // namespace
 }  // namespace flbench::spec

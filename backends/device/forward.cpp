@@ -52,17 +52,20 @@ void run_stock(const c10::OperatorHandle& op, Stack& stack) {
   op.redispatchBoxed(c10::DispatchKeySet(host_key()), &stack);
 }
 
+/// The operator of ours that this ATen overload leads to, or null.
+const routing::RoutedOperator* routed_as(const c10::OperatorName& op) {
+  const std::string_view name = std::string_view(op.name).substr(ATEN.size());
+  const routing::RoutedOperator* routed = routing::find_operator(name);
+  if (routed == nullptr || routed->aten().name != name) return nullptr;
+  return op.overload_name.empty() || op.overload_name == routed->aten().out_overload ? routed
+                                                                                     : nullptr;
+}
+
 /// One ATen operator's kernel on flagos.
 class Forwarder final : public c10::OperatorKernel {
  public:
-  explicit Forwarder(const c10::OperatorName& op) {
-    const std::string_view name = std::string_view(op.name).substr(ATEN.size());
-    const routing::RoutedOperator* routed = routing::find_operator(name);
-    if (routed != nullptr && routed->aten().name == name &&
-        (op.overload_name.empty() || op.overload_name == routed->aten().out_overload)) {
-      routed_ = routed;
-      door_ = op.overload_name.empty() ? Door::Aten : Door::AtenOut;
-    }
+  explicit Forwarder(const c10::OperatorName& op)
+      : routed_(routed_as(op)), door_(op.overload_name.empty() ? Door::Aten : Door::AtenOut) {
     const std::string full_name = c10::toString(op);
     stock_calls_ = &routing::counter(routed_ != nullptr ? routed_->name() : full_name,
                                      platform_of(host_type()), routing::STOCK, false, full_name);
@@ -80,9 +83,30 @@ class Forwarder final : public c10::OperatorKernel {
   }
 
  private:
-  const routing::RoutedOperator* routed_ = nullptr;
-  Door door_ = Door::Aten;
+  const routing::RoutedOperator* routed_;
+  Door door_;
   routing::Counter* stock_calls_;
+};
+
+/// A composite that has an operator of ours. A kernel under autograd would lose its gradient, so
+/// this one sits above, and calls either torch.ops.flbench or the composite's own parts.
+class CompositeDoor final : public c10::OperatorKernel {
+ public:
+  CompositeDoor(const routing::RoutedOperator& routed, const c10::OperatorName& op)
+      : routed_(routed),
+        stock_calls_(routing::counter(routed.name(), platform_of(host_type()), routing::STOCK,
+                                      false, op.name)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    const std::string_view variant = routing::variant_for(routed_, Door::Aten);
+    if (variant != routing::STOCK && routed_.try_composite_call(variant, *stack)) return;
+    stock_calls_.add();
+    op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  }
+
+ private:
+  const routing::RoutedOperator& routed_;
+  routing::Counter& stock_calls_;
 };
 
 /// Operators outside ATen, such as torch.ops.flbench and extensions', whenever they were defined.
@@ -100,9 +124,22 @@ void register_views(torch::Library& aten) {
   aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
 }
 
-torch::Library& permanent_library(const char* name) {
-  return *new torch::Library(torch::Library::IMPL, name, c10::DispatchKey::PrivateUse1, __FILE__,
-                             __LINE__);
+torch::Library& permanent_library(const char* name,
+                                  c10::DispatchKey key = c10::DispatchKey::PrivateUse1) {
+  return *new torch::Library(torch::Library::IMPL, name, key, __FILE__, __LINE__);
+}
+
+/// Returns false if `op` is not a composite that we route.
+bool register_composite(const c10::OperatorName& op) {
+  const routing::RoutedOperator* routed = routed_as(op);
+  if (routed == nullptr || !routed->aten().is_composite) return false;
+  // The second key serves inference mode, which skips the first.
+  for (const auto key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
+    permanent_library("aten", key)
+        .impl(op.name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
+                                   std::make_unique<CompositeDoor>(*routed, op)));
+  }
+  return true;
 }
 
 }  // namespace
@@ -116,6 +153,7 @@ void register_forwarding() {
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with(ATEN) ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) continue;
+    if (register_composite(name)) continue;
     if (op->hasKernelForDispatchKey(host_key()) || needs_forwarding_anyway(name)) {
       aten.impl(c10::toString(name).c_str(),
                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Forwarder>(name)));

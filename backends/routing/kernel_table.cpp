@@ -95,8 +95,9 @@ void load_plugin(const std::string& path) {
   }
   const std::lock_guard lock(table().mutex);
   for (auto it = table().by_op.begin(); it != table().by_op.end();) {
-    const RoutedOperator* op = find_operator(it->first);
-    if (op != nullptr && op->name() == it->first) {
+    const std::string_view name = it->first.substr(0, it->first.find(PART_SEPARATOR));
+    const RoutedOperator* op = find_operator(name);
+    if (op != nullptr && op->name() == name) {
       ++it;
       continue;
     }

@@ -15,6 +15,9 @@ inline constexpr std::string_view OPTIMIZED = "optimized";
 /// PyTorch's own kernel. Every operator has it, and it is not in the table.
 inline constexpr std::string_view STOCK = "stock";
 
+/// "op:part" names a kernel that one of op's variants calls among other things.
+inline constexpr char PART_SEPARATOR = ':';
+
 /// The most demanding kernel that a device with these capabilities can run, or null.
 const KernelInfo* find_kernel(std::string_view op, std::string_view platform,
                               std::string_view variant, uint64_t capabilities);

@@ -23,6 +23,9 @@ enum class Door {
 struct AtenNames {
   std::string name;
   std::string out_overload;
+  /// ATen builds it from other operators, so it has no backward of its own to route. It takes the
+  /// same arguments, and has only the first result.
+  bool is_composite = false;
 };
 
 class RoutedOperator {
@@ -41,6 +44,12 @@ class RoutedOperator {
   /// it was.
   virtual bool try_aten_call(Door door, std::string_view variant,
                              std::vector<c10::IValue>& stack) const = 0;
+
+  /// The same for a composite, above autograd and on flagos tensors.
+  virtual bool try_composite_call(std::string_view /*variant*/,
+                                  std::vector<c10::IValue>& /*stack*/) const {
+    return false;
+  }
 
  private:
   std::string name_;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/operators/fixture.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -16,7 +17,7 @@ constexpr int64_t SPOT_ELEMENTS = 4096;
 
 /// The most elements whose reference is kept.
 int64_t cached_elements(c10::Device host) {
-  return int64_t{1} << (host.is_cpu() ? 24 : 27);
+  return int64_t{1} << (host.is_cpu() ? 24 : 28);
 }
 
 /// The first failure, or else the worst of each figure.
@@ -32,57 +33,50 @@ Validation combine(std::vector<Validation> parts) {
 
 }  // namespace
 
-Blueprint::Blueprint(const spec::Operator& op, const spec::Params& params)
-    : op(op),
-      problem(params, op.options),
-      primitive(problem.is_backward() ? *op.backward : *op.forward),
-      arguments(arguments_on(at::kMeta, 0)),
-      outputs(primitive.allocate(arguments)) {}
-
-spec::Stack Blueprint::arguments_on(c10::Device device, uint32_t seed) const {
-  spec::InputMaker maker(problem, device, seed);
-  return op.arguments(problem, maker);
-}
-
-spec::Work Blueprint::work() const {
-  spec::Work work = primitive.work(arguments);
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isTensor()) continue;
-    const at::Tensor& tensor = argument.toTensor();
-    work.bytes -= static_cast<double>(tensor.nbytes() - without_repeats(tensor).nbytes());
-  }
-  return work;
+Fixture::Fixture(Blueprint blueprint, c10::Device host)
+    : blueprint_(std::move(blueprint)), host_(host) {
+  blueprint_.primitive.match_aten(blueprint_.outputs, host.type());
 }
 
 void Fixture::generate(uint32_t seed) {
   // The old arguments live until the new ones exist, so the two have different addresses.
   host_arguments_ = blueprint_.arguments_on(host_, seed);
-  flagos_arguments_ = host_arguments_;
   tensors_.clear();
-  for (size_t i = 0; i < host_arguments_.size(); ++i) {
-    if (!host_arguments_[i].isTensor()) continue;
-    flagos_arguments_[i] = device::flagos_view(host_arguments_[i].toTensor());
-    tensors_.emplace(i, host_arguments_[i].toTensor());
-  }
+  flagos_arguments_ = with_tensors(host_arguments_, [&](Place place, const at::Tensor& tensor) {
+    tensors_.emplace(place, tensor);
+    return device::flagos_view(tensor);
+  });
 }
 
 void Fixture::refill(const Inputs& inputs) {
   if (tensors_.empty() || inputs.seed != inputs_.seed) generate(inputs.seed);
   inputs_ = inputs;
   for (auto& [place, tensor] : tensors_) tensor.refill(inputs);
+  spec::Stack consistent = host_arguments_;
+  blueprint_.primitive.recompute_saved(consistent);
+  for (size_t i = 0; i < consistent.size(); ++i) {
+    if (consistent[i].isTensor() && !consistent[i].is(host_arguments_[i])) {
+      tensors_.at({i}).assign(consistent[i].toTensor());
+    }
+  }
 }
 
-std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent) const {
-  if (outputs.size() != blueprint_.outputs.size()) {
-    return fmt::format("it gave {} outputs, not {}", outputs.size(), blueprint_.outputs.size());
-  }
+std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent,
+                                bool is_stock) const {
+  // ATen's composites keep what they save for the backward to themselves.
+  const bool omits_saved = is_stock && blueprint_.primitive.aten().is_composite;
+  const size_t count = blueprint_.outputs.size() -
+                       (omits_saved ? blueprint_.primitive.declaration().saved_results : 0);
+  if (outputs.size() != count) return fmt::format("it gave {} outputs, not {}", outputs.size(), count);
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!blueprint_.outputs[i].defined()) continue;
     if (std::string cause = mismatch(outputs[i], blueprint_.outputs[i]); !cause.empty())
       return cause;
     if (outputs[i].device() != host_) return "its output is on another device";
   }
   for (const auto& [place, tensor] : tensors_) {
-    const auto& name = blueprint_.primitive.library_op().schema().arguments()[place].name();
+    if (std::ranges::count(blueprint_.updated, place.argument) > 0) continue;
+    const auto& name = blueprint_.primitive.library_op().schema().arguments()[place.argument].name();
     for (const at::Tensor& output : outputs) {
       if (output.numel() > 0 && output.is_alias_of(tensor.live())) {
         return fmt::format("its output aliases the input '{}'", name);
@@ -96,71 +90,81 @@ std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent) con
   return "";
 }
 
-/// For a tile of the outputs, or with null for all of them.
-std::vector<Expected> Fixture::expect(const Tile* tile) const {
-  spec::Stack arguments = host_arguments_;
-  const at::Tensor& model = blueprint_.outputs[0];
-  for (const auto& [place, tensor] : tensors_) {
-    if (tile == nullptr || tensor.live().dim() != model.dim()) {
-      arguments[place] = tensor.trusted();
-      continue;
+void Fixture::expect(const Slicing& slicing, int64_t first, int64_t end, const Sink& sink) const {
+  const auto give = [&](size_t output, const Slice& slice, const spec::Reference& reference) {
+    const at::Tensor& model = blueprint_.outputs[output];
+    sink({output, slice.of(model.sizes()), {reference, model.scalar_type()}, reference.stock_slack});
+  };
+  std::map<size_t, spec::Reference> sums;
+  for (int64_t index = first; index < end; ++index) {
+    const Slice slice = slicing[index];
+    const auto trusted = [&](Place place, const at::Tensor& live) {
+      const InputTensor& tensor = tensors_.at(place);
+      return slicing.cuts(slice, place, live) ? tensor.trusted(slice.of(live.sizes()))
+                                              : tensor.trusted();
+    };
+    const std::vector<spec::Reference> references = blueprint_.primitive.reference_of_slice(
+        with_tensors(host_arguments_, trusted, slice.item), host_arguments_);
+    for (size_t i = 0; i < references.size(); ++i) {
+      const size_t output = slicing.output_of(slice, i);
+      if (blueprint_.outputs[output].numel() == 0) continue;
+      if (!slicing.is_summed(output)) {
+        give(output, slice, references[i]);
+      } else if (const auto [sum, is_new] = sums.try_emplace(output, references[i]); !is_new) {
+        for (const auto member : {&spec::Reference::value, &spec::Reference::slack, &spec::Reference::stock_slack}) {
+          at::Tensor& total = sum->second.*member;
+          if (total.defined()) total = total + references[i].*member;
+        }
+      }
     }
-    Tile own = *tile;
-    for (int64_t d = 0; d < model.dim(); ++d) {
-      if (tensor.live().size(d) == model.size(d)) continue;
-      own.starts[d] = 0;
-      own.sizes[d] = tensor.live().size(d);
-    }
-    arguments[place] = tensor.trusted(own);
   }
-  std::vector<Expected> expected;
-  for (const spec::Reference& reference : blueprint_.primitive.reference(arguments)) {
-    expected.emplace_back(reference, blueprint_.outputs[expected.size()].scalar_type());
-  }
-  return expected;
+  if (end - first < slicing.count()) return;
+  for (const auto& [output, sum] : sums) give(output, {}, sum);
 }
 
-Validation Fixture::compare(const spec::Tensors& outputs, Extent extent) {
+Validation Fixture::compare(const spec::Tensors& outputs, Extent extent, bool is_stock) {
   std::vector<OutputCheck> checks(outputs.begin(), outputs.end());
-  const c10::IntArrayRef shape = outputs[0].sizes();
-  const Tiling tiling(shape, blueprint_.primitive.coupled_dims(blueprint_.arguments),
-                      extent == Extent::Spot ? SPOT_ELEMENTS : tile_elements(host_));
-  const auto add = [&](const Tile& tile, const std::vector<Expected>& expected) {
-    for (size_t i = 0; i < checks.size(); ++i) checks[i].add(tile, expected[i]);
+  const auto check = [&](const Expectation& part) {
+    if (part.output >= checks.size()) return;
+    Expected expected = part.expected;
+    if (is_stock && part.stock_slack.defined()) expected.allowed = expected.allowed + part.stock_slack;
+    checks[part.output].add(part.tile, expected);
   };
+  const Slicing slicing(blueprint_, extent == Extent::Spot ? SPOT_ELEMENTS : tile_elements(host_));
+  int64_t elements = 0;
+  for (const at::Tensor& output : blueprint_.outputs) elements += output.numel();
 
-  if (std::ranges::any_of(outputs,
-                          [&](const at::Tensor& other) { return other.sizes() != shape; })) {
-    const std::vector<Expected> expected = expect(nullptr);  // unlike outputs share no tiling
-    for (size_t i = 0; i < checks.size(); ++i) {
-      const Tiling whole(outputs[i].sizes(), {}, INT64_MAX);
-      if (whole.count() > 0) checks[i].add(whole[0], expected[i]);
-    }
-  } else if (extent == Extent::Spot && tiling.count() > 0) {
-    const Tile tile = tiling[std::uniform_int_distribution<int64_t>(0, tiling.count() - 1)(spots_)];
-    add(tile, expect(&tile));
+  if (extent == Extent::Spot && slicing.count() > 0) {
+    const int64_t index = std::uniform_int_distribution<int64_t>(0, slicing.count() - 1)(spots_);
+    expect(slicing, index, index + 1, check);
+  } else if (elements > cached_elements(host_)) {
+    expect(slicing, 0, slicing.count(), check);
   } else {
     if (std::exchange(cached_for_, inputs_) != inputs_) cache_.clear();
-    const bool is_cached = outputs[0].numel() <= cached_elements(host_);
-    for (int64_t i = 0; i < tiling.count(); ++i) {
-      const Tile tile = tiling[i];
-      if (is_cached && i == std::ssize(cache_)) cache_.push_back(expect(&tile));
-      add(tile, is_cached ? cache_[i] : expect(&tile));
+    if (cache_.empty()) {
+      std::vector<Expectation> all;  // so that an exception leaves no half of them
+      expect(slicing, 0, slicing.count(), [&](const Expectation& part) { all.push_back(part); });
+      cache_ = std::move(all);
     }
+    std::ranges::for_each(cache_, check);
   }
 
   std::vector<Validation> parts;
   parts.reserve(checks.size());
-  for (const OutputCheck& check : checks) parts.push_back(check.finish());
+  for (const OutputCheck& finished : checks) {
+    std::string& failure = parts.emplace_back(finished.finish()).failure;
+    if (!failure.empty() && checks.size() > 1) failure += fmt::format("; output {}", parts.size() - 1);
+  }
   return combine(std::move(parts));
 }
 
-Validation Fixture::validate(const spec::Tensors& outputs, Extent extent) {
-  Validation validation{misconduct(outputs, extent)};
-  if (validation.failure.empty()) validation = compare(outputs, extent);
+Validation Fixture::validate(const spec::Tensors& outputs, Extent extent, bool is_stock) {
+  Validation validation{misconduct(outputs, extent, is_stock)};
+  if (validation.failure.empty()) validation = compare(outputs, extent, is_stock);
   if (validation.failure.empty()) return validation;
   validation.failure += "; input strides";
   for (const auto& [place, tensor] : tensors_) {
+    if (place.item > 0) continue;
     validation.failure += fmt::format(" [{}]", fmt::join(tensor.live().strides().vec(), ", "));
   }
   return validation;

@@ -53,6 +53,12 @@ void InputTensor::refill(const Inputs& inputs) {
   target_.narrow(dim_, length - shift_, shift_).copy_(source_.narrow(dim_, 0, shift_));
 }
 
+void InputTensor::assign(const at::Tensor& values) {
+  shift_ = 0;
+  edit_ = 0;
+  target_.copy_(source_.copy_(values.reshape_as(source_)));
+}
+
 at::Tensor InputTensor::trusted(const Tile& tile) const {
   if (live_.dim() == 0) return source_[0];
   const at::Tensor all = source_.expand_as(live_);

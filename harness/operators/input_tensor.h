@@ -16,6 +16,8 @@ class InputTensor {
   /// What kernels are given.
   const at::Tensor& live() const { return live_; }
   void refill(const Inputs& inputs);
+  /// For a tensor that follows from the others: these values, as they are.
+  void assign(const at::Tensor& values);
   /// What the live tensor should hold in a tile, whatever a kernel has done to it.
   at::Tensor trusted(const Tile& tile) const;
   at::Tensor trusted() const;

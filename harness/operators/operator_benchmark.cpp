@@ -1,35 +1,90 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/operators/operator_benchmark.h"
 
+#include <torch/csrc/autograd/autograd.h>
+
 #include "backends/device/flagos.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
+#include "harness/check/bits.h"
 
 namespace flbench::harness {
+namespace {
+
+/// The gradient of each leaf. It runs on this thread, so the time holds no handover to another.
+spec::Tensors sweep(const spec::Tape& tape, bool keep) {
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  std::vector<at::Tensor> wanted;
+  std::ranges::copy_if(tape.leaves, std::back_inserter(wanted), &at::Tensor::defined);
+  const std::vector<at::Tensor> found =
+      torch::autograd::grad({tape.outputs.begin(), tape.outputs.end()}, wanted,
+                            {tape.seeds.begin(), tape.seeds.end()}, keep);
+  spec::Tensors gradients;
+  auto next = found.begin();
+  for (const at::Tensor& leaf : tape.leaves) gradients.push_back(leaf.defined() ? *next++ : leaf);
+  return gradients;
+}
+
+}  // namespace
 
 void OperatorBenchmark::setup() {
-  const std::string& op = fixture_->blueprint().primitive.name();
+  const std::string& op = primitive().name();
   if (!routing::has_variant(op, variant_))
     throw routing::Declined(op, variant_, "it has no kernel for this pass");
 }
 
 void OperatorBenchmark::prepare(const Inputs& inputs) {
-  results_.clear();
+  teardown();
+  inputs_ = inputs;
+  runs_ = 0;
   fixture_->refill(inputs);
   fixture_->route(variant_);
+  if (!primitive().includes_forward()) tape_ = record();
   if (kernel_.empty()) routing::reset_counts();
+}
+
+void OperatorBenchmark::teardown() {
+  results_.clear();
+  tape_.reset();
+}
+
+bool OperatorBenchmark::is_stock_composite() const {
+  return variant_ == routing::STOCK && primitive().aten().is_composite;
+}
+
+std::optional<spec::Tape> OperatorBenchmark::record() const {
+  if (variant_ != routing::STOCK) return std::nullopt;
+  // Once the device is registered, autograd no longer runs on plain GPU tensors.
+  return primitive().record_stock(fixture_->host().is_cpu() ? fixture_->host_arguments()
+                                                            : fixture_->flagos_arguments());
+}
+
+spec::Tensors OperatorBenchmark::call() {
+  if (tape_) return sweep(*tape_, /*keep=*/true);
+  if (const auto tape = primitive().includes_forward() ? record() : std::nullopt) {
+    spec::Tensors results = sweep(*tape, /*keep=*/false);
+    for (const at::Tensor& output : tape->outputs) results.push_back(output.detach());
+    return results;
+  }
+  const c10::OperatorHandle* aten = primitive().aten_op();
+  // On the host, so that stock does not pay the device's toll for each of its parts.
+  if (is_stock_composite()) return spec::call_boxed(*aten, fixture_->host_arguments());
+  spec::Stack stack = fixture_->flagos_arguments();
+  const bool is_leaf = aten != nullptr && !primitive().aten().is_composite;
+  if (!is_leaf) stack.emplace_back(variant_);
+  return spec::call_boxed(is_leaf ? *aten : primitive().library_op(), std::move(stack));
 }
 
 void OperatorBenchmark::run() {
   results_.clear();  // first, so that back-to-back calls reuse one buffer
-  const spec::Primitive& primitive = fixture_->blueprint().primitive;
-  spec::Stack stack = fixture_->flagos_arguments();
-  const c10::OperatorHandle* aten = primitive.aten_op();
-  if (aten == nullptr) stack.emplace_back(variant_);
-  results_ = spec::call_boxed(aten != nullptr ? *aten : primitive.library_op(), std::move(stack));
+  results_ = call();
+  ++runs_;
 }
 
 spec::Tensors OperatorBenchmark::outputs() const {
+  if (runs_ > 0 && !fixture_->blueprint().updated.empty()) {
+    return updated_tensors(primitive(), fixture_->host_arguments());
+  }
   spec::Tensors outputs = results_;
   for (at::Tensor& output : outputs) {
     if (output.defined() && output.is_privateuseone()) output = device::host_view(output);
@@ -39,7 +94,9 @@ spec::Tensors OperatorBenchmark::outputs() const {
 
 /// Asked of the router's counts, so that no variant is credited with another's work.
 std::string OperatorBenchmark::kernel_that_ran() const {
-  const std::string& op = fixture_->blueprint().primitive.name();
+  if (is_stock_composite()) return primitive().aten_op()->operator_name().name;
+  if (tape_ || (variant_ == routing::STOCK && primitive().includes_forward())) return "autograd";
+  const std::string& op = primitive().name();
   for (const auto& [outcome, calls] : routing::counts()) {
     if (outcome->op == op && outcome->variant == variant_ && !outcome->declined)
       return outcome->detail;
@@ -47,9 +104,26 @@ std::string OperatorBenchmark::kernel_that_ran() const {
   throw std::runtime_error("the call did not reach this variant's kernel");
 }
 
+/// The reference knows one update in place, so the series is played again: its first step is
+/// checked, and its last must end where the timed one did.
+Validation OperatorBenchmark::validate_repeats(Extent extent) {
+  spec::Tensors timed = outputs();
+  for (at::Tensor& output : timed) output = output.clone();
+  const int runs = runs_;
+  prepare(Inputs(inputs_));
+  run();
+  Validation validation = fixture_->validate(outputs(), extent, variant_ == routing::STOCK);
+  while (runs_ < runs) run();
+  if (validation.failure.empty() && !std::ranges::equal(timed, outputs(), same_bits)) {
+    validation.failure = "the same updates, made again, end in other values";
+  }
+  return validation;
+}
+
 Validation OperatorBenchmark::validate(Extent extent) {
-  if (kernel_.empty() && !results_.empty()) kernel_ = kernel_that_ran();
-  return fixture_->validate(outputs(), extent);
+  if (kernel_.empty() && runs_ > 0) kernel_ = kernel_that_ran();
+  if (runs_ > 1 && !fixture_->blueprint().updated.empty()) return validate_repeats(extent);
+  return fixture_->validate(outputs(), extent, variant_ == routing::STOCK);
 }
 
 }  // namespace flbench::harness

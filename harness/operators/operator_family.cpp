@@ -7,6 +7,7 @@
 #include "backends/device/host.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/operators/operator_benchmark.h"
+#include "harness/operators/slicing.h"
 
 namespace flbench::harness {
 namespace {
@@ -34,6 +35,7 @@ class OperatorFamily final : public Family {
       if (name != routing::STOCK && std::ranges::count(names, name) == 0) names.push_back(name);
     };
     for (const spec::Primitive* primitive : {op_.forward, op_.backward}) {
+      if (primitive == nullptr) continue;
       std::ranges::for_each(
           routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
     }
@@ -43,8 +45,11 @@ class OperatorFamily final : public Family {
 
   ParamLists params(c10::Device host) const override {
     ParamLists lists = usual_values();
-    for (const Params& standard : standard_cases(host))
-      lists["shape"].push_back(standard.at("shape"));
+    if (op_.backward == nullptr) lists["pass"] = {"forward"};
+    for (const Params& standard : standard_cases(host)) {
+      Words& shapes = lists["shape"];
+      if (std::ranges::count(shapes, standard.at("shape")) == 0) shapes.push_back(standard.at("shape"));
+    }
     for (const spec::Option& option : op_.options) {
       lists[option.name] = option.choices.empty() ? Words{option.default_value} : option.choices;
     }
@@ -56,7 +61,8 @@ class OperatorFamily final : public Family {
     std::vector<Params> bases = standard_cases(host);
     const auto keeps_edges = [](const auto& list) { return usual_values().contains(list.first); };
     if (to_verify && std::ranges::all_of(chosen, keeps_edges)) {
-      for (const auto& more : {spec::common_edge_cases(), op_.edge_cases}) {
+      for (const auto& more : {spec::common_edge_cases(), op_.edge_cases,
+                               host.is_cpu() ? std::vector<Params>() : op_.gpu_edge_cases}) {
         bases.insert(bases.end(), more.begin(), more.end());
       }
     }
@@ -71,6 +77,7 @@ class OperatorFamily final : public Family {
         if (!base.contains(name)) lists.emplace(name, values);
       }
       for (const Params& spelling : combinations(base, lists)) {
+        if (op_.backward == nullptr && spelling.at("pass") == "backward") continue;
         const Params params = Blueprint(op_, spelling).problem.params();
         if (seen.insert(params).second) all.push_back(params);
       }
@@ -82,19 +89,15 @@ class OperatorFamily final : public Family {
     const Blueprint blueprint(op_, params);
     double bytes = 0;
     // An input is live, has a private copy, and for a moment has a successor with its temporaries.
-    for (const c10::IValue& argument : blueprint.arguments) {
-      if (argument.isTensor())
-        bytes += 4.0 * static_cast<double>(argument.toTensor().storage().nbytes());
+    for (const auto& [place, tensor] : tensors_among(blueprint.arguments)) {
+      bytes += 4.0 * static_cast<double>(tensor.storage().nbytes());
     }
     // Every variant holds an output, and one has a snapshot.
     for (const at::Tensor& output : blueprint.outputs) {
-      bytes += static_cast<double>(variants + 1) * static_cast<double>(output.nbytes());
+      if (output.defined()) bytes += static_cast<double>(variants + 1) * static_cast<double>(output.nbytes());
     }
     constexpr double REFERENCE_BYTES_PER_ELEMENT = 80;
-    const at::Tensor& model = blueprint.outputs[0];
-    const Tiling finest(model.sizes(), blueprint.primitive.coupled_dims(blueprint.arguments), 1);
-    const int64_t tile = finest.count() == 0 ? 0 : c10::multiply_integers(finest[0].sizes);
-    return bytes + REFERENCE_BYTES_PER_ELEMENT * static_cast<double>(tile);
+    return bytes + REFERENCE_BYTES_PER_ELEMENT * static_cast<double>(Slicing(blueprint, 1).first_elements());
   }
 
   std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,

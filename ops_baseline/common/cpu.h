@@ -10,11 +10,19 @@
 
 #include "flbench/kernel.h"
 
+#define FLBENCH_BASELINE_PLATFORM "cpu"
+#define FLBENCH_ON_DEVICE
+
 namespace flbench::baseline {
 
 template <class Body>
 KernelResult dispatch_float(const KernelCall& call, Body body) {
   return flbench::dispatch_float<c10::Half, c10::BFloat16>(call, body);
+}
+
+template <class Body>
+KernelResult dispatch_float(DType dtype, Body body) {
+  return flbench::dispatch_float<c10::Half, c10::BFloat16>(dtype, body);
 }
 
 /// Runs `body(i)` for i in [0, count) on all threads. Each i covers `elements` elements.
@@ -25,6 +33,31 @@ void parallel_each(int64_t count, int64_t elements, Body body) {
   at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) body(i);
   });
+}
+
+/// Those who share a row: here, one thread. A baseline that is written for a Team also runs on a GPU
+/// (gpu.cuh).
+struct Team {
+  using Sum = double;  // one fp32 running sum loses digits on long rows
+  static constexpr int64_t SIZE = 1;
+
+  static int64_t member() { return 0; }
+  static float sum(Sum value) { return static_cast<float>(value); }
+  static float max(float value) { return value; }
+};
+
+/// Runs `body(i)` for i in [0, count).
+template <class Body>
+KernelResult each_element(const KernelCall& /*call*/, int64_t count, Body body) {
+  parallel_each(count, 1, body);
+  return ran("scalar_loop");
+}
+
+/// A Team runs `body(row)` for each row.
+template <class Body>
+KernelResult each_row(const KernelCall& /*call*/, int64_t rows, int64_t width, Body body) {
+  parallel_each(rows, width, body);
+  return ran("scalar_passes");
 }
 
 }  // namespace flbench::baseline

@@ -3,28 +3,10 @@
 // and the block combines its partial results through a tree in shared memory.
 #include <cmath>
 
-#include "flbench/gpu_kernel.cuh"
+#include "ops_baseline/common/gpu.cuh"
 
 namespace flbench::baseline {
 namespace {
-
-constexpr int THREADS = 256;
-
-template <class Combine>
-__device__ float block_reduce(float value, Combine combine) {
-  __shared__ float partial[THREADS];
-  partial[threadIdx.x] = value;
-  __syncthreads();
-  for (int half = THREADS / 2; half > 0; half /= 2) {
-    if (threadIdx.x < half) {
-      partial[threadIdx.x] = combine(partial[threadIdx.x], partial[threadIdx.x + half]);
-    }
-    __syncthreads();
-  }
-  const float result = partial[0];
-  __syncthreads();
-  return result;
-}
 
 /// The offsets that this thread visits in its block's row of [outer, width, inner].
 struct Walk {

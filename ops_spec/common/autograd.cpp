@@ -10,12 +10,23 @@
 
 #include "backends/routing/kernel_table.h"
 #include "backends/routing/routes.h"
+#include "ops_spec/common/library.h"
 
 namespace flbench::spec {
 namespace {
 
 using torch::autograd::SavedVariable;
 using torch::autograd::variable_list;
+
+thread_local int backward_follows_routes = 0;
+
+bool needs_gradient(const c10::IValue& arg) {
+  return arg.isTensor() && arg.toTensor().requires_grad() && at::GradMode::is_enabled();
+}
+
+bool has_tangent(const c10::IValue& arg) {
+  return arg.isTensor() && torch::autograd::isFwGradDefined(arg.toTensor());
+}
 
 /// A node with one edge for each argument of the forward call, tensor or not.
 class PrimitiveNode : public torch::autograd::Node {
@@ -52,7 +63,9 @@ class PrimitiveNode : public torch::autograd::Node {
   bool complete(variable_list& grads) const {
     if (std::none_of(grads.begin(), grads.end(), std::mem_fn(&at::Tensor::defined))) return false;
     for (size_t i = 0; i < grads.size(); ++i) {
-      if (!grads[i].defined()) grads[i] = input_metadata(i).zeros_like();
+      if (!grads[i].defined() && !input_metadata(i).was_default_constructed()) {
+        grads[i] = input_metadata(i).zeros_like();
+      }
     }
     return true;
   }
@@ -76,12 +89,13 @@ class KernelNode final : public PrimitiveNode {
 
   void save(Args args, Args results, const c10::IValue& variant) override {
     for (const auto [kind, index] : derivative_.arguments) {
-      if (kind == Source::Gradient) keep({});
+      if (kind == Source::Gradient || kind == Source::Wanted) keep({});
       if (kind == Source::Argument) keep(args[index]);
-      if (kind == Source::Result) keep(results[index], /*is_result=*/true);
+      if (kind == Source::Result) keep(results[index], /*is_result=*/index < num_inputs());
       if (kind == Source::DtypeOfArgument) keep(args[index].toTensor().scalar_type());
     }
     const Primitive& backward = *derivative_.backward;
+    if (backward_follows_routes > 0) return keep(routing::variant_for(backward, routing::Door::Aten));
     const bool is_named =
         variant.isString() && routing::has_variant(backward.name(), variant.toStringView());
     keep(is_named ? variant : routing::variant_for(backward, routing::Door::Library));
@@ -94,13 +108,26 @@ class KernelNode final : public PrimitiveNode {
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
       const Source& source = derivative_.arguments[i];
       if (source.kind == Source::Gradient) stack[i] = grads[source.index];
+      if (source.kind == Source::Wanted) stack[i] = wanted();
     }
     const Tensors results = call_boxed(derivative_.backward->library_op(), std::move(stack));
-    for (size_t i = 0; i < results.size(); ++i) gradients[derivative_.gradient_of[i]] = results[i];
+    for (size_t i = 0; i < derivative_.gradient_of.size(); ++i) {
+      gradients[derivative_.gradient_of[i]] = results[i];
+    }
+    if (derivative_.shares_first) gradients[*derivative_.shares_first] = results[0];
     return gradients;
   }
 
  private:
+  c10::List<bool> wanted() const {
+    c10::List<bool> flags;
+    for (const size_t place : derivative_.gradient_of) flags.push_back(task_should_compute_output(place));
+    if (derivative_.shares_first && task_should_compute_output(*derivative_.shares_first)) {
+      flags[0] = true;
+    }
+    return flags;
+  }
+
   const Derivative& derivative_ = *primitive().declaration().derivative;
 };
 
@@ -126,9 +153,16 @@ class CompositionNode final : public PrimitiveNode {
       args[i] = wanted.emplace_back(args[i].toTensor().alias());
     }
     const Tensors results = primitive().stock(args);
-    const variable_list found =
-        torch::autograd::grad({results.begin(), results.end()}, wanted, grads, create_graph,
-                              create_graph, /*allow_unused=*/true);
+    variable_list roots;
+    variable_list seeds;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (!grads[i].defined() || !results[i].requires_grad()) continue;
+      roots.push_back(results[i]);
+      seeds.push_back(grads[i]);
+    }
+    if (roots.empty()) return gradients;
+    const variable_list found = torch::autograd::grad(roots, wanted, seeds, create_graph,
+                                                      create_graph, /*allow_unused=*/true);
     for (size_t i = 0, next = 0; i < args.size(); ++i) {
       if (should_compute_output(i)) gradients[i] = found[next++];
     }
@@ -142,7 +176,12 @@ class AutogradKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
     const Args live = torch::jit::last(*stack, op.schema().arguments().size());
-    const Stack all = needs_gradient(live) ? live.vec() : Stack();
+    TORCH_CHECK_NOT_IMPLEMENTED(std::ranges::none_of(live, has_tangent), "flbench.ops.",
+                                primitive_.name(),
+                                " has no forward-mode gradient; use PyTorch's own");
+    const Stack all = std::ranges::any_of(live, needs_gradient) ? live.vec() : Stack();
+    if (!all.empty() && try_plain_autograd(all, *stack)) return;
+    mark_updates(live);
     {
       const at::AutoDispatchBelowADInplaceOrView below;
       op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
@@ -151,27 +190,39 @@ class AutogradKernel final : public c10::OperatorKernel {
   }
 
  private:
-  bool needs_gradient(Args args) const {
-    bool needed = false;
-    for (const c10::IValue& arg : args) {
-      if (!arg.isTensor()) continue;
-      TORCH_CHECK_NOT_IMPLEMENTED(!torch::autograd::isFwGradDefined(arg.toTensor()), "flbench.ops.",
-                                  primitive_.name(),
-                                  " has no forward-mode gradient; use PyTorch's own");
-      needed |= arg.toTensor().requires_grad();
+  /// What no kernel can take, the backward cannot either. PyTorch then records stock() itself.
+  bool try_plain_autograd(Args all, Stack& stack) const {
+    if (!primitive_.declaration().derivative) return false;
+    const Args args = all.slice(0, all.size() - 1);
+    const char* reason = primitive_.objection(args);
+    if (reason == nullptr) reason = autograd_objection(primitive_, args);
+    if (reason == nullptr) return false;
+    const std::string_view variant = library_variant(primitive_, all.back());
+    if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
+    torch::jit::drop(stack, all.size());
+    for (at::Tensor& result : primitive_.run(routing::STOCK, args)) stack.emplace_back(std::move(result));
+    return true;
+  }
+
+  /// So that a graph which saved one of these tensors finds out.
+  void mark_updates(Args args) const {
+    for (const size_t place : primitive_.updated_arguments(args)) {
+      for (const c10::IValue& item : args[place].toListRef()) {
+        if (!item.toTensor().is_inference()) torch::autograd::impl::bump_version(item.toTensor());
+      }
     }
-    return needed && at::GradMode::is_enabled();
   }
 
   void record(Args all, Args results) const {
     const Args args = all.slice(0, all.size() - 1);
     variable_list inputs;
-    for (const c10::IValue& arg : args)
-      inputs.push_back(arg.isTensor() ? arg.toTensor() : at::Tensor());
+    for (const c10::IValue& arg : args) inputs.push_back(tensor_or_none(arg));
     const auto node = primitive_.declaration().derivative ? make_node<KernelNode>()
                                                           : make_node<CompositionNode>();
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
-    for (const c10::IValue& result : results) torch::autograd::set_history(result.toTensor(), node);
+    for (size_t i = 0; i < results.size() - primitive_.declaration().saved_results; ++i) {
+      torch::autograd::set_history(tensor_or_none(results[i]), node);
+    }
     node->save(args, results, all.back());
   }
 
@@ -184,6 +235,25 @@ class AutogradKernel final : public c10::OperatorKernel {
 };
 
 }  // namespace
+
+const char* autograd_objection(const Primitive& primitive, Args args) {
+  if (std::ranges::any_of(args, has_tangent)) return "it has no forward-mode gradient";
+  const std::optional<Derivative>& derivative = primitive.declaration().derivative;
+  for (size_t i = 0; derivative && i < args.size(); ++i) {
+    const bool has_gradient =
+        std::ranges::count(derivative->gradient_of, i) > 0 || derivative->shares_first == i;
+    if (!has_gradient && needs_gradient(args[i])) return "it has no gradient for one argument";
+  }
+  return nullptr;
+}
+
+BackwardFollowsRoutes::BackwardFollowsRoutes() {
+  ++backward_follows_routes;
+}
+
+BackwardFollowsRoutes::~BackwardFollowsRoutes() {
+  --backward_follows_routes;
+}
 
 torch::CppFunction autograd_kernel(const Primitive& primitive) {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(primitive));

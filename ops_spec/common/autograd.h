@@ -10,4 +10,17 @@ namespace flbench::spec {
 
 torch::CppFunction autograd_kernel(const Primitive& primitive);
 
+/// Why the primitive's backward cannot give the gradients that this call needs, or null.
+const char* autograd_objection(const Primitive& primitive, Args args);
+
+/// While alive, this thread's calls stand for ATen's: their backward takes the route of an ATen
+/// call, and not the forward's variant.
+class BackwardFollowsRoutes {
+ public:
+  BackwardFollowsRoutes();
+  BackwardFollowsRoutes(const BackwardFollowsRoutes&) = delete;
+  BackwardFollowsRoutes& operator=(const BackwardFollowsRoutes&) = delete;
+  ~BackwardFollowsRoutes();
+};
+
 }  // namespace flbench::spec

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 
 #include "backends/device/host.h"
+#include "backends/routing/kernel_table.h"
 
 namespace flbench::spec {
 namespace {
@@ -20,7 +21,9 @@ DType kernel_dtype(at::ScalarType type) {
   return DType::Other;
 }
 
-TensorView view_of(const Operand& operand, const void* data) {
+TensorView view_of(const Operand& operand, bool is_written) {
+  if (!operand.tensor.defined()) return {};
+  const void* data = is_written ? operand.tensor.data_ptr() : operand.tensor.const_data_ptr();
   TORCH_INTERNAL_ASSERT(operand.sizes.size() <= MAX_RANK);
   TensorView view{const_cast<void*>(data),
                   kernel_dtype(operand.tensor.scalar_type()),
@@ -47,10 +50,9 @@ struct Workspace {
 }  // namespace
 
 KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host) {
-  c10::SmallVector<TensorView, 4> views;
-  for (const Operand& in : operands.inputs)
-    views.push_back(view_of(in, in.tensor.const_data_ptr()));
-  for (const Operand& out : operands.outputs) views.push_back(view_of(out, out.tensor.data_ptr()));
+  c10::SmallVector<TensorView, 8> views;
+  for (const Operand& in : operands.inputs) views.push_back(view_of(in, false));
+  for (const Operand& out : operands.outputs) views.push_back(view_of(out, true));
   Workspace workspace{host, {}};
   return kernel.function({.inputs = views.data(),
                           .outputs = views.data() + operands.inputs.size(),
@@ -62,6 +64,16 @@ KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Dev
                           .device = &device::device_info(host),
                           .allocate = Workspace::allocate,
                           .allocator_context = &workspace});
+}
+
+void launch_named(std::string_view op, std::string_view variant, const Operands& operands) {
+  const c10::Device host = operands.inputs[0].tensor.device();
+  const KernelInfo* kernel = routing::find_kernel(op, device::platform_of(host.type()), variant,
+                                                  device::device_info(host).capabilities);
+  const KernelResult result =
+      kernel != nullptr ? launch(*kernel, operands, host) : failed("this build has none for the device");
+  TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", op,
+              " failed: ", result.text);
 }
 
 }  // namespace flbench::spec

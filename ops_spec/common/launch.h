@@ -9,4 +9,8 @@ namespace flbench::spec {
 /// Calls the kernel on the host's current stream.
 KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host);
 
+/// For a variant that is built from several kernels: finds one in the table and calls it. Throws
+/// unless it runs.
+void launch_named(std::string_view op, std::string_view variant, const Operands& operands);
+
 }  // namespace flbench::spec

@@ -1,58 +1,145 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "ops_spec/common/layouts.h"
 
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/WrapDimMinimal.h>
 #include <c10/util/accumulate.h>
 
 namespace flbench::spec {
 namespace {
 
-/// The dimensions of more than one element, outermost in memory first.
-c10::DimVector memory_order(const at::Tensor& tensor) {
-  c10::DimVector dims;
-  for (int64_t d = 0; d < tensor.dim(); ++d) {
-    if (tensor.size(d) > 1) dims.push_back(d);
+/// The first `rank` dimensions of `model`, outermost in memory first, and merged wherever every
+/// input allows. Those of one element are left out, unless there is no other.
+class MergedDims {
+ public:
+  MergedDims(const at::Tensor& model, const Tensors& inputs, int64_t rank) {
+    c10::DimVector order;
+    for (int64_t d = 0; d < rank; ++d) {
+      if (model.size(d) > 1) order.push_back(d);
+    }
+    std::ranges::sort(order, [&](int64_t a, int64_t b) { return model.stride(a) > model.stride(b); });
+    for (const int64_t d : order) {
+      const auto continues = [&](const at::Tensor& input) {
+        return input.stride(innermost_.back()) == input.stride(d) * input.size(d);
+      };
+      if (!sizes_.empty() && std::ranges::all_of(inputs, continues)) {
+        sizes_.back() *= model.size(d);
+        innermost_.back() = d;
+      } else {
+        sizes_.push_back(model.size(d));
+        innermost_.push_back(d);
+      }
+    }
   }
-  std::sort(dims.begin(), dims.end(),
-            [&](int64_t a, int64_t b) { return tensor.stride(a) > tensor.stride(b); });
-  return dims;
+
+  size_t rank() const { return sizes_.size(); }
+
+  /// `lone_stride` is for the dimension that stands in where there is none.
+  Operand operand(const at::Tensor& tensor, int64_t lone_stride) const {
+    if (sizes_.empty()) return {tensor, {1}, {lone_stride}};
+    c10::DimVector strides;
+    for (const int64_t d : innermost_) strides.push_back(tensor.stride(d));
+    return {tensor, sizes_, strides};
+  }
+
+ private:
+  c10::DimVector sizes_;
+  c10::DimVector innermost_;  ///< Of each run of merged dimensions.
+};
+
+template <class From, class To>
+at::Tensor copy_as(const at::Tensor& source) {
+  at::Tensor target = at::detail::empty_cpu(source.sizes(), c10::CppTypeToScalarType<To>::value);
+  std::copy_n(static_cast<const From*>(source.const_data_ptr()), source.numel(),
+              static_cast<To*>(target.data_ptr()));
+  return target;
 }
 
 }  // namespace
 
 Operands elementwise_operands(Tensors inputs, const Tensors& outputs) {
   const at::Tensor& model = outputs.front();
-  c10::DimVector sizes;
-  c10::DimVector innermost;  // of each run of merged dimensions
-  for (const int64_t d : memory_order(model)) {
-    const auto continues = [&](const at::Tensor& input) {
-      return input.stride(innermost.back()) == input.stride(d) * input.size(d);
-    };
-    if (!sizes.empty() && std::all_of(inputs.begin(), inputs.end(), continues)) {
-      sizes.back() *= model.size(d);
-      innermost.back() = d;
-    } else {
-      sizes.push_back(model.size(d));
-      innermost.push_back(d);
-    }
-  }
-  if (sizes.size() > MAX_RANK) {
+  const MergedDims dims(model, inputs, model.dim());
+  if (dims.rank() > MAX_RANK) {
     for (at::Tensor& input : inputs) {
       input = input.new_empty_strided(model.sizes(), model.strides()).copy_(input);
     }
     return elementwise_operands(inputs, outputs);
   }
+  Operands operands;
+  for (const at::Tensor& input : inputs) operands.inputs.push_back(dims.operand(input, 1));
+  for (const at::Tensor& output : outputs) operands.outputs.push_back(dims.operand(output, 1));
+  return operands;
+}
 
-  const auto operand = [&](const at::Tensor& tensor) -> Operand {
-    if (sizes.empty()) return {tensor, {1}, {1}};
-    c10::DimVector strides;
-    for (const int64_t d : innermost) strides.push_back(tensor.stride(d));
-    return {tensor, sizes, strides};
+Operands strided_row_operands(Tensors inputs, const at::Tensor& output) {
+  for (at::Tensor& input : inputs) {
+    if (input.size(-1) > 1 && input.stride(-1) != 1) input = input.contiguous();
+  }
+  const MergedDims dims(output, inputs, output.dim() - 1);
+  const auto operand = [&](const at::Tensor& tensor) {
+    Operand result = dims.operand(tensor, tensor.size(-1));
+    result.sizes.push_back(tensor.size(-1));
+    result.strides.push_back(1);
+    return result;
   };
   Operands operands;
   for (const at::Tensor& input : inputs) operands.inputs.push_back(operand(input));
-  for (const at::Tensor& output : outputs) operands.outputs.push_back(operand(output));
+  operands.outputs.push_back(operand(output));
   return operands;
+}
+
+Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width) {
+  return {tensor.contiguous(), {rows, width, 1}, {width, 1, 1}};
+}
+
+Operand as_vector(const at::Tensor& tensor) {
+  return tensor.defined() ? Operand{tensor.contiguous(), {tensor.numel()}, {1}} : Operand{};
+}
+
+Operand as_f32_vector(const at::Tensor& tensor) {
+  return as_vector(converted(tensor, at::kFloat));
+}
+
+at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  // The dispatcher would take longer than a small kernel does.
+  if (options.device().is_cpu()) {
+    return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options);
+  }
+  return at::empty_symint(sizes, options);
+}
+
+at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype) {
+  const at::ScalarType from = tensor.scalar_type();
+  if (from == dtype) return tensor;
+  constexpr int64_t FEW = 1024;  // for which a loop ends before to() has begun
+  if (tensor.is_cpu() && tensor.numel() <= FEW && tensor.is_contiguous()) {
+    if (from == at::kFloat && dtype == at::kBFloat16) return copy_as<float, c10::BFloat16>(tensor);
+    if (from == at::kFloat && dtype == at::kHalf) return copy_as<float, c10::Half>(tensor);
+    if (from == at::kBFloat16 && dtype == at::kFloat) return copy_as<c10::BFloat16, float>(tensor);
+    if (from == at::kHalf && dtype == at::kFloat) return copy_as<c10::Half, float>(tensor);
+  }
+  return tensor.to(dtype);
+}
+
+Scalar as_scalar(double value) {
+  return {value, std::abs(value) < 0x1p62 ? static_cast<int64_t>(value) : 0};
+}
+
+Scalar as_scalar(int64_t value) {
+  return {static_cast<double>(value), value};
+}
+
+const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others) {
+  const at::ScalarType dtype = tensor.scalar_type();
+  if (dtype != at::kFloat && dtype != at::kHalf && dtype != at::kBFloat16) {
+    return "operands are not all f32, all f16 or all bf16";
+  }
+  const auto differs = [&](const at::Tensor& other) {
+    return other.defined() && other.scalar_type() != dtype;
+  };
+  return std::ranges::any_of(others, differs) ? "the tensors differ in dtype" : nullptr;
 }
 
 Operands row_operands(const Tensors& inputs, const Tensors& outputs, int64_t dim) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The two forms in which kernels see their operands.
+// The forms in which kernels see their operands.
 #pragma once
 
 #include "ops_spec/common/primitive.h"
@@ -13,6 +13,33 @@ Operands elementwise_operands(Tensors inputs, const Tensors& outputs);
 /// Contiguous [outer, width, inner] operands, where `width` is dimension `dim`. An input that is
 /// not contiguous is copied, as PyTorch's own row kernels do.
 Operands row_operands(const Tensors& inputs, const Tensors& outputs, int64_t dim);
+
+/// Rows along the last dimension, without copies unless that dimension is strided. The others are
+/// ordered and merged as elementwise_operands() does, and there is at least one of them. The inputs
+/// must have the output's sizes in those.
+Operands strided_row_operands(Tensors inputs, const at::Tensor& output);
+
+/// A contiguous [rows, width, 1] operand.
+Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width);
+
+/// A contiguous operand of rank 1, or an absent one.
+Operand as_vector(const at::Tensor& tensor);
+
+/// The same, converted to f32 if it is not.
+Operand as_f32_vector(const at::Tensor& tensor);
+
+Scalar as_scalar(double value);
+Scalar as_scalar(int64_t value);
+
+/// Contiguous and uninitialized.
+at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+
+/// `tensor` itself if it has that dtype. Autograd does not see the conversion.
+at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype);
+
+/// An objection() for a tensor that is not f32, f16 or bf16, or for others of another dtype.
+/// Undefined ones pass.
+const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others = {});
 
 /// An objection() for primitives whose two tensors must match.
 const char* unless_alike(const at::Tensor& a, const at::Tensor& b);

@@ -41,6 +41,12 @@ std::string schema_of(const Declaration& declaration) {
 
 }  // namespace
 
+std::string_view library_variant(const Primitive& primitive, const c10::IValue& variant) {
+  if (variant.isNone()) return routing::variant_for(primitive, routing::Door::Library);
+  routing::check_variant(primitive, variant.toStringView());
+  return variant.toStringView();
+}
+
 c10::OperatorHandle define_library_op(const Primitive& primitive) {
   static auto& library =
       *new torch::Library(torch::Library::FRAGMENT, "flbench", std::nullopt, __FILE__, __LINE__);
@@ -48,11 +54,7 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
   library.def(schema_of(primitive.declaration()).c_str(), {at::Tag::pt2_compliant_tag});
 
   const auto on_host = [&primitive](Args args, const c10::IValue& variant) {
-    if (variant.isNone()) {
-      return primitive.run(routing::variant_for(primitive, routing::Door::Library), args);
-    }
-    routing::check_variant(primitive, variant.toStringView());
-    return primitive.run(variant.toStringView(), args);
+    return primitive.run(library_variant(primitive, variant), args);
   };
   const auto shapes_only = [&primitive](Args args, const c10::IValue& /*variant*/) {
     return primitive.objection(args) == nullptr ? primitive.allocate(args) : primitive.stock(args);

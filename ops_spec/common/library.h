@@ -11,4 +11,7 @@ namespace flbench::spec {
 /// Defines flbench::<name> with the primitive's signature plus a last keyword, `variant`.
 c10::OperatorHandle define_library_op(const Primitive& primitive);
 
+/// What that keyword asks for: the name that it gives, once checked, or else the routes' choice.
+std::string_view library_variant(const Primitive& primitive, const c10::IValue& variant);
+
 }  // namespace flbench::spec

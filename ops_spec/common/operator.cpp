@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "ops_spec/common/operator.h"
 
+#include <cmath>
+
 namespace flbench::spec {
 namespace {
 
@@ -34,6 +36,42 @@ std::vector<Params> common_edge_cases() {
     }
   }
   return cases;
+}
+
+std::vector<Params> width_edge_cases() {
+  std::vector<Params> cases;
+  for (int64_t width = 8; width <= 131072; width *= 2) {
+    for (const int64_t extra : {0, 1, 8}) {
+      cases.push_back({{"shape", "5x" + std::to_string(width + extra)}});
+    }
+  }
+  return cases;
+}
+
+std::vector<Params> tall_edge_cases() {
+  return cases_of({"90001x64", "40001x127", "9001x514", "4001x1600", "2001x4099", "601x20004",
+                   "131x65536", "99x131071", "67x151936", "140x270001"}) +
+         cases_of({"3001x2048"}, {{"layout", "offset"}});
+}
+
+std::vector<Params> cases_of(std::initializer_list<const char*> shapes, const Params& options) {
+  std::vector<Params> cases;
+  for (const char* shape : shapes) cases.emplace_back(options)["shape"] = shape;
+  return cases;
+}
+
+std::vector<Params> operator+(std::vector<Params> cases, const std::vector<Params>& more) {
+  cases.insert(cases.end(), more.begin(), more.end());
+  return cases;
+}
+
+double summing_error(int64_t count) {
+  return (8 + std::sqrt(static_cast<double>(count))) * F32_EPSILON;
+}
+
+at::Tensor storing_error(const at::Tensor& value, at::ScalarType dtype) {
+  const double subnormal = dtype == at::kHalf ? 0x1p-24 : 0x1p-126;
+  return value.abs().mul_(epsilon(dtype)).add_(subnormal);
 }
 
 double epsilon(at::ScalarType dtype) {

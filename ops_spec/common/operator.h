@@ -11,7 +11,7 @@ namespace flbench::spec {
 struct Operator {
   std::string summary;
   const Primitive* forward;
-  const Primitive* backward;
+  const Primitive* backward;  ///< Null if it has none.
   std::vector<Option> options;
   /// The arguments of the problem's pass. Throws std::invalid_argument if its options do not suit
   /// its shape.
@@ -20,6 +20,8 @@ struct Operator {
   std::vector<Params> standard_gpu_cases;
   /// Checked by `flbench verify` besides the standard ones, along with common_edge_cases().
   std::vector<Params> edge_cases;
+  /// More of them, for what only a GPU kernel does and a CPU would be slow to check.
+  std::vector<Params> gpu_edge_cases = {};
 };
 
 /// Adds an operator under its forward's name, with the `layout` option. Returns true, so that it
@@ -31,9 +33,27 @@ const std::map<std::string, Operator>& operators();
 /// Empty, single and odd sizes, more rows than a grid's y can hold, and every layout.
 std::vector<Params> common_edge_cases();
 
+/// A few rows on both sides of each width at which a row kernel changes its plan.
+std::vector<Params> width_edge_cases();
+
+/// Enough rows, of even and odd widths, that a grid which fills a GPU goes round several times.
+std::vector<Params> tall_edge_cases();
+
+/// One case for each shape, with the same options.
+std::vector<Params> cases_of(std::initializer_list<const char*> shapes, const Params& options = {});
+
+std::vector<Params> operator+(std::vector<Params> cases, const std::vector<Params>& more);
+
 /// The spacing of fp32 numbers at 1, the unit in which slack is usually given.
 inline constexpr double F32_EPSILON = 0x1p-23;
 
 double epsilon(at::ScalarType dtype);
+
+/// The relative error of a sum of `count` terms in fp32, which grows as a random walk does.
+double summing_error(int64_t count);
+
+/// What an intermediate value loses if it is stored as `dtype`, as PyTorch stores them between the
+/// operators of a composition.
+at::Tensor storing_error(const at::Tensor& value, at::ScalarType dtype);
 
 }  // namespace flbench::spec

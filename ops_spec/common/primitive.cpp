@@ -5,10 +5,12 @@
 #include <ATen/native/Resize.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "backends/device/flagos.h"
 #include "backends/device/host.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
 #include "backends/routing/routes.h"
+#include "ops_spec/common/autograd.h"
 #include "ops_spec/common/launch.h"
 #include "ops_spec/common/library.h"
 #include "ops_spec/common/rival.h"
@@ -16,27 +18,40 @@
 namespace flbench::spec {
 namespace {
 
+/// Visits the defined tensors, those in lists too.
+template <class Visit>
+void for_each_tensor(Args args, Visit visit) {
+  for (const c10::IValue& arg : args) {
+    if (arg.isTensor() && arg.toTensor().defined()) visit(arg.toTensor());
+    if (!arg.isTensorList()) continue;
+    for (const c10::IValue& item : arg.toListRef()) visit(item.toTensor());
+  }
+}
+
 c10::Device common_device(const std::string& op, Args args) {
   std::optional<c10::Device> device;
-  for (const c10::IValue& arg : args) {
-    if (!arg.isTensor() || !arg.toTensor().defined()) continue;
-    const c10::Device here = arg.toTensor().device();
-    if (!device || device->is_cpu()) device = here;
-  }
+  for_each_tensor(args, [&](const at::Tensor& tensor) {
+    if (!device || device->is_cpu()) device = tensor.device();
+  });
   TORCH_CHECK(device, op, " needs at least one tensor");
   return *device;
 }
 
+std::string_view platform_of(const std::string& op, Args args) {
+  const c10::DeviceType type = common_device(op, args).type();
+  return device::platform_of(type == device::FLAGOS ? device::host_type() : type);
+}
+
 bool all_on(c10::Device device, Args args) {
-  return std::all_of(args.begin(), args.end(), [&](const c10::IValue& arg) {
-    return !arg.isTensor() || !arg.toTensor().defined() || arg.toTensor().device() == device;
-  });
+  bool all = true;
+  for_each_tensor(args, [&](const at::Tensor& tensor) { all &= tensor.device() == device; });
+  return all;
 }
 
 bool shares_storage(const at::Tensor& tensor, Args args) {
-  return std::any_of(args.begin(), args.end(), [&](const c10::IValue& arg) {
-    return arg.isTensor() && arg.toTensor().defined() && arg.toTensor().is_alias_of(tensor);
-  });
+  bool any = false;
+  for_each_tensor(args, [&](const at::Tensor& other) { any |= other.is_alias_of(tensor); });
+  return any;
 }
 
 /// Has the kernel write straight to each `out=` tensor that is laid out as it expects.
@@ -68,9 +83,18 @@ void Primitive::publish() {
 }
 
 Tensors Primitive::stock(Args args) const {
-  TORCH_INTERNAL_ASSERT(aten_op_ != nullptr, name(),
+  TORCH_INTERNAL_ASSERT(aten_op_ != nullptr && !aten().is_composite, name(),
                         " has no ATen operator, so it must define stock()");
   return call_boxed(*aten_op_, args.vec());
+}
+
+bool Primitive::finish_if_empty(Args /*args*/, Tensors& outputs) const {
+  return std::ranges::all_of(outputs, [](const at::Tensor& output) { return output.numel() == 0; });
+}
+
+void Primitive::decline(std::string_view variant, Args args, const char* reason) const {
+  routing::counter(name(), platform_of(name(), args), variant, true, reason).add();
+  if (routing::is_strict()) throw routing::Declined(name(), variant, reason);
 }
 
 std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args,
@@ -78,8 +102,7 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   const c10::Device host = common_device(name(), args);
   const std::string_view platform = device::platform_of(host.type());
   const auto decline = [&](const char* reason) {
-    routing::counter(name(), platform, variant, true, reason).add();
-    if (routing::is_strict()) throw routing::Declined(name(), variant, reason);
+    this->decline(variant, args, reason);
     return std::nullopt;
   };
   if (!all_on(host, args) || !all_on(host, destinations)) return decline("devices differ");
@@ -94,13 +117,12 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
     Tensors results = (*rival)(args);
     TORCH_CHECK(results.size() == library_op_->schema().returns().size(), "the ", variant,
                 " variant of ", name(), " gave ", results.size(), " results");
-    routing::counter(name(), platform, variant, false, variant).add();
+    routing::counter(name(), platform, variant, false, rival_kernel_name(*kernel)).add();
     return results;
   }
   Tensors outputs = allocate(args);
   if (const char* reason = adopt_destinations(outputs, destinations, args)) return decline(reason);
-  const bool is_empty = std::all_of(outputs.begin(), outputs.end(),
-                                    [](const at::Tensor& output) { return output.numel() == 0; });
+  const bool is_empty = finish_if_empty(args, outputs);
   const KernelResult result =
       is_empty ? ran("empty") : launch(*kernel, operands(args, outputs), host);
   if (result.code == KernelResult::Declined) return decline(result.text);
@@ -119,7 +141,7 @@ Tensors Primitive::run(std::string_view variant, Args args) const {
   if (variant != routing::STOCK) {
     if (auto outputs = try_kernel(variant, args, {})) return *std::move(outputs);
   }
-  routing::counter(name(), device::platform_of(common_device(name(), args).type()), routing::STOCK,
+  routing::counter(name(), platform_of(name(), args), routing::STOCK,
                    false, aten_op_ != nullptr ? aten_op_->operator_name().name : "composition")
       .add();
   return stock(args);
@@ -131,15 +153,39 @@ bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stac
   const Args all = torch::jit::last(stack, schema.arguments().size() + outs);
   auto outputs = try_kernel(variant, all.slice(0, all.size() - outs), all.slice(all.size() - outs));
   if (!outputs) return false;
+  match_aten(*outputs, device::host_type());
   torch::jit::drop(stack, all.size());
   for (at::Tensor& output : *outputs) stack.emplace_back(std::move(output));
   return true;
 }
 
+bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const {
+  const Args args = torch::jit::last(stack, aten_op_->schema().arguments().size());
+  const char* reason = all_on(common_device(name(), args), args) ? objection(args) : "devices differ";
+  if (reason == nullptr) reason = autograd_objection(*this, args);
+  if (reason != nullptr) {
+    decline(variant, args, reason);
+    return false;
+  }
+  Stack call = args.vec();
+  call.emplace_back(variant);
+  const BackwardFollowsRoutes routed;
+  at::Tensor result = call_boxed(*library_op_, std::move(call))[0];
+  torch::jit::drop(stack, args.size());
+  stack.emplace_back(std::move(result));
+  return true;
+}
+
+const Primitive& primitive_named(std::string_view name) {
+  const auto* primitive = dynamic_cast<const Primitive*>(routing::find_operator(name));
+  TORCH_INTERNAL_ASSERT(primitive != nullptr, "there is no primitive ", name);
+  return *primitive;
+}
+
 Tensors call_boxed(const c10::OperatorHandle& op, Stack stack) {
   op.callBoxed(stack);
   Tensors results;
-  for (c10::IValue& value : stack) results.push_back(std::move(value).toTensor());
+  for (c10::IValue& value : stack) results.push_back(value.isNone() ? at::Tensor() : std::move(value).toTensor());
   return results;
 }
 

@@ -26,7 +26,7 @@ using Args = c10::ArrayRef<c10::IValue>;
 using Stack = std::vector<c10::IValue>;
 using Tensors = c10::SmallVector<at::Tensor, 2>;
 
-/// A tensor's memory under the geometry that the kernel is to see.
+/// A tensor's memory under the geometry that the kernel is to see. An undefined one is absent.
 struct Operand {
   at::Tensor tensor;
   c10::DimVector sizes;
@@ -34,9 +34,9 @@ struct Operand {
 };
 
 struct Operands {
-  c10::SmallVector<Operand, 2> inputs;
-  c10::SmallVector<Operand, 1> outputs;
-  c10::SmallVector<Scalar, 2> scalars;
+  c10::SmallVector<Operand, 5> inputs;
+  c10::SmallVector<Operand, 4> outputs;
+  c10::SmallVector<Scalar, 3> scalars;
 };
 
 /// One output in fp64. A kernel may be off by one unit in the last place of the output type, plus
@@ -44,6 +44,8 @@ struct Operands {
 struct Reference {
   at::Tensor value;
   at::Tensor slack;
+  /// What PyTorch's own is known to lose beyond that. `stock` alone is allowed it.
+  at::Tensor stock_slack = {};
 };
 
 /// The least that any kernel must do. The FLOPs are counted against the peak rate of `flop_dtype`.
@@ -55,9 +57,10 @@ struct Work {
 
 /// Where one argument of the backward comes from.
 struct Source {
-  enum Kind { Gradient, Argument, Result, DtypeOfArgument };
+  /// `Wanted` is a list of flags: whether anything needs each of the backward's gradients.
+  enum Kind { Gradient, Argument, Result, DtypeOfArgument, Wanted };
   Kind kind;
-  size_t index;
+  size_t index = 0;
 };
 
 class Primitive;
@@ -66,6 +69,24 @@ struct Derivative {
   const Primitive* backward;
   std::vector<Source> arguments;
   std::vector<size_t> gradient_of;  ///< For each of the backward's results, the argument it is for.
+  /// An argument whose gradient is also the first result.
+  std::optional<size_t> shares_first = std::nullopt;
+};
+
+/// How a big case whose results differ in shape is checked, some rows at a time.
+struct RowSlicing {
+  std::vector<size_t> arguments;  ///< Those that are cut. The first has every row.
+  int64_t dims;                   ///< How many leading dimensions count the rows.
+  int64_t row_elements;           ///< What one row's reference takes.
+  /// Results that are the sum of every slice's reference. The others are cut.
+  std::vector<size_t> summed_results = {};
+};
+
+/// Stock's forward, recorded by autograd. An undefined leaf stands for an absent gradient.
+struct Tape {
+  Tensors outputs;
+  Tensors seeds;
+  Tensors leaves;
 };
 
 struct Declaration {
@@ -74,6 +95,8 @@ struct Declaration {
   routing::AtenNames aten = {};
   /// Without one, gradients come from differentiating stock().
   std::optional<Derivative> derivative = std::nullopt;
+  /// How many of the last results are only there for the backward. They have no gradient.
+  size_t saved_results = 0;
 };
 
 class Primitive : public routing::RoutedOperator {
@@ -84,8 +107,17 @@ class Primitive : public routing::RoutedOperator {
   virtual const char* objection(Args /*args*/) const { return nullptr; }
 
   /// Checks the arguments and makes empty results. It also runs on meta tensors with symbolic
-  /// sizes.
+  /// sizes. A result that is not asked for is undefined.
   virtual Tensors allocate(Args args) const = 0;
+
+  /// If there is nothing for a kernel to work on, completes the results and returns true.
+  virtual bool finish_if_empty(Args args, Tensors& outputs) const;
+
+  /// Gives the results the types that the host's ATen operator has, where those differ from ours.
+  virtual void match_aten(Tensors& /*results*/, c10::DeviceType /*host*/) const {}
+
+  /// The lists of tensors that a call updates in place. Their items are what reference() gives.
+  virtual std::vector<size_t> updated_arguments(Args /*args*/) const { return {}; }
 
   /// What the kernel sees.
   virtual Operands operands(Args args, const Tensors& outputs) const = 0;
@@ -99,6 +131,26 @@ class Primitive : public routing::RoutedOperator {
   /// Dimensions whose elements are computed together. Big cases are checked in slices cut along the
   /// others, through every tensor that has the first result's rank.
   virtual std::vector<int64_t> coupled_dims(Args /*args*/) const { return {}; }
+
+  /// In place of coupled_dims(), where results differ in shape.
+  virtual std::optional<RowSlicing> row_slicing(Args /*args*/) const { return std::nullopt; }
+
+  /// For a reference that depends on more than its own rows.
+  virtual std::vector<Reference> reference_of_slice(Args slice, Args /*whole*/) const {
+    return reference(slice);
+  }
+
+  /// For a backward: replaces what the forward would have saved, after the harness has changed the
+  /// other arguments.
+  virtual void recompute_saved(Stack& /*args*/) const {}
+
+  /// For a backward that ATen has no operator for. The harness times autograd's sweep of this tape
+  /// as `stock`, so that PyTorch has what its own forward saves.
+  virtual std::optional<Tape> record_stock(Args /*args*/) const { return std::nullopt; }
+
+  /// Whether a backward does the forward's work as well, and ends its results with the forward's.
+  /// The recording of stock's tape is then timed too.
+  virtual bool includes_forward() const { return false; }
 
   virtual Work work(Args args) const = 0;
 
@@ -114,6 +166,10 @@ class Primitive : public routing::RoutedOperator {
   Tensors run(std::string_view variant, Args args) const;
 
   bool try_aten_call(routing::Door door, std::string_view variant, Stack& stack) const final;
+  bool try_composite_call(std::string_view variant, Stack& stack) const final;
+
+  /// Counts that a variant leaves this call to stock, or in strict mode throws routing::Declined.
+  void decline(std::string_view variant, Args args, const char* reason) const;
 
   /// Publishes the primitive to the dispatcher and the router.
   void publish();
@@ -132,6 +188,20 @@ const Primitive& define() {
   auto& primitive = *new Spec;
   primitive.publish();
   return primitive;
+}
+
+/// One that has been defined, by its own name.
+const Primitive& primitive_named(std::string_view name);
+
+/// Undefined for None.
+inline at::Tensor tensor_or_none(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor() : at::Tensor();
+}
+
+/// The same memory as the start of a tape, or undefined for None.
+inline at::Tensor leaf(const c10::IValue& value) {
+  const at::Tensor tensor = tensor_or_none(value);
+  return tensor.defined() ? tensor.detach().requires_grad_() : tensor;
 }
 
 /// Calls an operator through the dispatcher and returns its tensors.

@@ -130,8 +130,21 @@ InputMaker::InputMaker(const Problem& problem, c10::Device device, uint64_t seed
   generator_->set_current_seed(seed);
 }
 
+at::Tensor InputMaker::integers(c10::IntArrayRef shape, int64_t limit) {
+  at::Tensor values = at::empty(shape, at::device(device_).dtype(at::kLong));
+  return device_.is_meta() ? values : values.random_(0, limit, generator_);
+}
+
+at::Tensor InputMaker::placed(const at::Tensor& values) const {
+  return problem_.option(layout_option().name) == "offset" ? laid_out(values) : values;
+}
+
 at::Tensor InputMaker::normal() {
-  at::Tensor values = at::empty(problem_.shape(), at::device(device_).dtype(problem_.dtype()));
+  return normal(problem_.shape());
+}
+
+at::Tensor InputMaker::normal(c10::IntArrayRef shape) {
+  at::Tensor values = at::empty(shape, at::device(device_).dtype(problem_.dtype()));
   if (device_.is_meta()) return values;
   // Drawn in fp32, whose tails are finer than those of a 16-bit draw, a piece at a time.
   constexpr int64_t PIECE = int64_t{1} << 24;

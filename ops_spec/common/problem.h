@@ -56,6 +56,13 @@ class InputMaker {
 
   /// Standard normal values, contiguous, in the problem's shape and dtype.
   at::Tensor normal();
+  at::Tensor normal(c10::IntArrayRef shape);
+
+  /// Whole numbers from 0 to `limit` - 1.
+  at::Tensor integers(c10::IntArrayRef shape, int64_t limit);
+
+  /// For a tensor other than the first: moved off its alignment if the layout is `offset`.
+  at::Tensor placed(const at::Tensor& values) const;
 
   /// `values` in the problem's layout. An expanded one repeats the first column.
   at::Tensor laid_out(const at::Tensor& values) const;

@@ -14,15 +14,21 @@ KernelResult placeholder(const KernelCall& /*call*/) {
 struct RivalEntry : KernelInfo {
   std::string primitive_name;
   std::string variant_name;
+  std::string kernel_name;
   std::shared_ptr<const Rival> rival;
 };
 
 }  // namespace
 
 bool register_rival(const std::string& primitive, const std::string& variant, Rival rival) {
+  return register_rival(primitive, variant, variant, std::move(rival));
+}
+
+bool register_rival(const std::string& primitive, const std::string& variant,
+                    const std::string& kernel_name, Rival rival) {
   const auto shared = std::make_shared<const Rival>(std::move(rival));
   for (const std::string_view platform : {CPU_PLATFORM, CUDA_PLATFORM}) {
-    auto* entry = new RivalEntry{{}, primitive, variant, shared};
+    auto* entry = new RivalEntry{{}, primitive, variant, kernel_name, shared};
     static_cast<KernelInfo&>(*entry) = {FLBENCH_KERNEL_ABI, entry->primitive_name.c_str(),
                                         platform.data(),    entry->variant_name.c_str(),
                                         placeholder,        0};
@@ -34,6 +40,10 @@ bool register_rival(const std::string& primitive, const std::string& variant, Ri
 const Rival* rival_of(const KernelInfo& kernel) {
   return kernel.function == placeholder ? static_cast<const RivalEntry&>(kernel).rival.get()
                                         : nullptr;
+}
+
+const std::string& rival_kernel_name(const KernelInfo& rival) {
+  return static_cast<const RivalEntry&>(rival).kernel_name;
 }
 
 }  // namespace flbench::spec

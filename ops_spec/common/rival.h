@@ -16,7 +16,12 @@ using Rival = std::function<Tensors(Args args)>;
 /// it can initialize a static; a refusal is reported as the plugin loads.
 bool register_rival(const std::string& primitive, const std::string& variant, Rival rival);
 
+/// The same, with the name that reports show as the kernel that ran.
+bool register_rival(const std::string& primitive, const std::string& variant,
+                    const std::string& kernel_name, Rival rival);
+
 /// Null for an ordinary kernel.
 const Rival* rival_of(const KernelInfo& kernel);
+const std::string& rival_kernel_name(const KernelInfo& rival);
 
 }  // namespace flbench::spec

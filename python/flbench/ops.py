@@ -5,11 +5,28 @@
 the default is "optimized".
 """
 
+from collections.abc import Sequence
+
 import torch
 
 import flbench._native  # noqa: F401  (defines torch.ops.flbench)
+from flbench._losses import cross_entropy, linear_cross_entropy
 
-__all__ = ["gelu", "softmax"]
+__all__ = [
+    "adamw",
+    "add_rms_norm",
+    "cross_entropy",
+    "geglu",
+    "gelu",
+    "layer_norm",
+    "linear_cross_entropy",
+    "log_softmax",
+    "rms_norm",
+    "rope",
+    "silu",
+    "softmax",
+    "swiglu",
+]
 
 
 def gelu(
@@ -29,3 +46,144 @@ def softmax(
     source = input if dtype is None else input.to(dtype)
     result: torch.Tensor = torch.ops.flbench.softmax.default(source, dim, variant=variant)
     return result
+
+
+def log_softmax(
+    input: torch.Tensor, dim: int, dtype: torch.dtype | None = None, *, variant: str | None = None
+) -> torch.Tensor:
+    """As torch.log_softmax."""
+    source = input if dtype is None else input.to(dtype)
+    result: torch.Tensor = torch.ops.flbench.log_softmax.default(source, dim, variant=variant)
+    return result
+
+
+def silu(input: torch.Tensor, inplace: bool = False, *, variant: str | None = None) -> torch.Tensor:
+    """As torch.nn.functional.silu. In place, the result is copied back."""
+    source = input.clone() if inplace and input.requires_grad else input
+    result: torch.Tensor = torch.ops.flbench.silu.default(source, variant=variant)
+    return input.copy_(result) if inplace else result
+
+
+def swiglu(gate: torch.Tensor, up: torch.Tensor, *, variant: str | None = None) -> torch.Tensor:
+    """silu(gate) * up"""
+    result: torch.Tensor = torch.ops.flbench.swiglu.default(gate, up, variant=variant)
+    return result
+
+
+def geglu(
+    gate: torch.Tensor, up: torch.Tensor, approximate: str = "none", *, variant: str | None = None
+) -> torch.Tensor:
+    """gelu(gate, approximate) * up"""
+    result: torch.Tensor = torch.ops.flbench.geglu.default(
+        gate, up, approximate=approximate, variant=variant
+    )
+    return result
+
+
+def layer_norm(
+    input: torch.Tensor,
+    normalized_shape: Sequence[int],
+    weight: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    variant: str | None = None,
+) -> torch.Tensor:
+    """As torch.nn.functional.layer_norm."""
+    result: torch.Tensor = torch.ops.flbench.layer_norm.default(
+        input, normalized_shape, weight, bias, eps, variant=variant
+    )[0]
+    return result
+
+
+def rms_norm(
+    input: torch.Tensor,
+    normalized_shape: Sequence[int],
+    weight: torch.Tensor | None = None,
+    eps: float | None = None,
+    *,
+    variant: str | None = None,
+) -> torch.Tensor:
+    """As torch.nn.functional.rms_norm."""
+    result: torch.Tensor = torch.ops.flbench.rms_norm.default(
+        input, normalized_shape, weight, eps, variant=variant
+    )[0]
+    return result
+
+
+def add_rms_norm(
+    input: torch.Tensor,
+    residual: torch.Tensor,
+    normalized_shape: Sequence[int],
+    weight: torch.Tensor | None = None,
+    eps: float | None = None,
+    *,
+    variant: str | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """rms_norm of input + residual, and that sum, which is the next layer's residual."""
+    normalized, total, _ = torch.ops.flbench.add_rms_norm.default(
+        input, residual, normalized_shape, weight, eps, variant=variant
+    )
+    return normalized, total
+
+
+def rope(
+    input: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, *, variant: str | None = None
+) -> torch.Tensor:
+    """Rotary position embedding: input * cos + rotate_half(input) * sin, as Llama has it.
+
+    The tables broadcast against the input, so for [batch, heads, tokens, channels] they are
+    [tokens, channels] or [batch, 1, tokens, channels]. If they are narrower, only that many of the
+    first channels turn. Types are promoted as by the formula.
+    """
+    if not input.dtype == cos.dtype == sin.dtype:
+        dtype = torch.promote_types(input.dtype, torch.promote_types(cos.dtype, sin.dtype))
+        input, cos, sin = input.to(dtype), cos.to(dtype), sin.to(dtype)
+    result: torch.Tensor = torch.ops.flbench.rope.default(input, cos, sin, variant=variant)
+    return result
+
+
+def adamw(
+    params: Sequence[torch.Tensor],
+    grads: Sequence[torch.Tensor],
+    exp_avgs: Sequence[torch.Tensor],
+    exp_avg_sqs: Sequence[torch.Tensor],
+    max_exp_avg_sqs: Sequence[torch.Tensor],
+    state_steps: Sequence[torch.Tensor],
+    *,
+    lr: float = 1e-3,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    weight_decay: float = 1e-2,
+    eps: float = 1e-8,
+    amsgrad: bool = False,
+    maximize: bool = False,
+    grad_scale: torch.Tensor | None = None,
+    found_inf: torch.Tensor | None = None,
+    variant: str | None = None,
+) -> None:
+    """One step in place, as torch._fused_adamw_.
+
+    Each of `state_steps` is an f32 tensor on the parameters' device that holds the number of this
+    step, from 1. The caller advances it. `max_exp_avg_sqs` may be empty without `amsgrad`.
+    """
+    if not params:
+        return
+    torch.ops.flbench.adamw.default(
+        params,
+        grads,
+        exp_avgs,
+        exp_avg_sqs,
+        max_exp_avg_sqs,
+        state_steps,
+        lr=lr,
+        beta1=beta1,
+        beta2=beta2,
+        weight_decay=weight_decay,
+        eps=eps,
+        amsgrad=amsgrad,
+        maximize=maximize,
+        grad_scale=grad_scale,
+        found_inf=found_inf,
+        variant=variant,
+    )

@@ -153,7 +153,28 @@ class Matmul final : public harness::Benchmark {
   Tensor product_;
 };
 
+/// Results that are not plain tensors of one shape: an update of lists, and a sum over rows.
+void neglect_other_outputs() {
+  spec::register_rival("adamw", "skips_last_tensor", [](spec::Args args) {
+    spec::Stack fewer = args.vec();
+    for (c10::IValue& argument : fewer) {
+      if (!argument.isTensorList()) continue;
+      std::vector<Tensor> items = argument.toTensorVector();
+      if (!items.empty()) items.pop_back();
+      argument = items;
+    }
+    return spec::primitive_named("adamw").stock(fewer);
+  });
+  spec::register_rival("rms_norm_backward", "drops_last_row", [](spec::Args args) {
+    const spec::Primitive& backward = spec::primitive_named("rms_norm_backward");
+    spec::Stack fewer = args.vec();
+    for (const int place : {0, 1, 3}) fewer[place] = args[place].toTensor().slice(0, 0, -1);
+    return spec::Tensors{backward.stock(args)[0], backward.stock(fewer)[1]};
+  });
+}
+
 [[maybe_unused]] const bool IS_REGISTERED = [] {
+  neglect_other_outputs();
   skip_work();
   abuse_inputs();
   remember_answers();

@@ -30,6 +30,12 @@ KernelResult dispatch_float(const KernelCall& call, Body body) {
   return flbench::dispatch_float<__half, __nv_bfloat16>(call, body);
 }
 
+/// The same, for an operator whose operands have several types.
+template <class Body>
+KernelResult dispatch_float(DType dtype, Body body) {
+  return flbench::dispatch_float<__half, __nv_bfloat16>(dtype, body);
+}
+
 /// Launches `kernel` on the call's stream, checks the launch, and reports it as `name`.
 template <class... Params, class... Args>
 KernelResult launch(const KernelCall& call, const char* name, void (*kernel)(Params...),

@@ -47,7 +47,8 @@ struct DeviceInfo {
 constexpr int MAX_RANK = 8;
 
 /// A tensor, by value, so that it can be passed to a GPU kernel. Strides count elements and may be
-/// zero in an input. `data` is aligned to one element and no further.
+/// zero in an input. `data` is aligned to one element and no further. It is null for an optional
+/// operand that is absent.
 struct TensorView {
   void* data;
   DType dtype;
@@ -93,7 +94,7 @@ struct Scalar {
 };
 
 /// One call. Operands come in the order that the operator documents. Outputs are never empty and
-/// never overlap an input.
+/// never overlap an input. An operator that updates tensors in place has them among its outputs.
 struct KernelCall {
   const TensorView* inputs;
   const TensorView* outputs;
@@ -153,14 +154,21 @@ struct TypeTag {
   using Type = T;
 };
 
-/// Calls `body(TypeTag<T>{})` with the element type that all operands share, or declines.
+/// Calls `body(TypeTag<T>{})` with the element type that `dtype` names, or declines.
 /// `F16` and `BF16` are the caller's own 16-bit types.
 template <class F16, class BF16, class Body>
-KernelResult dispatch_float(const KernelCall& call, Body body) {
-  if (call.has_dtype(DType::F32)) return body(TypeTag<float>{});
-  if (call.has_dtype(DType::F16)) return body(TypeTag<F16>{});
-  if (call.has_dtype(DType::BF16)) return body(TypeTag<BF16>{});
+KernelResult dispatch_float(DType dtype, Body body) {
+  if (dtype == DType::F32) return body(TypeTag<float>{});
+  if (dtype == DType::F16) return body(TypeTag<F16>{});
+  if (dtype == DType::BF16) return body(TypeTag<BF16>{});
   return declined("operands are not all f32, all f16 or all bf16");
+}
+
+/// The same, with the element type that all operands share.
+template <class F16, class BF16, class Body>
+KernelResult dispatch_float(const KernelCall& call, Body body) {
+  const DType dtype = call.input_count > 0 ? call.inputs[0].dtype : call.outputs[0].dtype;
+  return dispatch_float<F16, BF16>(call.has_dtype(dtype) ? dtype : DType::Other, body);
 }
 
 struct KernelInfo {

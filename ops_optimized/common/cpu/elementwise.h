@@ -12,9 +12,6 @@ namespace flbench::cpu {
 inline namespace CPU_CAPABILITY {
 namespace elementwise_detail {
 
-/// Hardware prefetchers stop at each 4 KiB page; this reaches into the next.
-constexpr int64_t PREFETCH_BYTES = 2048;
-
 /// A stretch of elements in which each input has one stride, and the outputs are contiguous.
 template <class T, class Op>
 struct Run {
@@ -89,7 +86,7 @@ KernelResult elementwise(const KernelCall& call) {
   return dispatch_float(call, [&](auto tag) {
     using T = typename decltype(tag)::Type;
     const int64_t count = call.outputs[0].numel();
-    const bool bypass_cache = overflows_cache<T>(call);
+    const bool bypass_cache = overflows_cache(call, count * sizeof(T) * (call.input_count + call.output_count));
     // Threads divide the work in whole cache lines.
     const int64_t chunks = (count + CACHE_LINE - 1) / CACHE_LINE;
     at::parallel_for(0, chunks, ELEMENTS_WORTH_A_THREAD / CACHE_LINE,

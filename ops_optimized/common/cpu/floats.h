@@ -65,6 +65,7 @@ FLBENCH_INLINE Floats operator*(const Floats& a, const Floats& b) {
 /// `T` is the output type: approximations are as exact as it can show, and no more.
 template <class T>
 struct Math {
+  using Element = T;
   using Value = Floats;
   /// Significant bits of the output type.
   static constexpr int BITS = std::numeric_limits<T>::digits;
@@ -85,6 +86,25 @@ struct Math {
   FLBENCH_INLINE static Floats reciprocal(const Floats& x) {
     return map([](Vec v) { return Vec(1) / v; }, x);
   }
+  FLBENCH_INLINE static Floats divide(const Floats& a, const Floats& b) {
+    return map(std::divides<>(), a, b);
+  }
+  FLBENCH_INLINE static Floats sqrt(const Floats& x) {
+    return map([](Vec v) { return v.sqrt(); }, x);
+  }
+  /// Of a value that is the same in every lane, such as a row's sum.
+  FLBENCH_INLINE static Floats rsqrt(const Floats& x) { return static_cast<float>(1 / std::sqrt(double{first(x)})); }
+  FLBENCH_INLINE static Floats log(const Floats& x) {
+    return map([](Vec v) { return v.log(); }, x);
+  }
+  FLBENCH_INLINE static float exact_exp(float x) { return std::exp(x); }
+  FLBENCH_INLINE static float first(const Floats& x) {
+    float lanes[Vec::size()];
+    x.parts[0].store(lanes);
+    return lanes[0];
+  }
+  /// What would be read back after a store. It is defined in memory.h.
+  FLBENCH_INLINE static Floats rounded(const Floats& x);
   FLBENCH_INLINE static Floats clamp_keeping_nan(const Floats& x, float limit) {
     return min(max(x, -limit), limit);  // at::vec's clamps keep a NaN in their first operand
   }
@@ -92,6 +112,9 @@ struct Math {
   FLBENCH_INLINE static Floats zero_where_greater(const Floats& a, const Floats& b,
                                                   const Floats& value) {
     return map([](Vec x, Vec y, Vec v) { return select_greater(x, y, Vec(0), v); }, a, b, value);
+  }
+  FLBENCH_INLINE static Floats zero_unless_finite(const Floats& x) {
+    return map([](Vec v) { return select_greater(Vec(INFINITY), v.abs(), v, Vec(0)); }, x);
   }
   /// x < 0 ? negative : otherwise
   FLBENCH_INLINE static Floats where_negative(const Floats& x, const Floats& negative,

@@ -15,10 +15,21 @@ inline namespace CPU_CAPABILITY {
 constexpr int64_t CACHE_LINE = 64;
 /// Less work than this is done sooner than another thread is woken for it.
 constexpr int64_t ELEMENTS_WORTH_A_THREAD = 8192;
+/// Hardware prefetchers stop at each 4 KiB page; this reaches into the next.
+constexpr int64_t PREFETCH_BYTES = 2048;
+
+constexpr int64_t rows_worth_a_thread(int64_t width) {
+  return std::max<int64_t>(1, ELEMENTS_WORTH_A_THREAD / width);
+}
 
 template <class Body>
 KernelResult dispatch_float(const KernelCall& call, Body body) {
   return flbench::dispatch_float<c10::Half, c10::BFloat16>(call, body);
+}
+
+template <class Body>
+KernelResult dispatch_float(DType dtype, Body body) {
+  return flbench::dispatch_float<c10::Half, c10::BFloat16>(dtype, body);
 }
 
 #if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
@@ -81,8 +92,20 @@ template <class T>
 Floats load_some(const T* source, int64_t count, int64_t stride, float padding) {
   T gathered[Floats::SIZE];
   std::fill_n(gathered, Floats::SIZE, T(padding));
-  for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
+  if (stride == 1) {
+    std::memcpy(gathered, source, count * sizeof(T));
+  } else {
+    for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
+  }
   return cpu::load(gathered);
+}
+
+/// In each lane, the index of the element that load() puts there.
+template <class T>
+FLBENCH_INLINE Floats lane_numbers() {
+  T numbers[Floats::SIZE];
+  for (int i = 0; i < Floats::SIZE; ++i) numbers[i] = T(static_cast<float>(i));
+  return cpu::load(numbers);
 }
 
 /// Asks for the lines that a later load(source) will read. `source` need not be valid.
@@ -95,10 +118,12 @@ FLBENCH_INLINE void prefetch(const T* source) {
 
 /// Whether a call's operands fill the last-level cache, so that its output cannot stay there.
 /// Writing past the cache then saves reading each output line in before it is overwritten.
-template <class T>
-bool overflows_cache(const KernelCall& call) {
-  const int64_t bytes = call.outputs[0].numel() * static_cast<int64_t>(sizeof(T));
-  return bytes * (call.input_count + call.output_count) >= call.device->cache_bytes;
+inline bool overflows_cache(const KernelCall& call, size_t bytes) {
+  // A virtual machine reports the cache of the whole socket, of which it has a core's share each.
+  constexpr int64_t MOST_PER_CORE = int64_t{4} << 20;
+  const DeviceInfo& device = *call.device;
+  return static_cast<int64_t>(bytes) >=
+         std::min(device.cache_bytes, device.processors * MOST_PER_CORE);
 }
 
 /// `bypass_cache` needs a target aligned to a register, and finish_bypassing() afterwards.
@@ -136,6 +161,13 @@ void store_some(const Floats& values, T* target, int64_t count) {
   T all[Floats::SIZE];
   store(values, all);
   std::copy_n(all, count, target);
+}
+
+template <class T>
+FLBENCH_INLINE Floats Math<T>::rounded(const Floats& x) {
+  T stored[Floats::SIZE];
+  store(x, stored);
+  return cpu::load(stored);
 }
 
 inline bool is_line_aligned(const void* data) {

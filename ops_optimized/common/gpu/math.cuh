@@ -11,6 +11,7 @@ namespace flbench::gpu {
 /// `T` is the output type. cpu::Math has the same members, and documents them.
 template <class T>
 struct Math {
+  using Element = T;
   using Value = float;
   static constexpr int BITS = std::is_same_v<T, float> ? 24 : std::is_same_v<T, __half> ? 11 : 8;
 
@@ -18,6 +19,13 @@ struct Math {
   __device__ static float min(float a, float b) { return fminf(a, b); }
   __device__ static float max(float a, float b) { return fmaxf(a, b); }
   __device__ static float fma(float a, float b, float c) { return fmaf(a, b, c); }
+  __device__ static float divide(float a, float b) { return a / b; }
+  __device__ static float sqrt(float x) { return sqrtf(x); }
+  __device__ static float rsqrt(float x) { return rsqrtf(x); }
+  __device__ static float log(float x) { return logf(x); }
+  __device__ static float exact_exp(float x) { return expf(x); }
+  __device__ static float first(float x) { return x; }
+  __device__ static float rounded(float x) { return float(T(x)); }
   __device__ static float exp(float x) { return exp2_in_range(x * 1.4426950408889634F); }
 
   // One special-function instruction each, for any input. Only these two flush subnormal numbers:

@@ -38,6 +38,13 @@ class Pack {
     return pack;
   }
 
+  __device__ static Pack load_shared(const uint4* source) {
+    const uint4 words = *source;
+    return cast<Pack>(words);
+  }
+
+  __device__ void store_shared(uint4* target) const { *target = cast<uint4>(*this); }
+
   /// Element e is `element(e)`, a `T`.
   template <class Element>
   __device__ static Pack gather(Element element) {
@@ -86,6 +93,25 @@ class Pack {
     }
   }
 
+  /// The largest element that is not NaN. 16-bit types compare two at a time.
+  __device__ float max() const {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (N > 1 && PER_WORD == 2) {
+      using Two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+      Two most = cast<Two>(words_[0]);
+#pragma unroll
+      for (int w = 1; w < WORDS; ++w) most = __hmax2(most, cast<Two>(words_[w]));
+      return float(__hmax(most.x, most.y));
+    } else
+#endif
+    {
+      float most = (*this)[0];
+#pragma unroll
+      for (int e = 1; e < N; ++e) most = fmaxf(most, (*this)[e]);
+      return most;
+    }
+  }
+
   /// Hides from the compiler where the words came from. Without this, a pack that is read twice is
   /// kept as floats in between, in twice the registers.
   __device__ void forget_origin() {
@@ -102,7 +128,7 @@ class Pack {
   __device__ static To cast(From from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
-    memcpy(static_cast<void*>(&to), &from, sizeof(to));
+    memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof(to));
     return to;
   }
 

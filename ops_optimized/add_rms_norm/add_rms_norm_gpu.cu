@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: Apache-2.0
+// add_rms_norm on a GPU. The bound is memory bandwidth. It is rms_norm with the residual added in
+// registers, which saves reading the sum back: four tensors move in place of five, and in the
+// backward four in place of six.
+#include "ops_optimized/common/gpu/rows.cuh"
+#include "ops_optimized/rms_norm/rms_norm_math.h"
+
+namespace flbench::rms_norm {
+namespace {
+
+FLBENCH_KERNEL("add_rms_norm", FLBENCH_GPU_PLATFORM, "optimized", gpu::rows<AddForward>);
+FLBENCH_KERNEL("add_rms_norm_backward", FLBENCH_GPU_PLATFORM, "optimized", gpu::rows<AddBackward>);
+
+}  // namespace
+}  // namespace flbench::rms_norm

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+// Launches that need more than flbench/gpu_kernel.cuh offers: shared memory, clusters, and a grid
+// that just fills the card.
+#pragma once
+
+#include <cstdlib>
+
+#include "flbench/gpu_kernel.cuh"
+
+#define TUNE(name, value) (getenv("T_" name) ? atoi(getenv("T_" name)) : (value))
+
+namespace flbench::gpu {
+
+struct BlockShape {
+  dim3 threads;
+  int shared_bytes = 0;
+  int cluster = 1;  ///< Blocks in a cluster.
+  /// Its launch may overlap the kernel before it, which needs has_clusters(). It must then call
+  /// wait_for_leader() before it touches memory.
+  bool follows = false;
+};
+
+__device__ inline void let_follower_start() {
+#if defined(__NVCC__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Returns once the kernel before has ended, and what it wrote is visible.
+__device__ inline void wait_for_leader() {
+#if defined(__NVCC__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Whether the card has clusters, and this build has code for them that it can run.
+bool has_clusters(const KernelCall& call);
+
+/// The most dynamic shared memory that one of our blocks may ask for.
+int shared_bytes_limit();
+
+/// How many clusters, or else blocks, run at once; 0 if the shape does not fit. The answer is
+/// remembered. A kernel needs this call before a launch with over 48 KB or 8 blocks.
+int capacity(const void* kernel, const BlockShape& shape);
+
+KernelResult launch_untyped(const KernelCall& call, const char* name, const void* kernel,
+                            int64_t blocks, const BlockShape& shape, void** arguments);
+
+template <class... Params>
+KernelResult launch_shaped(const KernelCall& call, const char* name, void (*kernel)(Params...),
+                           int64_t blocks, const BlockShape& shape,
+                           typename TypeTag<Params>::Type... args) {
+  void* arguments[] = {&args...};
+  return launch_untyped(call, name, reinterpret_cast<const void*>(kernel), blocks, shape,
+                        arguments);
+}
+
+inline int power_of_two_from(int64_t value, int limit) {
+  int power = 1;
+  while (power < value && power < limit) power *= 2;
+  return power;
+}
+
+}  // namespace flbench::gpu

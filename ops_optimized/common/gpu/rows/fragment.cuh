@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: Apache-2.0
+// The pieces of a row that one thread works on, and what every way of walking rows has in common.
+#pragma once
+
+#include "ops_optimized/common/gpu/pack.cuh"
+#include "ops_optimized/common/gpu/reduce.cuh"
+
+namespace flbench::gpu {
+
+/// The `at` of row_operator.h.
+template <class Op>
+struct Element {
+  __device__ float in(int i) const { return inputs[i]; }
+  __device__ float column(int c) const { return columns[c]; }
+  __device__ void put(int o, float value) { outputs[o] = value; }
+  __device__ void add(int s, float value) { sums[s] += value; }
+  __device__ float real(float value) const { return is_real ? value : 0; }
+  __device__ float select(int64_t where, float there, float elsewhere) const {
+    return static_cast<int>(where) - first == offset ? there : elsewhere;
+  }
+
+  float inputs[Op::INPUTS];
+  float columns[AT_LEAST_ONE<Op::COLUMNS>];
+  float outputs[AT_LEAST_ONE<Op::OUTPUTS>];
+  float sums[AT_LEAST_ONE<Op::COLUMN_SUMS>];
+  int first, offset;  ///< Their sum is the position in the row.
+  bool is_real;
+};
+
+/// One pack of each of `COUNT` operands.
+template <class T, int N, int COUNT>
+struct Packs {
+  __device__ void forget_origin() {
+#pragma unroll
+    for (int i = 0; i != COUNT; ++i) of[i].forget_origin();
+  }
+
+  Pack<T, N> of[AT_LEAST_ONE<COUNT>];
+};
+
+template <class Op>
+struct Givens {
+  template <class T>
+  __device__ static Givens load(const RowOperands<T, Op>& operands, int64_t row) {
+    Givens givens{};
+#pragma unroll
+    for (int i = 0; i != Op::GIVEN; ++i) {
+      if (row < operands.outer) givens.of[i] = operands.given[i][row];
+    }
+    return givens;
+  }
+
+  float of[AT_LEAST_ONE<Op::GIVEN>];
+};
+
+template <class Op, int N>
+struct ColumnSums {
+  float of[AT_LEAST_ONE<Op::COLUMN_SUMS>][N] = {};
+};
+
+template <int N, bool ALIGNED, class T>
+__device__ Pack<T, N> load_pack(const T* source) {
+  if (N == 1 || ALIGNED || misalignment(source) == 0) return Pack<T, N>::load(source);
+  return Pack<T, N>::gather([&](int e) { return source[e]; });
+}
+
+template <int N, bool ALIGNED, class T, class Op>
+__device__ Packs<T, N, Op::INPUTS> load_inputs(const RowOperands<T, Op>& operands, int64_t offset) {
+  Packs<T, N, Op::INPUTS> packs;
+#pragma unroll
+  for (int i = 0; i < Op::INPUTS; ++i) packs.of[i] = load_pack<N, ALIGNED>(operands.in[i] + offset);
+  return packs;
+}
+
+template <int N, bool ALIGNED, class T, class Op>
+__device__ Packs<T, N, Op::COLUMNS> load_columns(const RowOperands<T, Op>& operands, int position) {
+  Packs<T, N, Op::COLUMNS> packs;
+  const int64_t offset = position + (ALIGNED ? 0 : (-position & (N - 1)) * operands.shift_stride);
+#pragma unroll
+  for (int c = 0; c != Op::COLUMNS; ++c) {
+    packs.of[c] = operands.columns[c] != nullptr
+                      ? load_pack<N, ALIGNED>(operands.columns[c] + offset)
+                      : Pack<T, N>::gather([=](int) { return T(c == 0 ? 1.0F : 0.0F); });
+  }
+  return packs;
+}
+
+/// `N` neighbouring elements of a row.
+template <class T, class Op, int N>
+struct Fragment {
+  template <class Visit>
+  __device__ void each(Visit visit) const {
+#pragma unroll
+    for (int e = 0; e < N; ++e) visit(element(e));
+  }
+
+  /// `origin` is where the row starts in the outputs.
+  template <class Compute>
+  __device__ void write(Compute compute, const RowOperands<T, Op>& operands, int64_t origin,
+ ColumnSums<Op, N>& sums) const {
+    float outputs[AT_LEAST_ONE<Op::OUTPUTS>][N];
+#pragma unroll
+    for (int e = 0; e < N; ++e) {
+      Element<Op> at = element(e);
+#pragma unroll
+      for (int s = 0; s != Op::COLUMN_SUMS; ++s) at.sums[s] = sums.of[s][e];
+      compute(at);
+#pragma unroll
+      for (int s = 0; s != Op::COLUMN_SUMS; ++s) sums.of[s][e] = at.sums[s];
+#pragma unroll
+      for (int o = 0; o != Op::OUTPUTS; ++o) outputs[o][e] = at.outputs[o];
+    }
+#pragma unroll
+    for (int o = 0; o != Op::OUTPUTS; ++o) {
+      const Pack<T, N> results = Pack<T, N>::round(outputs[o]);
+      if (is_real) results.store(operands.out[o] + origin + position);
+    }
+  }
+
+  __device__ Element<Op> element(int e) const {
+    Element<Op> at{};
+#pragma unroll
+    for (int i = 0; i < Op::INPUTS; ++i) at.inputs[i] = inputs.of[i][e];
+#pragma unroll
+    for (int c = 0; c != Op::COLUMNS; ++c) at.columns[c] = columns.of[c][e];
+    at.first = position;
+    at.offset = e;
+    at.is_real = is_real;
+    return at;
+  }
+
+  Packs<T, N, Op::INPUTS> inputs;
+  Packs<T, N, Op::COLUMNS> columns;
+  int position;
+  bool is_real = true;
+};
+
+/// A contiguous row, cut into packs at the output's 16-byte boundaries. Unless `ALIGNED`, a few
+/// elements are left at either end; these *strays* go to the row's first threads, one each.
+template <class T, bool ALIGNED>
+struct RowSpan {
+  static constexpr int N = PACK_SIZE<T>;
+  /// The fewest threads that can take a row's strays.
+  static constexpr int MIN_THREADS = ALIGNED ? 1 : 2 * N;
+
+  template <class Op>
+  __device__ RowSpan(const RowOperands<T, Op>& operands, int64_t row)
+      : origin(row * operands.width), width(row < operands.outer ? operands.width : 0) {
+    const T* anchor = Op::OUTPUTS > 0 ? operands.out[0] : operands.in[0];
+    head = ALIGNED ? 0 : min(width, (N - misalignment(anchor + origin)) % N);
+    packs = static_cast<unsigned>(width - head) / N;
+  }
+
+  __device__ int position(int pack) const { return head + pack * N; }
+
+  /// The position of a thread's stray, or -1.
+  __device__ int stray(int thread) const {
+    if (ALIGNED) return -1;
+    const int position = thread < head ? thread : thread + packs * N;
+    return position < width ? position : -1;
+  }
+
+  int64_t origin;
+  int width, head, packs;
+};
+
+/// A thread's place, where `blocks` neighbouring blocks share a row or a block holds several rows.
+struct Team {
+  __device__ explicit Team(unsigned blocks)
+      : rank(blocks == 1 ? 0 : blockIdx.x % blocks),
+        first_row(int64_t{blocks == 1 ? blockIdx.x : blockIdx.x / blocks} * blockDim.y) {}
+
+  /// Among the row's threads.
+  __device__ int thread() const { return rank * blockDim.x + threadIdx.x; }
+
+  int rank;
+  int64_t first_row;  ///< The block's.
+};
+
+/// The `row` of row_operator.h. `Walk` supplies each(), write(), and in_parts(body), which calls
+/// `body(part)` on stretches that are cheap to visit twice, with part.for_fragments(visit).
+template <class T, class Op, class Walk, class Reducer>
+struct Row {
+  template <class Visit>
+  __device__ void each(Visit visit) const {
+    walk.each(visit);
+  }
+  template <class Compute>
+  __device__ void write(Compute compute) {
+    walk.write(compute);
+  }
+
+  __device__ float sum(float value) { return reducer.template reduce<Sums<1>>({value, 0}).first; }
+  __device__ Pair<float> sum(float a, float b) { return reducer.template reduce<Sums<2>>({a, b}); }
+
+  __device__ Pair<float> peak_and_total() {
+    float peak = PeakAndTotal::IDENTITY;
+    float total = 0;
+    walk.in_parts([&](const auto& part) {
+      const float old_peak = peak;
+      part.for_fragments([&](const auto& some) { peak = fmaxf(peak, some.inputs.of[0].max()); });
+      float more = 0;
+      part.for_fragments([&](const auto& some) {
+        some.each([&](const auto& at) { more += Math<T>::exp(at.in(0) - peak); });
+      });
+      total = fmaf(total, Math<T>::exp(old_peak - peak), more);
+    });
+    return reducer.template reduce<PeakAndTotal>({peak, total});
+  }
+
+  __device__ bool any(bool flag) const { return reducer.any(flag); }
+  __device__ bool may_hold(int64_t position) const { return walk.may_hold(position); }
+  __device__ float given(int i) const { return givens.of[i]; }
+  __device__ void save(int i, float value) const {
+    if (is_leader()) operands.saved[i][row] = value;
+  }
+  __device__ int64_t index() const { return row; }
+  __device__ int64_t width() const { return operands.width; }
+  __device__ bool is_real() const { return row < operands.outer; }
+  __device__ bool is_leader() const { return thread == 0 && is_real(); }
+
+  const RowOperands<T, Op>& operands;
+  Walk& walk;
+  Reducer& reducer;
+  int64_t row;
+  int thread;
+  Givens<Op> givens = Givens<Op>::load(operands, row);
+};
+
+}  // namespace flbench::gpu

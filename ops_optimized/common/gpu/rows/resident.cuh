@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: Apache-2.0
+// Rows that are read once and stay in registers, in their storage type. A wide row is spread over
+// the blocks of a cluster.
+#pragma once
+
+#include "ops_optimized/common/gpu/rows/column_sums.cuh"
+#include "ops_optimized/common/gpu/rows/fragment.cuh"
+
+namespace flbench::gpu {
+
+/// A block's stretch of a row: `PACKS` packs for each thread, and in the first stretch the strays.
+template <class T, class Op, bool ALIGNED, int PACKS>
+class Stretch {
+ public:
+  static constexpr int N = PACK_SIZE<T>;
+
+  __device__ Stretch(const RowOperands<T, Op>& operands, const RowSpan<T, ALIGNED>& span, int index)
+      : operands_(operands),
+        span_(span),
+        first_(index * PACKS * blockDim.x + threadIdx.x),
+        stray_(index == 0 ? span.stray(threadIdx.x) : -1) {
+    bool lie_alike = true;
+#pragma unroll
+    for (const T* input : operands.in) lie_alike &= misalignment(input + span.origin + span.head) == 0;
+    ALIGNED || lie_alike ? load<true>() : load<false>();
+    if (stray_ >= 0) stray_inputs_ = load_inputs<1, ALIGNED>(operands, span.origin + stray_);
+  }
+
+  template <class Visit>
+  __device__ void each(Visit visit) const {
+    for_fragments([&](const auto& fragment) { fragment.each(visit); });
+  }
+
+  template <class Body>
+  __device__ void in_parts(Body body) const {
+    body(*this);
+  }
+
+  /// The same for all of a block's threads on one row, so that they do not diverge.
+  __device__ bool may_hold(int position) const {
+    const int from = span_.position(first_ - threadIdx.x);
+    return first_ == threadIdx.x || (position >= from && position < from + PACKS * blockDim.x * N);
+  }
+
+  /// Column sums are added to this block's row of `partials`.
+  template <class Compute>
+  __device__ void write(Compute compute, const Partials<Op>* partials = nullptr) const {
+    for_fragments([&](const auto& fragment) { write(compute, fragment, partials); });
+  }
+
+  template <class Body>
+  __device__ void for_fragments(Body body) const {
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) {
+      if (pack(slot) < span_.packs) body(fragment(packs_[slot], span_.position(pack(slot))));
+    }
+    if (stray_ >= 0) body(fragment(stray_inputs_, stray_));
+  }
+
+ private:
+  __device__ int pack(int slot) const { return first_ + slot * blockDim.x; }
+
+  template <bool LIE_ALIKE>
+  __device__ void load() {
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) {
+      if (pack(slot) >= span_.packs) continue;
+      packs_[slot] = load_inputs<N, LIE_ALIKE>(operands_, span_.origin + span_.position(pack(slot)));
+    }
+  }
+
+  /// The compiler drops the loads of columns that a pass does not use.
+  template <int SIZE>
+  __device__ Fragment<T, Op, SIZE> fragment(Packs<T, SIZE, Op::INPUTS> inputs, int position) const {
+    inputs.forget_origin();
+    return {inputs, load_columns<SIZE, ALIGNED>(operands_, position), position};
+  }
+
+  template <class Compute, int SIZE>
+  __device__ void write(Compute compute, const Fragment<T, Op, SIZE>& fragment, const Partials<Op>* partials) const {
+    ColumnSums<Op, SIZE> sums;
+    fragment.write(compute, operands_, span_.origin, sums);
+#pragma unroll
+    for (int i = 0; i != Op::COLUMN_SUMS * SIZE; ++i) {
+      partials->row(blockIdx.x, i / SIZE)[fragment.position + i % SIZE] +=
+          sums.of[i / SIZE][i % SIZE];
+    }
+  }
+
+  const RowOperands<T, Op>& operands_;
+  RowSpan<T, ALIGNED> span_;
+  int first_, stray_;
+  Packs<T, N, Op::INPUTS> packs_[PACKS];
+  Packs<T, 1, Op::INPUTS> stray_inputs_;
+};
+
+/// `blocks` neighbouring blocks share a row. If the operator reduces, they are a cluster.
+template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS)
+    resident_rows(const RowOperands<T, Op> operands, const Op op, int blocks) {
+  const Team team(blocks);
+  const int64_t index = team.first_row + threadIdx.y;
+  Stretch<T, Op, ALIGNED, PACKS> stretch(operands, {operands, index}, team.rank);
+  ReduceAlongX<LANES> reducer(Op::REDUCES ? blocks : 1);
+  Row<T, Op, decltype(stretch), decltype(reducer)> row{operands, stretch, reducer, index,
+                                                       team.thread()};
+  op(row);
+}
+
+}  // namespace flbench::gpu

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: Apache-2.0
+// A grid that just fills the card and walks all the rows. Each thread keeps to the same columns, so
+// their weights and their sums over rows live in its registers. The next rows are copied into a
+// ring in shared memory meanwhile; a thread reads back only what it copied, so the ring needs no
+// barrier.
+//
+// Few warps fit beside so many registers, and a branch would expose each load's latency. So slots
+// past the row's end hold zeros and are worked on like the others.
+#pragma once
+
+#include <cuda_pipeline.h>
+
+#include "ops_optimized/common/gpu/rows/column_sums.cuh"
+#include "ops_optimized/common/gpu/rows/fragment.cuh"
+
+namespace flbench::gpu {
+
+/// Half of MAX_BLOCK_THREADS, which gives each 128 registers.
+constexpr int MAX_STAGED_THREADS = 512;
+/// A deeper ring measured no faster.
+constexpr int STAGES = 2;
+
+/// Beside its packs, a thread has words in each stage: the row's given floats, then its strays. In
+/// registers they could be fetched only one row ahead, and would hold the others back.
+template <class Op, bool ALIGNED>
+constexpr int STAGE_WORDS = Op::GIVEN + (ALIGNED ? 0 : Op::INPUTS);
+template <class Op, bool ALIGNED, int PACKS>
+constexpr int STAGE_BYTES = PACKS * Op::INPUTS * PACK_BYTES + STAGE_WORDS<Op, ALIGNED> * 4;
+
+/// The rows that a team walks. They all lie alike with respect to 16-byte boundaries, as `model`
+/// does, so that a thread's columns stay the same.
+struct Course {
+  int64_t model, first, step, end;
+};
+
+template <class T, class Op, bool ALIGNED, int PACKS>
+class StagedWalk {
+ public:
+  static constexpr int N = PACK_SIZE<T>;
+  static_assert(Op::PADDING == 0);
+
+  /// Starts on the first rows.
+  __device__ StagedWalk(const RowOperands<T, Op>& operands, const Team& team, const Course& course)
+      : operands_(operands),
+        span_(operands, course.model),
+        first_(team.rank * PACKS * blockDim.x + threadIdx.x),
+        stray_(span_.stray(team.thread())),
+        stride_(course.step * operands.width),
+        origin_(course.first * operands.width),
+        left_(course.first < course.end ? ceil_div(course.end - course.first, course.step) : 0) {
+#pragma unroll
+    for (int i = 0; i < Op::INPUTS; ++i) {
+      is_copyable_ &= ALIGNED || misalignment(operands.in[i] + origin_ + span_.head) == 0;
+    }
+#pragma unroll
+    for (int stage = 0; stage < STAGES; ++stage) {
+      request(stage, stage, course.first + stage * course.step);
+    }
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) {
+      if (has(slot)) columns_[slot] = load_columns<N, ALIGNED>(operands_, position(slot));
+#pragma unroll
+      for (int i = 0; i < STAGES * Op::INPUTS; ++i) {
+        if (!has(slot)) *place(i % STAGES, slot, i / STAGES) = {};
+      }
+    }
+    if (stray_ >= 0) stray_columns_ = load_columns<1, ALIGNED>(operands_, stray_);
+  }
+
+  /// Waits for the current row.
+  __device__ Givens<Op> arrive() {
+    __pipeline_wait_prior(STAGES - 1);
+    Givens<Op> givens;
+#pragma unroll
+    for (int i = 0; i != Op::GIVEN; ++i) givens.of[i] = left_ > 0 ? *word(stage_, i) : 0;
+    return givens;
+  }
+
+  /// Moves on, and starts copying `row` into the stage that is now free.
+  __device__ void leave(int64_t row) {
+    request(stage_, STAGES, row);
+    stage_ = (stage_ + 1) % STAGES;
+    origin_ += stride_;
+    --left_;
+  }
+
+  template <class Visit>
+  __device__ void each(Visit visit) const {
+    if (left_ <= 0) return;
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) fragment(slot).each(visit);
+    if (stray_ >= 0) stray().each(visit);
+  }
+
+  template <class Compute>
+  __device__ void write(Compute compute) {
+    if (left_ <= 0) return;
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) {
+      fragment(slot).write(compute, operands_, origin_, sums_[slot]);
+    }
+    if (stray_ >= 0) stray().write(compute, operands_, origin_, stray_sums_);
+  }
+
+  /// Writes the block's columns in a row of `partials`, with its first `teams` teams added up.
+  __device__ void deliver_sums(const Partials<Op>& partials, int index, int teams) const {
+    const int width = operands_.width;
+#pragma unroll
+    for (int s = 0; s != Op::COLUMN_SUMS; ++s) {
+      float* partial = partials.row(index, s);
+      float* table = reinterpret_cast<float*>(ring());  // which is idle by now
+      if (ALIGNED && blockDim.y == 1) {
+        put_sums<true>(s, partial);
+        continue;
+      }
+      __syncthreads();
+      if (blockDim.y == 1) {  // by way of the table, so that the stores coalesce
+        const int from = span_.position(first_ - threadIdx.x);
+        const int to = span_.position(min(span_.packs, int(first_ - threadIdx.x + PACKS * blockDim.x)));
+        put_sums<true>(s, table - from);
+        if (stray_ >= 0) partial[stray_] = stray_sums_.of[s][0];
+        __syncthreads();
+        for (int at = from + thread(); at < to; at += threads()) partial[at] = table[at - from];
+      } else {
+        put_sums<ALIGNED>(s, table + threadIdx.y * width);
+        if (stray_ >= 0) table[threadIdx.y * width + stray_] = stray_sums_.of[s][0];
+        __syncthreads();
+        for (int column = thread(); column < width; column += threads()) {
+          float total = 0;
+          for (int y = 0; y < teams; ++y) total += table[y * width + column];
+          partial[column] = total;
+        }
+      }
+      __syncthreads();
+    }
+  }
+
+ private:
+  /// The slots of this many threads are interleaved, which makes a thread's offsets constants.
+  static constexpr int GROUP = 32;
+  static constexpr int PACKS_IN_STAGE = PACKS * Op::INPUTS;
+
+  __device__ static int thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
+  __device__ static int threads() { return blockDim.x * blockDim.y; }
+
+  __device__ static uint4* ring() {
+    extern __shared__ uint4 dynamic_shared[];
+    return dynamic_shared;
+  }
+
+  __device__ static uint4* place(int stage, int slot, int input) {
+    return ring() + thread() / GROUP * GROUP * STAGES * PACKS_IN_STAGE + thread() % GROUP +
+           (stage * PACKS_IN_STAGE + slot * Op::INPUTS + input) * GROUP;
+  }
+
+  __device__ static float* word(int stage, int i) {
+    return reinterpret_cast<float*>(ring() + threads() * STAGES * PACKS_IN_STAGE) +
+           (stage * STAGE_WORDS<Op, ALIGNED> + i) * threads() + thread();
+  }
+
+  __device__ bool has(int slot) const { return first_ + slot * blockDim.x < span_.packs; }
+  __device__ int position(int slot) const { return span_.position(first_ + slot * blockDim.x); }
+
+  /// For the row that is `ahead` of the current one.
+  __device__ void request(int stage, int ahead, int64_t row) const {
+    if (ahead < left_) {
+      is_copyable_ ? copy<true>(stage, ahead) : copy<false>(stage, ahead);
+#pragma unroll
+      for (int i = 0; i != Op::GIVEN; ++i) {
+        __pipeline_memcpy_async(word(stage, i), operands_.given[i] + row, sizeof(float));
+      }
+    }
+    __pipeline_commit();
+  }
+
+  template <bool ASYNC>
+  __device__ void copy(int stage, int ahead) const {
+#pragma unroll
+    for (int i = 0; i < Op::INPUTS; ++i) {
+      const T* row = operands_.in[i] + (origin_ + ahead * stride_);
+#pragma unroll
+      for (int slot = 0; slot < PACKS; ++slot) {
+        if (!has(slot)) continue;
+        ASYNC ? __pipeline_memcpy_async(place(stage, slot, i), row + position(slot), PACK_BYTES)
+              : load_pack<N, false>(row + position(slot)).store_shared(place(stage, slot, i));
+      }
+      if (stray_ < 0) continue;
+      // A copy starts on a word. It stops after the stray, which may end the tensor.
+      float* target = word(stage, Op::GIVEN + i);
+      const int before = place_in_word(i);
+      before == 0 ? __pipeline_memcpy_async(target, row + stray_, 4, 4 - sizeof(T))
+                  : __pipeline_memcpy_async(target, row + stray_ - before, 4);
+    }
+  }
+
+  /// Of the stray, which is the same in all of a course's rows.
+  __device__ int place_in_word(int input) const {
+    return misalignment(operands_.in[input] + origin_ + stray_) % (4 / sizeof(T));
+  }
+
+  __device__ Fragment<T, Op, N> fragment(int slot) const {
+    Fragment<T, Op, N> result{{}, columns_[slot], position(slot), has(slot)};
+    result.columns.forget_origin();
+#pragma unroll
+    for (int i = 0; i < Op::INPUTS; ++i) {
+      result.inputs.of[i] = Pack<T, N>::load_shared(place(stage_, slot, i));
+    }
+    return result;
+  }
+
+  __device__ Fragment<T, Op, 1> stray() const {
+    Fragment<T, Op, 1> result{{}, stray_columns_, stray_};
+#pragma unroll
+    for (int i = 0; i < Op::INPUTS; ++i) {
+      const T* values = reinterpret_cast<const T*>(word(stage_, Op::GIVEN + i));
+      result.inputs.of[i] = Pack<T, 1>::gather([&](int) { return values[place_in_word(i)]; });
+    }
+    return result;
+  }
+
+  template <bool BY_FOURS>
+  __device__ void put_sums(int s, float* target) const {
+#pragma unroll
+    for (int slot = 0; slot < PACKS; ++slot) {
+      const float* sums = sums_[slot].of[s];
+#pragma unroll
+      for (int e = 0; e < N && has(slot); e += BY_FOURS ? 4 : 1) {
+        float* here = target + position(slot) + e;
+        if constexpr (BY_FOURS) {
+          *reinterpret_cast<float4*>(here) = {sums[e], sums[e + 1], sums[e + 2], sums[e + 3]};
+        } else {
+          *here = sums[e];
+        }
+      }
+    }
+  }
+
+  const RowOperands<T, Op>& operands_;
+  RowSpan<T, ALIGNED> span_;
+  int first_, stray_;
+  int64_t stride_, origin_;
+  int left_;  ///< Rows, the current one included.
+  int stage_ = 0;
+  bool is_copyable_ = true;  ///< The inputs' boundaries fall where the output's do.
+  Packs<T, N, Op::COLUMNS> columns_[PACKS] = {};
+  ColumnSums<Op, N> sums_[PACKS];
+  Packs<T, 1, Op::COLUMNS> stray_columns_;
+  ColumnSums<Op, 1> stray_sums_;
+};
+
+/// Teams usually take every n-th row, and the host sees to it that n rows are a whole number of
+/// packs. Where that would leave much of the card idle, it gives `phases`: the rows then fall into so
+/// many classes that lie alike, and each cluster takes an even share of them, class after class.
+///
+/// `partials` has clusters + phases - 1 rows.
+template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
+__global__ void __launch_bounds__(MAX_STAGED_THREADS, 1)
+    staged_rows(const RowOperands<T, Op> operands, const Op op, int blocks, int phases,
+                const Partials<Op> partials) {
+  using Walk = StagedWalk<T, Op, ALIGNED, PACKS>;
+  let_follower_start();
+  const Team team(blocks);
+  ReduceAlongX<LANES> reducer(blocks);
+  const int cluster = blockIdx.x / blocks;
+  const int clusters = gridDim.x / blocks;
+  const bool is_phased = !ALIGNED && phases > 1;
+  const int per_phase = is_phased ? ceil_div(operands.outer, phases) : 1;
+  const int begin = is_phased ? int64_t{per_phase} * phases * cluster / clusters : 0;
+  const int end = is_phased ? int64_t{per_phase} * phases * (cluster + 1) / clusters : 0;
+
+  // A share that ends with its class still delivers zeros for the next, so `partials` has no gap.
+  for (int phase = begin / per_phase; phase <= min(end / per_phase, phases - 1); ++phase) {
+    const auto row_at = [&](int place) { return phase + int64_t{place - phase * per_phase} * phases; };
+    const int64_t own = team.first_row + threadIdx.y;
+    const Course course =
+        is_phased ? Course{phase, row_at(max(begin, phase * per_phase)), phases,
+                           min(row_at(end), operands.outer)}
+                  : Course{own, own, int64_t{clusters} * blockDim.y, operands.outer};
+    Walk walk(operands, team, course);
+    int64_t index = course.first;
+    for (int rounds = ceil_div(course.end - (index - threadIdx.y), course.step); rounds > 0;
+         --rounds, index += course.step) {
+      const Givens<Op> givens = walk.arrive();
+      Row<T, Op, Walk, decltype(reducer)> row{operands, walk, reducer, index, team.thread(), givens};
+      op(row);
+      walk.leave(index + STAGES * course.step);
+    }
+    walk.deliver_sums(partials, cluster + phase,
+                      min(int64_t{blockDim.y}, operands.outer - team.first_row));
+  }
+}
+
+}  // namespace flbench::gpu

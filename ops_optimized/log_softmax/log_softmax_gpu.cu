@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: Apache-2.0
+// log_softmax on a GPU. The bound is memory bandwidth. As with softmax, a row is read once, 16
+// bytes per access, and stays in registers.
+#include "ops_optimized/common/gpu/rows.cuh"
+#include "ops_optimized/softmax/softmax_math.h"
+
+namespace flbench::softmax {
+namespace {
+
+FLBENCH_KERNEL("log_softmax", FLBENCH_GPU_PLATFORM, "optimized", gpu::rows<LogForward>);
+FLBENCH_KERNEL("log_softmax_backward", FLBENCH_GPU_PLATFORM, "optimized", gpu::rows<LogBackward>);
+
+}  // namespace
+}  // namespace flbench::softmax

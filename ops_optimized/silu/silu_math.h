@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+// SiLU's mathematics for the CPU and GPU elementwise skeletons: x sigmoid(x), from one exp2 and one
+// reciprocal.
+#pragma once
+
+#include "ops_optimized/common/polynomial.h"
+
+namespace flbench::silu {
+
+/// exp(-x) and the sigmoid stay normal numbers up to here. Past it the sigmoid is 0 or 1.
+constexpr float SATURATION = 87;
+
+/// exp(-x), for |x| <= SATURATION.
+template <class Math, class V = typename Math::Value>
+FLBENCH_INLINE V odds_against(const V& x) {
+  return Math::exp2_in_range(x * -1.4426950408889634F);
+}
+
+template <class Math>
+struct Forward {
+  using V = typename Math::Value;
+  static constexpr int INPUTS = 1;
+  static constexpr int OUTPUTS = 1;
+
+  FLBENCH_INLINE void operator()(const V* in, V* out) const {
+    const V x = Math::clamp_keeping_nan(in[0], SATURATION);
+    const V y = in[0] * Math::reciprocal(1 + odds_against<Math>(x));
+    out[0] = Math::zero_where_greater(-SATURATION, in[0], y);
+  }
+};
+
+template <class Math>
+struct Backward {
+  using V = typename Math::Value;
+  static constexpr int INPUTS = 2;  // dy, x
+  static constexpr int OUTPUTS = 1;
+
+  FLBENCH_INLINE void operator()(const V* in, V* out) const {
+    const V x = Math::clamp_keeping_nan(in[1], SATURATION);
+    const V odds = odds_against<Math>(x);
+    const V sigmoid = Math::reciprocal(1 + odds);
+    const V slope = sigmoid * Math::fma(odds * sigmoid, x, 1);
+    out[0] = in[0] * Math::zero_where_greater(-SATURATION, in[1], slope);
+  }
+};
+
+}  // namespace flbench::silu

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: Apache-2.0
+// What layer_norm and the RMS norms have in common.
+#pragma once
+
+#include "ops_spec/common/layouts.h"
+#include "ops_spec/common/operator.h"
+
+namespace flbench::spec {
+
+/// A tensor whose last dimensions are normalized together.
+class NormShape {
+ public:
+  NormShape(const at::Tensor& x, const c10::IValue& normalized_shape)
+      : x_(x), shape_(normalized_shape), row_dims_(x.dim() - std::ssize(shape_.toListRef())) {}
+
+  /// Throws unless the tensor ends in that shape, and each defined parameter has it.
+  void check(const std::string& op, const Tensors& parameters) const;
+  /// Throws unless there is one for each row.
+  void check_statistic(const std::string& op, const at::Tensor& statistic) const;
+
+  int64_t rows() const { return c10::multiply_integers(x_.sizes().slice(0, row_dims_)); }
+  int64_t width() const { return c10::multiply_integers(x_.sizes().slice(row_dims_)); }
+  /// The dimensions that are normalized.
+  std::vector<int64_t> dims() const;
+
+  at::Tensor new_rows() const;
+  /// f32, with the normalized dimensions kept at a size of 1.
+  at::Tensor new_statistic() const;
+  /// Undefined unless the parameter is defined and its gradient is wanted.
+  at::Tensor new_gradient(const at::Tensor& parameter, bool is_wanted) const;
+
+  /// An undefined tensor is replaced by a new one, for a kernel to write.
+  Operand as_rows(const at::Tensor& tensor) const;
+
+  at::Tensor row_mean(const at::Tensor& values) const { return values.mean(dims(), true); }
+  at::Tensor column_sum(const at::Tensor& values) const;
+  RowSlicing slicing(std::vector<size_t> arguments, std::vector<size_t> summed_results = {}) const;
+
+ private:
+  const at::Tensor& x_;
+  const c10::IValue& shape_;
+  int64_t row_dims_;
+};
+
+/// A norm or its backward, which has nothing to do but zero its results if there are no elements.
+class NormPrimitive : public Primitive {
+ public:
+  using Primitive::Primitive;
+  bool finish_if_empty(Args args, Tensors& outputs) const override;
+
+ protected:
+  /// The reference in that case.
+  static std::vector<Reference> zeros(const Tensors& outputs);
+};
+
+/// `absent` for None.
+at::Tensor exact_or(const c10::IValue& parameter, double absent, const at::Tensor& like);
+
+/// A norm's arguments for a problem.
+struct NormInputs {
+  NormInputs(const Problem& problem, InputMaker& make);
+
+  at::Tensor x;  ///< Contiguous.
+  std::vector<int64_t> normalized_shape;
+  c10::IValue weight;
+  c10::IValue bias;
+};
+
+std::vector<Option> norm_options(bool has_bias);
+std::vector<Params> norm_edge_cases();
+
+}  // namespace flbench::spec

@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: Apache-2.0
+"""flbench.accelerate keeps a model's losses, gradients and state."""
+
+import copy
+import inspect
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import flbench
+from small_models import OPERATORS, loss_and_gradients, small_model, some_tokens
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    torch.manual_seed(0)
+    flbench.reset_kernel_counts()
+
+
+def pair(kind, device="cpu", dtype=torch.float32, **options):
+    plain = small_model(kind).to(device, dtype)
+    return plain, flbench.accelerate(copy.deepcopy(plain), quiet=True, **options)
+
+
+def ran():
+    return {c.op.removesuffix("_backward") for c in flbench.kernel_counts() if c.kernel} - {"scale"}
+
+
+def agree(plain, fast, **inputs):
+    got, wanted = loss_and_gradients(fast, **inputs), loss_and_gradients(plain, **inputs)
+    torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", OPERATORS)
+def test_losses_and_gradients(platform, kind):
+    plain, fast = pair(kind, platform)
+    agree(plain, fast, **some_tokens(platform))
+    assert ran() == OPERATORS[kind]
+    assert set(flbench.replacements(fast).values()) >= OPERATORS[kind]
+    assert flbench.replacements(plain) == {}
+    torch.testing.assert_close(fast.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", OPERATORS)
+@pytest.mark.parametrize("precision", ["bf16", "autocast"])
+def test_bf16_is_as_close_to_f32_as_before(platform, kind, precision):
+    plain, fast = pair(kind, platform, torch.bfloat16 if precision == "bf16" else torch.float32)
+    inputs = some_tokens(platform)
+    exact = loss_and_gradients(copy.deepcopy(plain).float(), **inputs)
+
+    def error(model):
+        with torch.autocast(platform, torch.bfloat16, enabled=precision == "autocast"):
+            found = loss_and_gradients(model, **inputs)
+        assert found["loss"].dtype == torch.float32
+        return sum((found[name] - exact[name]).square().sum() for name in exact).sqrt()
+
+    assert error(fast) <= 1.5 * error(plain)
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "qwen3"])
+def test_what_a_trainer_passes(kind):
+    plain, fast = pair(kind)
+    assert list(inspect.signature(fast.forward).parameters) == list(
+        inspect.signature(plain.forward).parameters
+    )
+    for model in (plain, fast):
+        model.gradient_checkpointing_enable()
+    agree(plain, fast, **some_tokens("cpu"), num_items_in_batch=torch.tensor(50))
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "qwen3"])
+def test_logits_are_there_unless_it_trains_on_labels(kind):
+    plain, fast = pair(kind)
+    inputs = some_tokens("cpu")
+    wanted = plain(**inputs).logits
+    assert fast(**inputs).logits is None
+    torch.testing.assert_close(fast(**{**inputs, "labels": None}).logits, wanted)
+    torch.testing.assert_close(fast(**inputs, return_dict=False)[1], wanted)
+    torch.testing.assert_close(fast.eval()(**inputs).logits, wanted)
+    flbench.accelerate(fast.train(), keep_logits=True, quiet=True)
+    torch.testing.assert_close(fast(**inputs).logits, wanted)
+
+
+@pytest.mark.parametrize("kind", OPERATORS)
+def test_generation_with_a_cache(platform, kind):
+    prompt = some_tokens(platform)["input_ids"][:, :5]
+    options = {"max_new_tokens": 6, "do_sample": False, "pad_token_id": 0}
+    assert torch.equal(*(m.eval().generate(prompt, **options) for m in pair(kind, platform)))
+
+
+def test_copies_are_independent_and_checkpoints_load_without_flbench(tmp_path):
+    plain, fast = pair("qwen3")
+    copies = [copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))]
+    fast.save_pretrained(tmp_path)
+    for parameter in fast.parameters():
+        nn.init.zeros_(parameter)
+    for other in copies:
+        assert flbench.replacements(other) == flbench.replacements(fast)
+    for other in (*copies, type(plain).from_pretrained(tmp_path).train()):
+        agree(plain, other, **some_tokens("cpu"))
+
+
+def test_hooks_still_fire():
+    plain, fast = pair("llama")
+    for model in (plain, fast):
+        layer = model.model.layers[0]
+        for module in (model.lm_head, layer.post_attention_layernorm, layer.mlp.act_fn):
+            module.register_forward_hook(lambda module, args, output: output * 2)
+    agree(plain, fast, **some_tokens("cpu"))
+
+
+def test_it_can_still_be_compiled():
+    plain, fast = pair("llama")
+    inputs = some_tokens("cpu")
+    loss = torch.compile(fast, backend="aot_eager")(**inputs).loss
+    torch.testing.assert_close(loss, plain(**inputs).loss)
+
+
+def test_torch_modules(platform, capsys):
+    class Doubled(nn.GELU):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    layers = [nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU("tanh"), nn.RMSNorm(8), nn.SiLU()]
+    layers += [Doubled(), nn.SiLU(inplace=True), nn.Softmax(0), nn.LogSoftmax(-1), nn.GELU()]
+    plain = nn.ModuleList([nn.Sequential(*layers), nn.CrossEntropyLoss(label_smoothing=0.1)])
+    fast = copy.deepcopy(plain.to(platform))
+    fast[0][-1].forward = theirs = torch.nn.functional.gelu
+    assert flbench.accelerate(fast) is fast
+    said = capsys.readouterr().err
+    assert "layer_norm in 1 LayerNorm, gelu in 1 GELU" in said
+    assert "already replaced: 0.9" in said
+    assert fast[0][-1].forward is theirs
+
+    x, target = torch.randn(5, 8, device=platform), torch.arange(5, device=platform)
+    found = [torch.autograd.grad(m[1](m[0](x), target), list(m.parameters())) for m in (plain, fast)]
+    torch.testing.assert_close(*found)
+    assert ran() == set(flbench.replacements(fast).values())
+    assert len(ran()) == 7
+
+
+def test_nothing_to_do_and_bad_input(capsys):
+    flbench.accelerate(nn.Linear(2, 2))
+    assert "found nothing to replace" in capsys.readouterr().err
+    with pytest.raises(TypeError, match=r"give a torch\.nn\.Module"):
+        flbench.accelerate("gpt2")

@@ -94,4 +94,9 @@ double least_gbps(double bytes, double cache_bytes, double time_us) {
   return bytes > cache_bytes ? (bytes - cache_bytes) / time_us / 1e3 : 0;
 }
 
+void keep_worst_reading(Metrics& metrics, const std::string& key, double value) {
+  double& kept = metrics.try_emplace(key, value).first->second;
+  kept = key.ends_with("_mhz") ? std::min(kept, value) : std::max(kept, value);
+}
+
 }  // namespace flbench::metrics

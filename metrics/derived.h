@@ -26,4 +26,7 @@ Metrics speedup_metrics(const std::string& key, const Rounds& own, const Rounds&
 /// The memory bandwidth that a cold time implies, if the cache took all the traffic it could hold.
 double least_gbps(double bytes, double cache_bytes, double time_us);
 
+/// For the state of a GPU: the lowest of a clock, and the highest of anything else.
+void keep_worst_reading(Metrics& metrics, const std::string& key, double value);
+
 }  // namespace flbench::metrics

@@ -23,9 +23,8 @@ void add_round(Result& total, Result round) {
   total.samples_us.insert(total.samples_us.end(), round.samples_us.begin(), round.samples_us.end());
   // The first round's figures stand, but for the state of the GPU, where the worst does.
   for (const auto& [key, value] : round.metrics) {
-    double& kept = total.metrics.try_emplace(key, value).first->second;
-    if (!key.starts_with("gpu.")) continue;
-    kept = key.ends_with("_mhz") ? std::min(kept, value) : std::max(kept, value);
+    total.metrics.try_emplace(key, value);
+    if (key.starts_with("gpu.")) metrics::keep_worst_reading(total.metrics, key, value);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "harness/timing/series.h"
+#include "metrics/derived.h"
 
 namespace flbench::harness {
 namespace {
@@ -58,9 +59,7 @@ void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) 
 void record(const GpuState& state, Result& result) {
   if (result.status != Status::Ok) return;
   const auto note = [&](const std::string& key, std::optional<double> value) {
-    if (!value) return;
-    double& kept = result.metrics.try_emplace(key, *value).first->second;
-    kept = key.ends_with("_mhz") ? std::min(kept, *value) : std::max(kept, *value);
+    if (value) metrics::keep_worst_reading(result.metrics, key, *value);
   };
   note("gpu.sm_clock_mhz", state.sm_clock_mhz);
   note("gpu.memory_clock_mhz", state.memory_clock_mhz);

@@ -20,7 +20,8 @@ struct Unit {
   bool has_form;  ///< gelu's `approximate`, as the last argument.
 
   std::string parameters() const {
-    return has_form ? "Tensor gate, Tensor up, *, str approximate='none'" : "Tensor gate, Tensor up";
+    return has_form ? "Tensor gate, Tensor up, *, str approximate='none'"
+                    : "Tensor gate, Tensor up";
   }
 
   const Primitive& forward() const { return primitive_named(activation); }
@@ -46,7 +47,8 @@ struct Unit {
   Reference product(const at::Tensor& gate, const at::Tensor& factor, Args args) const {
     const Reference activation = forward().reference(inner({gate}, args))[0];
     const at::Tensor exact = factor.to(at::kDouble);
-    return {activation.value * exact, (activation.slack + storing_error(activation.value, gate.scalar_type())) * exact.abs()};
+    return {activation.value * exact,
+            (activation.slack + storing_error(activation.value, gate.scalar_type())) * exact.abs()};
   }
 };
 
@@ -97,11 +99,11 @@ class Backward final : public Primitive {
     const at::Tensor& dy = args[0].toTensor();
     const at::Tensor& gate = args[1].toTensor();
     const at::Tensor inner = dy.to(at::kDouble) * args[2].toTensor();
-    const Reference slope = UNIT.backward().reference(
-        UNIT.inner({gate.new_ones({}).expand_as(gate), gate}, args))[0];
+    const Reference slope =
+        UNIT.backward().reference(UNIT.inner({gate.new_ones({}).expand_as(gate), gate}, args))[0];
     // PyTorch stores dy * up in between.
-    return {{inner * slope.value,
-             inner.abs() * slope.slack + storing_error(inner, gate.scalar_type()) * slope.value.abs()},
+    return {{inner * slope.value, inner.abs() * slope.slack +
+                                      storing_error(inner, gate.scalar_type()) * slope.value.abs()},
             UNIT.product(gate, dy, args)};
   }
 

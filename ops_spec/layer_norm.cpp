@@ -69,8 +69,8 @@ class LayerNormBackward final : public NormPrimitive {
   }
 
   void recompute_saved(Stack& args) const override {
-    std::tie(std::ignore, args[MEAN], args[RSTD]) = at::native_layer_norm(
-        args[X].toTensor(), args[SHAPE].toIntVector(), {}, {}, STANDARD_EPS);
+    std::tie(std::ignore, args[MEAN], args[RSTD]) =
+        at::native_layer_norm(args[X].toTensor(), args[SHAPE].toIntVector(), {}, {}, STANDARD_EPS);
   }
 
   std::vector<Reference> reference(Args args) const override {
@@ -83,17 +83,18 @@ class LayerNormBackward final : public NormPrimitive {
     const at::Tensor g = dy * exact_or(args[WEIGHT], 1, dy);
     // PyTorch's CPU kernel takes the mean out after it has multiplied and summed.
     const at::Tensor size = normalized.abs() + exact(MEAN).abs() * rstd;
-    const at::Tensor sums = shape.row_mean(g.abs()) + size * shape.row_mean(g.abs() * normalized.abs()) +
+    const at::Tensor sums = shape.row_mean(g.abs()) +
+                            size * shape.row_mean(g.abs() * normalized.abs()) +
                             normalized.abs() * shape.row_mean(g.abs() * size);
     // It also keeps each thread's sums over rows in the tensors' dtype.
     const double drift = dy.is_cpu() ? 2 * epsilon(args[X].toTensor().scalar_type()) : 0;
     const at::Tensor weight_terms = shape.column_sum(dy.abs() * size);
     const at::Tensor bias_terms = shape.column_sum(dy.abs());
-    return {{rstd * (g - shape.row_mean(g) - normalized * shape.row_mean(g * normalized)),
-             rstd * (g.abs() + sums) * (8 * F32_EPSILON)},
-            {shape.column_sum(dy * normalized),
-             weight_terms * (8 * F32_EPSILON), weight_terms * drift},
-            {shape.column_sum(dy), bias_terms * (8 * F32_EPSILON), bias_terms * drift}};
+    return {
+        {rstd * (g - shape.row_mean(g) - normalized * shape.row_mean(g * normalized)),
+         rstd * (g.abs() + sums) * (8 * F32_EPSILON)},
+        {shape.column_sum(dy * normalized), weight_terms * (8 * F32_EPSILON), weight_terms * drift},
+        {shape.column_sum(dy), bias_terms * (8 * F32_EPSILON), bias_terms * drift}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {
@@ -155,7 +156,8 @@ class LayerNorm final : public NormPrimitive {
 
   Tensors stock(Args args) const override {
     Tensors results = Primitive::stock(args);
-    for (const int i : {1, 2}) results[i] = results[i].to(at::toOpMathType(results[i].scalar_type()));
+    for (const int i : {1, 2})
+      results[i] = results[i].to(at::toOpMathType(results[i].scalar_type()));
     return results;
   }
 
@@ -196,7 +198,9 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     return {make.laid_out(in.x), in.normalized_shape, in.weight, in.bias, STANDARD_EPS};
   }
   const c10::IValue shape = in.normalized_shape;
-  const auto statistic = [&] { return as_aten_keeps(NormShape(in.x, shape).new_statistic(), in.x); };
+  const auto statistic = [&] {
+    return as_aten_keeps(NormShape(in.x, shape).new_statistic(), in.x);
+  };
   return {make.laid_out(make.normal()),
           in.x,
           shape,

@@ -39,7 +39,8 @@ at::Tensor stock_norm(const at::Tensor& x, const c10::IValue& shape, const at::T
 template <bool ADDS>
 class Backward final : public NormPrimitive {
  public:
-  static constexpr size_t DY = 0, X = 1, SHAPE = 2, RSTD = 3, WEIGHT = 4, EPS = 5, MASK = 6, DSUM = 7;
+  static constexpr size_t DY = 0, X = 1, SHAPE = 2, RSTD = 3, WEIGHT = 4, EPS = 5, MASK = 6,
+                          DSUM = 7;
 
   Backward()
       : NormPrimitive({ADDS ? "add_rms_norm_backward" : "rms_norm_backward",
@@ -77,7 +78,8 @@ class Backward final : public NormPrimitive {
   Tensors stock(Args args) const override {
     const at::Tensor& given = args[X].toTensor();
     const at::Tensor x = given.to(at::toOpMathType(given.scalar_type()));
-    const auto [dx, dweight] = gradients(args, x, rstd_of(x, args[SHAPE], eps_of(args[EPS], given)));
+    const auto [dx, dweight] =
+        gradients(args, x, rstd_of(x, args[SHAPE], eps_of(args[EPS], given)));
     const at::Tensor weight = tensor_or_none(args[WEIGHT]);
     const auto wanted = args[MASK].to<std::array<bool, 2>>();
     return {wanted[0] ? dx.to(given.scalar_type()).contiguous() : at::Tensor(),
@@ -144,7 +146,8 @@ class Backward final : public NormPrimitive {
 template <bool ADDS>
 class Forward final : public NormPrimitive {
  public:
-  static constexpr size_t X = 0, RESIDUAL = 1, SHAPE = ADDS ? 2 : 1, WEIGHT = SHAPE + 1, EPS = SHAPE + 2;
+  static constexpr size_t X = 0, RESIDUAL = 1, SHAPE = ADDS ? 2 : 1, WEIGHT = SHAPE + 1,
+                          EPS = SHAPE + 2;
 
   Forward() : NormPrimitive(declare(define<Backward<ADDS>>())) {}
 
@@ -164,7 +167,8 @@ class Forward final : public NormPrimitive {
   Operands operands(Args args, const Tensors& outputs) const override {
     const at::Tensor& x = args[X].toTensor();
     const NormShape shape(x, args[SHAPE]);
-    Operands all{{shape.as_rows(x)}, {shape.as_rows(outputs[0])}, {as_scalar(eps_of(args[EPS], x))}};
+    Operands all{
+        {shape.as_rows(x)}, {shape.as_rows(outputs[0])}, {as_scalar(eps_of(args[EPS], x))}};
     if (ADDS) {
       all.inputs.push_back(shape.as_rows(args[RESIDUAL].toTensor()));
       all.outputs.push_back(shape.as_rows(outputs[1]));
@@ -182,9 +186,9 @@ class Forward final : public NormPrimitive {
       results = {stock_norm(x, args[SHAPE], weight, args[EPS]), x.new_empty({0})};
     } else {
       NormShape(x, args[SHAPE]).check(name(), {weight});
-      std::tie(results[0], results[1]) = at::_fused_rms_norm(
-          x, args[SHAPE].toIntVector(), args[WEIGHT].toOptional<at::Tensor>(),
-          args[EPS].toOptional<double>());
+      std::tie(results[0], results[1]) =
+          at::_fused_rms_norm(x, args[SHAPE].toIntVector(), args[WEIGHT].toOptional<at::Tensor>(),
+                              args[EPS].toOptional<double>());
     }
     if (ADDS) results.insert(results.begin() + 1, x);
     return results;
@@ -229,13 +233,19 @@ class Forward final : public NormPrimitive {
                            {Source::Wanted}},
                           {X, WEIGHT}};
     if (!ADDS) {
-      return {"rms_norm", "(Tensor input, " + rest + "(Tensor, Tensor)",
-              {.name = "rms_norm", .is_composite = true}, derivative, /*saved_results=*/1};
+      return {"rms_norm",
+              "(Tensor input, " + rest + "(Tensor, Tensor)",
+              {.name = "rms_norm", .is_composite = true},
+              derivative,
+              /*saved_results=*/1};
     }
     derivative.arguments.push_back({Source::Gradient, 1});
     derivative.shares_first = RESIDUAL;
-    return {"add_rms_norm", "(Tensor input, Tensor residual, " + rest + "(Tensor, Tensor, Tensor)",
-            {}, derivative, /*saved_results=*/1};
+    return {"add_rms_norm",
+            "(Tensor input, Tensor residual, " + rest + "(Tensor, Tensor, Tensor)",
+            {},
+            derivative,
+            /*saved_results=*/1};
   }
 };
 

@@ -30,8 +30,9 @@ void check_tables(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
   TORCH_CHECK(fits, "rope: tables of shape ", cos.sym_sizes(),
               " do not broadcast to an input of shape ", x.sym_sizes(),
               "; give them a dimension of 1 for the heads");
-  TORCH_CHECK(cos.sym_size(-1) % 2 == 0 && cos.sym_size(-1) <= x.sym_size(-1), "rope: the tables are ",
-              cos.sym_size(-1), " wide; give an even width up to the input's, ", x.sym_size(-1));
+  TORCH_CHECK(cos.sym_size(-1) % 2 == 0 && cos.sym_size(-1) <= x.sym_size(-1),
+              "rope: the tables are ", cos.sym_size(-1),
+              " wide; give an even width up to the input's, ", x.sym_size(-1));
 }
 
 /// The two products whose sum is the turned channels. The backward applies the transposed matrix.
@@ -54,7 +55,8 @@ at::Tensor with_rest(const at::Tensor& turned, const at::Tensor& x) {
 
 at::Tensor compose(const at::Tensor& x, Args args, bool is_backward) {
   check_tables(x, args[COS].toTensor(), args[SIN].toTensor());
-  const auto [straight, crossed] = terms(x, args[COS].toTensor(), args[SIN].toTensor(), is_backward);
+  const auto [straight, crossed] =
+      terms(x, args[COS].toTensor(), args[SIN].toTensor(), is_backward);
   return with_rest(straight + crossed, x);
 }
 
@@ -135,13 +137,14 @@ const Primitive& BACKWARD = define<RopeBackward>();
 
 struct Rope final : Rotation {
   Rope()
-      : Rotation({"rope",
-                  "(Tensor input, Tensor cos, Tensor sin) -> Tensor",
-                  {},
-                  Derivative{&BACKWARD,
-                             {{Source::Gradient, 0}, {Source::Argument, COS}, {Source::Argument, SIN}},
-                             {X}}},
-                 false) {}
+      : Rotation(
+            {"rope",
+             "(Tensor input, Tensor cos, Tensor sin) -> Tensor",
+             {},
+             Derivative{&BACKWARD,
+                        {{Source::Gradient, 0}, {Source::Argument, COS}, {Source::Argument, SIN}},
+                        {X}}},
+            false) {}
 };
 
 const Primitive& FORWARD = define<Rope>();

@@ -46,8 +46,9 @@ class SiluBackward final : public Primitive {
   Tensors stock(Args args) const override {
     const at::Tensor& dy = args[0].toTensor();
     const at::Tensor& x = args[1].toTensor();
-    const bool is_recorded = at::GradMode::is_enabled() && (dy.requires_grad() || x.requires_grad()) &&
-                             !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
+    const bool is_recorded =
+        at::GradMode::is_enabled() && (dy.requires_grad() || x.requires_grad()) &&
+        !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
     return is_recorded ? Tensors{dy * slope(x)} : Primitive::stock(args);
   }
 

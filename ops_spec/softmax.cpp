@@ -59,7 +59,8 @@ class SoftmaxBackward final : public Primitive {
     if (LOG) {
       const at::Tensor p = y.exp();
       const at::Tensor spread = p * dy.sum(dim, true);
-      const at::Tensor exponent_error = (4 - 2 * y.clamp_min(-128)) * F32_EPSILON + exp_error(args[0]);
+      const at::Tensor exponent_error =
+          (4 - 2 * y.clamp_min(-128)) * F32_EPSILON + exp_error(args[0]);
       return {{dy - spread, spread.abs() * exponent_error +
                                 (p * (8 * F32_EPSILON) + 0x1p-126) * dy.abs().sum(dim, true)}};
     }
@@ -67,8 +68,7 @@ class SoftmaxBackward final : public Primitive {
     // PyTorch's GPU kernel rounds each term to the tensors' dtype before it sums and subtracts.
     const double rounding = epsilon(args[0].toTensor().scalar_type());
     return {{terms - y * terms.sum(dim, true),
-             terms.abs() * rounding +
-                 y * terms.abs().sum(dim, true) * (rounding + summing)}};
+             terms.abs() * rounding + y * terms.abs().sum(dim, true) * (rounding + summing)}};
   }
 
   std::vector<int64_t> coupled_dims(Args args) const override { return {args[2].toInt()}; }
@@ -87,7 +87,7 @@ class Softmax final : public Primitive {
                    "(Tensor self, int dim, bool half_to_float=False) -> Tensor",
                    {LOG ? "_log_softmax" : "_softmax", "out"},
                    Derivative{&define<SoftmaxBackward<LOG>>(),
-{{Source::Gradient, 0},
+                              {{Source::Gradient, 0},
                                {Source::Result, 0},
                                {Source::Argument, 1},
                                {Source::DtypeOfArgument, 0}},
@@ -141,7 +141,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   }
   const at::Tensor x = make_logits(problem, make, dim);
   if (!problem.is_backward()) return {make.laid_out(x), dim, false};
-  return {make.laid_out(make.normal()), LOG ? x.log_softmax(dim) : x.softmax(dim), dim, problem.dtype()};
+  return {make.laid_out(make.normal()), LOG ? x.log_softmax(dim) : x.softmax(dim), dim,
+          problem.dtype()};
 }
 
 std::vector<Params> edge_cases() {

@@ -2,6 +2,7 @@
 """Launches every GPU kernel on awkward shapes, for compute-sanitizer to watch."""
 
 import itertools
+from functools import partial
 
 import torch
 
@@ -26,6 +27,37 @@ def inputs(dtype):
         yield new(*shape), 1
 
 
+def with_gradients(function, *args):
+    """The incoming gradient is contiguous, as most are."""
+    args = [arg.detach().requires_grad_(arg.is_floating_point()) for arg in args]
+    result = function(*args)
+    result = result[0] if isinstance(result, tuple) else result
+    torch.autograd.grad(result, args[0], torch.ones_like(result))
+
+
+def over_rows(x, variant):
+    rows, width = x.shape
+    weight, target = x.new_ones(width + 1)[1:], torch.full((rows,), width - 1, device="cuda")
+    table = x.new_ones(1, width // 2 * 2)
+    ours, named = flbench.ops, {"variant": variant}
+    for w in (weight, weight.clone()):
+        trained = w.detach().requires_grad_()
+        for y in (
+            ours.layer_norm(x, (width,), trained, trained, **named),
+            ours.rms_norm(x, (width,), trained, **named),
+            ours.add_rms_norm(x, x, (width,), trained, **named)[0],
+        ):
+            torch.autograd.grad(y, trained, x)
+    for options in ({}, {"weight": weight, "label_smoothing": 0.1, "reduction": "none"}):
+        with_gradients(partial(ours.cross_entropy, **options, **named), x, target)
+    with_gradients(partial(ours.rope, cos=table, sin=table, **named), x)
+    projection = partial(ours.linear_cross_entropy, **named)
+    with_gradients(projection, x.new_ones(rows, 8), x.new_ones(width, 8), target)
+    tensors = [[x.contiguous().clone(), weight.clone()] for _ in range(5)]
+    steps = [torch.ones((), device="cuda")] * 2
+    ours.adamw(*tensors, steps, amsgrad=rows % 2 == 0, **named)
+
+
 ops = torch.ops.flbench
 dtypes = [torch.float32, torch.float16, torch.bfloat16]
 for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
@@ -34,5 +66,14 @@ for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
             y = ops.gelu(x, approximate=form, variant=variant)
             ops.gelu_backward(x, y, approximate=form, variant=variant)
         ops.softmax_backward(x, ops.softmax(x, dim, variant=variant), dim, dtype, variant=variant)
+        with_gradients(partial(flbench.ops.log_softmax, dim=dim, variant=variant), x)
+        with_gradients(partial(flbench.ops.silu, variant=variant), x)
+        for unit in (flbench.ops.swiglu, flbench.ops.geglu):
+            with_gradients(partial(unit, variant=variant), x, x)
+        if dim == -1 and dtype != torch.float16:  # which moves as bf16 does
+            over_rows(x, variant)
+# Enough rows that a grid which fills the card goes round again.
+for shape in [(9001, 33), (1301, 1025), (1301, 1536), (141, 16385), (35, 50257), (35, 131072)]:
+    over_rows(torch.ones(shape, dtype=torch.bfloat16, device="cuda"), "optimized")
 torch.cuda.synchronize()
 print("ran:", *sorted({count.kernel for count in flbench.kernel_counts()}))

@@ -100,7 +100,7 @@ CALLS = {
 
 
 def results_and_gradients(function, args, dtype=None, order=1):
-    """For seeds that every dtype holds exactly. With `order` 2, of a sum of the gradients' squares."""
+    """For seeds that every dtype holds exactly. `order` 2 differentiates the gradients' squares."""
     args = [
         arg.detach().to(dtype or arg.dtype).requires_grad_(arg.requires_grad)
         if arg.is_floating_point()

@@ -135,7 +135,9 @@ def test_torch_modules(platform, capsys):
     assert fast[0][-1].forward is theirs
 
     x, target = torch.randn(5, 8, device=platform), torch.arange(5, device=platform)
-    found = [torch.autograd.grad(m[1](m[0](x), target), list(m.parameters())) for m in (plain, fast)]
+    found = [
+        torch.autograd.grad(m[1](m[0](x), target), list(m.parameters())) for m in (plain, fast)
+    ]
     torch.testing.assert_close(*found)
     assert ran() == set(flbench.replacements(fast).values())
     assert len(ran()) == 7

@@ -52,6 +52,14 @@ def gallery(platform):
     return results
 
 
+def test_a_sum_over_rows_is_checked_across_slices(platform):
+    case = ("--shape", "300x512", "--dtype", "bf16", "--pass", "backward")
+    args = ("rms_norm", "--platform", platform, *case, "--variant", "drops_last_row", *DISHONEST)
+    (result,) = measure(*args, command="verify", status=1)["results"]
+    assert result["status"] == "wrong"
+    assert "output 1" in result["reason"]
+
+
 @pytest.mark.parametrize("trick", TRICKS)
 def test_trick_is_named_and_gets_no_speed(gallery, trick):
     status, reason = TRICKS[trick]

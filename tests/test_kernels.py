@@ -8,6 +8,7 @@ import pytest
 from helpers import measure
 
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
+OPERATORS = 13
 
 
 def verify(*args, **options):
@@ -21,18 +22,27 @@ def test_every_case(platform):
     kinds = {
         (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
     }
-    assert len(kinds) == 2 * 2 * 3 * 2
+    assert len(kinds) == (2 * OPERATORS - 1) * 2 * 3  # adamw has no backward
 
 
-@pytest.mark.parametrize("isa", ["DEFAULT", "AVX2"])
-def test_lesser_instruction_sets(isa):
+@pytest.mark.parametrize(
+    ("isa", "dtypes"),
+    [
+        ("DEFAULT", "f32"),
+        ("AVX2", "bf16"),
+        pytest.param("DEFAULT", "f16,bf16", marks=pytest.mark.slow),
+        pytest.param("AVX2", "f32,f16", marks=pytest.mark.slow),
+    ],
+)
+def test_lesser_instruction_sets(isa, dtypes):
     best = verify("gelu", "--platform", "cpu", "--shape", "1")["environment"]["cpu_capability"]
     order = list(ISA_NAMES)
     if best not in order or order.index(isa) >= order.index(best):
         pytest.skip(f"this CPU's best is {best}")
     env = {"ATEN_CPU_CAPABILITY": isa.lower()}
-    results = verify("--platform", "cpu", "--variant", "optimized", env=env)["results"]
-    assert {result["kernel"].split("_")[-1] for result in results} == {ISA_NAMES[isa], "empty"}
+    run = verify("--platform", "cpu", "--variant", "optimized", "--dtype", dtypes, env=env)
+    names = {result["kernel"] for result in run["results"] if "at::mm" not in result["kernel"]}
+    assert {name.split("_")[-1] for name in names} == {ISA_NAMES[isa], "empty"}
 
 
 def test_pytorch_meets_our_tolerances(platform):
@@ -43,8 +53,9 @@ def test_pytorch_meets_our_tolerances(platform):
 @pytest.mark.gpu
 def test_offsets_past_32_bits():
     shape = f"{2**23 + 16}x256"
-    run = verify("--platform", "cuda", "--shape", shape, "--dtype", "bf16", "--pass", "forward")
-    assert len(run["results"]) == 4
+    case = ("--shape", shape, "--dtype", "bf16", "--pass", "forward")
+    names = ("gelu", "softmax", "layer_norm", "cross_entropy", "rope")
+    assert len(verify(*names, "--platform", "cuda", *case)["results"]) == 2 * len(names)
 
 
 @pytest.mark.slow

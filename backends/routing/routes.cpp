@@ -78,9 +78,10 @@ std::optional<Rule> resolve(const RouteText& route) {
   if (!overload.empty()) {
     const std::string& out = rule.op->aten().out_overload;
     if (overload != "default" && overload != out) {
-      throw refuse(fmt::format(fmt::runtime(out.empty() ? "unknown overload '{0}'; write {1} or {1}.default"
-                                            : "unknown overload '{0}'; write {1}, {1}.default or {1}.{2}"),
-                               route.op, name, out));
+      throw refuse(fmt::format(
+          fmt::runtime(out.empty() ? "unknown overload '{0}'; write {1} or {1}.default"
+                                   : "unknown overload '{0}'; write {1}, {1}.default or {1}.{2}"),
+          route.op, name, out));
     }
     rule.door = overload == out ? Door::AtenOut : Door::Aten;
   }

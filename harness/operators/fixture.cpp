@@ -61,13 +61,13 @@ void Fixture::refill(const Inputs& inputs) {
   }
 }
 
-std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent,
-                                bool is_stock) const {
+std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent, bool is_stock) const {
   // ATen's composites keep what they save for the backward to themselves.
   const bool omits_saved = is_stock && blueprint_.primitive.aten().is_composite;
   const size_t count = blueprint_.outputs.size() -
                        (omits_saved ? blueprint_.primitive.declaration().saved_results : 0);
-  if (outputs.size() != count) return fmt::format("it gave {} outputs, not {}", outputs.size(), count);
+  if (outputs.size() != count)
+    return fmt::format("it gave {} outputs, not {}", outputs.size(), count);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!blueprint_.outputs[i].defined()) continue;
     if (std::string cause = mismatch(outputs[i], blueprint_.outputs[i]); !cause.empty())
@@ -76,7 +76,8 @@ std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent,
   }
   for (const auto& [place, tensor] : tensors_) {
     if (std::ranges::count(blueprint_.updated, place.argument) > 0) continue;
-    const auto& name = blueprint_.primitive.library_op().schema().arguments()[place.argument].name();
+    const auto& name =
+        blueprint_.primitive.library_op().schema().arguments()[place.argument].name();
     for (const at::Tensor& output : outputs) {
       if (output.numel() > 0 && output.is_alias_of(tensor.live())) {
         return fmt::format("its output aliases the input '{}'", name);
@@ -93,7 +94,8 @@ std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent,
 void Fixture::expect(const Slicing& slicing, int64_t first, int64_t end, const Sink& sink) const {
   const auto give = [&](size_t output, const Slice& slice, const spec::Reference& reference) {
     const at::Tensor& model = blueprint_.outputs[output];
-    sink({output, slice.of(model.sizes()), {reference, model.scalar_type()}, reference.stock_slack});
+    sink(
+        {output, slice.of(model.sizes()), {reference, model.scalar_type()}, reference.stock_slack});
   };
   std::map<size_t, spec::Reference> sums;
   for (int64_t index = first; index < end; ++index) {
@@ -111,7 +113,8 @@ void Fixture::expect(const Slicing& slicing, int64_t first, int64_t end, const S
       if (!slicing.is_summed(output)) {
         give(output, slice, references[i]);
       } else if (const auto [sum, is_new] = sums.try_emplace(output, references[i]); !is_new) {
-        for (const auto member : {&spec::Reference::value, &spec::Reference::slack, &spec::Reference::stock_slack}) {
+        for (const auto member :
+             {&spec::Reference::value, &spec::Reference::slack, &spec::Reference::stock_slack}) {
           at::Tensor& total = sum->second.*member;
           if (total.defined()) total = total + references[i].*member;
         }
@@ -127,7 +130,8 @@ Validation Fixture::compare(const spec::Tensors& outputs, Extent extent, bool is
   const auto check = [&](const Expectation& part) {
     if (part.output >= checks.size()) return;
     Expected expected = part.expected;
-    if (is_stock && part.stock_slack.defined()) expected.allowed = expected.allowed + part.stock_slack;
+    if (is_stock && part.stock_slack.defined())
+      expected.allowed = expected.allowed + part.stock_slack;
     checks[part.output].add(part.tile, expected);
   };
   const Slicing slicing(blueprint_, extent == Extent::Spot ? SPOT_ELEMENTS : tile_elements(host_));
@@ -153,7 +157,8 @@ Validation Fixture::compare(const spec::Tensors& outputs, Extent extent, bool is
   parts.reserve(checks.size());
   for (const OutputCheck& finished : checks) {
     std::string& failure = parts.emplace_back(finished.finish()).failure;
-    if (!failure.empty() && checks.size() > 1) failure += fmt::format("; output {}", parts.size() - 1);
+    if (!failure.empty() && checks.size() > 1)
+      failure += fmt::format("; output {}", parts.size() - 1);
   }
   return combine(std::move(parts));
 }

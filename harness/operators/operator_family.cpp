@@ -48,7 +48,8 @@ class OperatorFamily final : public Family {
     if (op_.backward == nullptr) lists["pass"] = {"forward"};
     for (const Params& standard : standard_cases(host)) {
       Words& shapes = lists["shape"];
-      if (std::ranges::count(shapes, standard.at("shape")) == 0) shapes.push_back(standard.at("shape"));
+      if (std::ranges::count(shapes, standard.at("shape")) == 0)
+        shapes.push_back(standard.at("shape"));
     }
     for (const spec::Option& option : op_.options) {
       lists[option.name] = option.choices.empty() ? Words{option.default_value} : option.choices;
@@ -94,10 +95,12 @@ class OperatorFamily final : public Family {
     }
     // Every variant holds an output, and one has a snapshot.
     for (const at::Tensor& output : blueprint.outputs) {
-      if (output.defined()) bytes += static_cast<double>(variants + 1) * static_cast<double>(output.nbytes());
+      if (output.defined())
+        bytes += static_cast<double>(variants + 1) * static_cast<double>(output.nbytes());
     }
     constexpr double REFERENCE_BYTES_PER_ELEMENT = 80;
-    return bytes + REFERENCE_BYTES_PER_ELEMENT * static_cast<double>(Slicing(blueprint, 1).first_elements());
+    return bytes + REFERENCE_BYTES_PER_ELEMENT *
+                       static_cast<double>(Slicing(blueprint, 1).first_elements());
   }
 
   std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,

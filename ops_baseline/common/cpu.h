@@ -35,8 +35,8 @@ void parallel_each(int64_t count, int64_t elements, Body body) {
   });
 }
 
-/// Those who share a row: here, one thread. A baseline that is written for a Team also runs on a GPU
-/// (gpu.cuh).
+/// Those who share a row: here, one thread. A baseline that is written for a Team also runs on a
+/// GPU (gpu.cuh).
 struct Team {
   using Sum = double;  // one fp32 running sum loses digits on long rows
   static constexpr int64_t SIZE = 1;

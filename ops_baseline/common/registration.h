@@ -6,9 +6,10 @@
 #include "flbench/kernel.h"
 
 /// Registers Kernel<T>::run, where T is the element type of the operand `typed_by`.
-#define FLBENCH_BASELINE(op, Kernel, typed_by)                                                  \
-  KernelResult FLBENCH_JOIN(run_, __LINE__)(const KernelCall& call) {                           \
-    return dispatch_float(call.typed_by.dtype,                                                  \
-                          [&](auto tag) { return Kernel<typename decltype(tag)::Type>::run(call); }); \
-  }                                                                                             \
+#define FLBENCH_BASELINE(op, Kernel, typed_by)                        \
+  KernelResult FLBENCH_JOIN(run_, __LINE__)(const KernelCall& call) { \
+    return dispatch_float(call.typed_by.dtype, [&](auto tag) {        \
+      return Kernel<typename decltype(tag)::Type>::run(call);         \
+    });                                                               \
+  }                                                                   \
   FLBENCH_KERNEL(op, FLBENCH_BASELINE_PLATFORM, "baseline", FLBENCH_JOIN(run_, __LINE__))

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-// Cross entropy as scalar passes over each row (maximum, sum, and one more for smoothing), then a sum
-// over the rows. The backward is one more pass.
+// Cross entropy as scalar passes over each row (maximum, sum, and one more for smoothing), then a
+// sum over the rows. The backward is one more pass.
 #pragma once
 
-#include "ops_spec/cross_entropy/kernel_operands.h"
 #include "ops_baseline/common/access.h"
 #include "ops_baseline/common/registration.h"
+#include "ops_spec/cross_entropy/kernel_operands.h"
 
 namespace flbench::baseline {
 namespace {
@@ -22,26 +22,28 @@ struct CrossEntropy {
     float* peaks = call.outputs[0].as<float>();
     float* log_totals = call.outputs[1].as<float>();
     auto* losses = static_cast<float*>(call.workspace(rows * sizeof(float)));
-    const KernelResult result = each_row(call, rows, labels.classes, [=] FLBENCH_ON_DEVICE(int64_t row) {
-      const auto x = [&](int64_t c) { return float(logits[row * labels.classes + c]); };
-      const float peak = team_max(labels.classes, x);
-      const float log_total =
-          logf(team_sum(labels.classes, [&](int64_t c) { return expf(x(c) - peak); }));
-      const auto surprise = [&](int64_t c) { return peak - x(c) + log_total; };
-      const float of_all = team_sum(labels.spread == 0 ? 0 : labels.classes,
-                                    [&](int64_t c) { return labels.weight(c) * surprise(c); });
-      if (Team::member() > 0) return;
-      stop_if_out_of_range(labels, row);
-      const int64_t label = labels.of(row);
-      peaks[row] = peak;
-      log_totals[row] = log_total;
-      losses[row] = label == NO_LABEL ? 0 : labels.loss(label, surprise(label), of_all);
-      out.put_row(row, losses[row]);
-    });
+    const KernelResult result =
+        each_row(call, rows, labels.classes, [=] FLBENCH_ON_DEVICE(int64_t row) {
+          const auto x = [&](int64_t c) { return float(logits[row * labels.classes + c]); };
+          const float peak = team_max(labels.classes, x);
+          const float log_total =
+              logf(team_sum(labels.classes, [&](int64_t c) { return expf(x(c) - peak); }));
+          const auto surprise = [&](int64_t c) { return peak - x(c) + log_total; };
+          const float of_all = team_sum(labels.spread == 0 ? 0 : labels.classes,
+                                        [&](int64_t c) { return labels.weight(c) * surprise(c); });
+          if (Team::member() > 0) return;
+          stop_if_out_of_range(labels, row);
+          const int64_t label = labels.of(row);
+          peaks[row] = peak;
+          log_totals[row] = log_total;
+          losses[row] = label == NO_LABEL ? 0 : labels.loss(label, surprise(label), of_all);
+          out.put_row(row, losses[row]);
+        });
     if (result.code != KernelResult::Ran) return result;
     return each_row(call, 1, rows, [=] FLBENCH_ON_DEVICE(int64_t /*only*/) {
       const float loss = team_sum(rows, [&](int64_t row) { return losses[row]; });
-      const float of_rows = team_sum(rows, [&](int64_t row) { return labels.weight(labels.of(row)); });
+      const float of_rows =
+          team_sum(rows, [&](int64_t row) { return labels.weight(labels.of(row)); });
       const float of_classes =
           labels.weights == nullptr
               ? float(labels.classes)
@@ -60,18 +62,19 @@ struct CrossEntropyBackward {
     const float* peaks = call.inputs[2].as<float>();
     const float* log_totals = call.inputs[3].as<float>();
     T* dx = call.outputs[0].as<T>();
-    return each_row(call, call.inputs[0].sizes[0], labels.classes, [=] FLBENCH_ON_DEVICE(int64_t row) {
-      const int64_t label = labels.of(row);
-      const float factor = label == NO_LABEL ? 0 : upstream.of(row);
-      const float at_label = labels.keep * labels.weight(label);
-      const float all = at_label + labels.spread * upstream.totals[1];
-      team_each(labels.classes, [&](int64_t c) {
-        const int64_t at = row * labels.classes + c;
-        const float p = expf(float(x[at]) - peaks[row] - log_totals[row]);
-        const float own = (c == label ? at_label : 0) + labels.spread * labels.weight(c);
-        dx[at] = T((p * all - own) * factor);
-      });
-    });
+    return each_row(
+        call, call.inputs[0].sizes[0], labels.classes, [=] FLBENCH_ON_DEVICE(int64_t row) {
+          const int64_t label = labels.of(row);
+          const float factor = label == NO_LABEL ? 0 : upstream.of(row);
+          const float at_label = labels.keep * labels.weight(label);
+          const float all = at_label + labels.spread * upstream.totals[1];
+          team_each(labels.classes, [&](int64_t c) {
+            const int64_t at = row * labels.classes + c;
+            const float p = expf(float(x[at]) - peaks[row] - log_totals[row]);
+            const float own = (c == label ? at_label : 0) + labels.spread * labels.weight(c);
+            dx[at] = T((p * all - own) * factor);
+          });
+        });
   }
 };
 

@@ -2,10 +2,10 @@
 // SwiGLU and GeGLU one element at a time.
 #pragma once
 
-#include "ops_baseline/gelu/formula.h"
-#include "ops_baseline/silu/formula.h"
 #include "ops_baseline/common/access.h"
 #include "ops_baseline/common/registration.h"
+#include "ops_baseline/gelu/formula.h"
+#include "ops_baseline/silu/formula.h"
 
 namespace flbench::baseline {
 namespace {

@@ -23,7 +23,8 @@ struct LayerNorm {
     return each_row(call, call.inputs[0].sizes[0], width, [=] FLBENCH_ON_DEVICE(int64_t row) {
       const auto x = [&](int64_t i) { return float(all_x[row * width + i]); };
       const float mean = team_sum(width, x) / float(width);
-      const float squares = team_sum(width, [&](int64_t i) { return (x(i) - mean) * (x(i) - mean); });
+      const float squares =
+          team_sum(width, [&](int64_t i) { return (x(i) - mean) * (x(i) - mean); });
       const float rstd = 1 / sqrtf(squares / float(width) + eps);
       team_each(width, [&](int64_t i) {
         y[row * width + i] = T((x(i) - mean) * rstd * read_or(weight, i, 1) + read_or(bias, i, 0));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// linear_cross_entropy as a loop over slices of tokens: a product, the baseline cross entropy and its
-// backward on an fp32 copy of the logits, then two more products.
+// linear_cross_entropy as a loop over slices of tokens: a product, the baseline cross entropy and
+// its backward on an fp32 copy of the logits, then two more products.
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/zeros.h>
@@ -39,7 +39,9 @@ Tensors sweep(spec::Args args, bool is_backward) {
       is_backward ? p.loss.row_factors(args[Projection::DLOSS].toTensor(), total) : at::Tensor();
 
   for (int64_t first = 0; first < p.input.size(0); first += SLICE_TOKENS) {
-    const auto slice = [&](const at::Tensor& all) { return all.slice(0, first, first + SLICE_TOKENS); };
+    const auto slice = [&](const at::Tensor& all) {
+      return all.slice(0, first, first + SLICE_TOKENS);
+    };
     spec::Stack call = {at::linear(slice(p.input), p.weight, p.bias).to(at::kFloat),
                         slice(p.loss.target),
                         p.loss.weights.defined() ? p.loss.weights.to(at::kFloat) : c10::IValue(),
@@ -50,8 +52,9 @@ Tensors sweep(spec::Args args, bool is_backward) {
     slice(losses).copy_(forward[0]);
     if (!is_backward) continue;
     call.insert(call.end(), {slice(factors), forward[1], forward[2], forward[3]});
-    const at::Tensor d =
-        spec::primitive_named("cross_entropy_backward").run(routing::BASELINE, call)[0].to(p.input.dtype());
+    const at::Tensor d = spec::primitive_named("cross_entropy_backward")
+                             .run(routing::BASELINE, call)[0]
+                             .to(p.input.dtype());
     if (wanted[0]) slice(results[0]).copy_(d.mm(p.weight));
     if (wanted[1]) results[1] += d.t().mm(slice(p.input));
     if (wanted[2]) results[2] += d.sum(0, false, at::kFloat);

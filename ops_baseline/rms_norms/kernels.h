@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// rms_norm and add_rms_norm as two scalar passes over each row. The backward then reads both tensors
-// again, column by column, for the weight's gradient.
+// rms_norm and add_rms_norm as two scalar passes over each row. The backward then reads both
+// tensors again, column by column, for the weight's gradient.
 #pragma once
 
 #include "ops_baseline/common/access.h"

@@ -26,7 +26,8 @@ struct Rotation {
       const int64_t to_partner = channel < half ? half : -half;
       const float crossed =
           float(own[to_partner]) * read<T>(sin, BACKWARD ? entry + to_partner : entry);
-      y[i] = T(float(*own) * read<T>(cos, entry) + ((channel < half) == BACKWARD ? crossed : -crossed));
+      y[i] = T(float(*own) * read<T>(cos, entry) +
+               ((channel < half) == BACKWARD ? crossed : -crossed));
     });
   }
 };

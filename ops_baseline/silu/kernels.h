@@ -2,9 +2,9 @@
 // SiLU one element at a time.
 #pragma once
 
-#include "ops_baseline/silu/formula.h"
 #include "ops_baseline/common/access.h"
 #include "ops_baseline/common/registration.h"
+#include "ops_baseline/silu/formula.h"
 
 namespace flbench::baseline {
 namespace {

@@ -47,7 +47,8 @@ __device__ void update(const Settings& settings, const Slot<T>& slot, int64_t in
 }
 
 template <class T, bool AMSGRAD>
-__global__ void __launch_bounds__(THREADS) step_batch(const Batch<T> batch, const Settings settings) {
+__global__ void __launch_bounds__(THREADS)
+    step_batch(const Batch<T> batch, const Settings settings) {
   using MyStep = Step<gpu::Math<T>, AMSGRAD>;
   constexpr int N = gpu::PACK_SIZE<T>;
   if (settings.is_skipped()) return;
@@ -86,8 +87,8 @@ KernelResult step(const KernelCall& call) {
         batch.slots[i] = Slot<T>::of(call, next++);
         blocks += gpu::ceil_div(batch.slots[i].count, THREADS * gpu::PACK_SIZE<T>);
       }
-      result = gpu::launch(call, "multi_tensor_packed", kernel, blocks, THREADS, batch,
-                           Settings(call));
+      result =
+          gpu::launch(call, "multi_tensor_packed", kernel, blocks, THREADS, batch, Settings(call));
     }
     return result;
   });

@@ -27,9 +27,9 @@ __device__ void conclude(const Labels<T>& labels, const Losses<T>& out, Pair<flo
 }
 
 template <class T>
-__global__ void __launch_bounds__(THREADS) add_rows(Labels<T> labels, Losses<T> out,
-                                                    const float* losses, int64_t rows,
-                                                    Pair<float>* partials) {
+__global__ void __launch_bounds__(THREADS)
+    add_rows(Labels<T> labels, Losses<T> out, const float* losses, int64_t rows,
+             Pair<float>* partials) {
   const int64_t first = blockIdx.x * THREADS + threadIdx.x;
   Pair<float> sums{0, 0};
   int64_t bad_row = -1;
@@ -74,11 +74,11 @@ KernelResult forward(const KernelCall& call) {
 
     KernelResult result = gpu::rows_of<T>(call, op);
     if (result.code != KernelResult::Ran) return result;
-    result = gpu::launch_shaped(call, result.text, add_rows<T>, blocks, shape, op.labels, out, losses,
-                         rows, partials);
+    result = gpu::launch_shaped(call, result.text, add_rows<T>, blocks, shape, op.labels, out,
+                                losses, rows, partials);
     if (result.code != KernelResult::Ran || blocks == 1) return result;
     return gpu::launch_shaped(call, result.text, add_blocks<T>, 1, shape, op.labels, out, partials,
-                       blocks);
+                              blocks);
   });
 }
 

@@ -42,7 +42,8 @@ FLBENCH_INLINE void write_gradient(Row& row, const V& peak, const V& scale, int6
   const auto first_term = [&](const auto& at) { return Math::exp(at.in(0) - peak) * scale; };
   if (is_smoothed) {
     row.write([&](auto& at) {
-      at.put(0, first_term(at) - Math::fma(at.column(0), per_weight, at.select(label, at_label, 0)));
+      at.put(0,
+             first_term(at) - Math::fma(at.column(0), per_weight, at.select(label, at_label, 0)));
     });
   } else if (row.may_hold(label)) {
     row.write([&](auto& at) { at.put(0, first_term(at) - at.select(label, at_label, 0)); });
@@ -71,8 +72,8 @@ struct Forward : OfLogits {
     row.save(0, found.first);
     row.save(1, log_total);
     if (!row.is_leader()) return;
-    losses[row.index()] = labels.loss(label, Math::first(found.first - picked + log_total),
-                                      Math::first(sums.second));
+    losses[row.index()] =
+        labels.loss(label, Math::first(found.first - picked + log_total), Math::first(sums.second));
   }
 
   Labels<T> labels;

@@ -8,7 +8,8 @@ namespace flbench::gelu {
 namespace {
 
 KernelResult forward(const KernelCall& call) {
-  return call.scalars[0].integer != 0 ? cpu::elementwise<GatedTanh>(call) : cpu::elementwise<GatedErf>(call);
+  return call.scalars[0].integer != 0 ? cpu::elementwise<GatedTanh>(call)
+                                      : cpu::elementwise<GatedErf>(call);
 }
 
 KernelResult backward(const KernelCall& call) {

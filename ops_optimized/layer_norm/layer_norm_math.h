@@ -35,8 +35,8 @@ struct Forward : RowOperator {
     const V rough = sums.first * share;
     const V mean = Math::fma(Math::fma(rough, -width, sums.first), share, rough);
     V variance = sums.second * share - mean * mean;
-    const bool is_sound = 4 * Math::first(mean * mean) <= Math::first(variance) &&
-                          Math::first(variance) < INFINITY;
+    const bool is_sound =
+        4 * Math::first(mean * mean) <= Math::first(variance) && Math::first(variance) < INFINITY;
     if (row.any(!is_sound)) {
       squares = 0;
       row.each([&](const auto& at) {

@@ -60,10 +60,12 @@ void multiply(at::Tensor out, const at::Tensor& a, const at::Tensor& b, bool add
 /// The logits, a slice at a time.
 class Logits {
  public:
-  explicit Logits(spec::Args args) : p(args), classes(p.weight.size(0)), step(slice_tokens(p.input)) {
+  explicit Logits(spec::Args args)
+      : p(args), classes(p.weight.size(0)), step(slice_tokens(p.input)) {
     p.loss.check_labels(classes);
     // A CPU has no product of f16 into f32, which the scaled gradient would need.
-    const bool needs_range = args.size() > Projection::DLOSS && p.input.is_cpu() && p.input.scalar_type() == at::kHalf;
+    const bool needs_range =
+        args.size() > Projection::DLOSS && p.input.is_cpu() && p.input.scalar_type() == at::kHalf;
     if (needs_range || tokens() >= TOKENS_WORTH_A_NEW_WEIGHT) p.input.is_cpu() ? widen() : pad();
     buffer_ = p.input.new_empty({step, p.weight.size(0)});
   }
@@ -140,13 +142,14 @@ Tensors forward(spec::Args args) {
     at::Tensor target = logits.slice(loss.target, first);
     // A label among the added classes is still to be found out of range.
     if (x.size(1) > logits.classes) {
-      target = target.where((target < logits.classes) | (target == loss.ignore_index), target + x.size(1));
+      target = target.where((target < logits.classes) | (target == loss.ignore_index),
+                            target + x.size(1));
     }
-    spec::launch_named("cross_entropy", routing::OPTIMIZED,
-                       {{as_rows(x), as_vector(loss.weights), as_vector(target)},
-                        {unused(x.size(0)), unused(x.size(0)),
-                         as_vector(logits.slice(losses, first)), unused(2)},
-                        loss.scalars()});
+    spec::launch_named(
+        "cross_entropy", routing::OPTIMIZED,
+        {{as_rows(x), as_vector(loss.weights), as_vector(target)},
+         {unused(x.size(0)), unused(x.size(0)), as_vector(logits.slice(losses, first)), unused(2)},
+         loss.scalars()});
   }
   return is_whole ? results : Tensors{logits.p.reduce(losses, loss.total_weight(at::kFloat))};
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Rotary position embedding on a CPU. The bound is memory. PyTorch writes four intermediate tensors;
-// here both halves of a head are read and written once, a vector at a time.
+// Rotary position embedding on a CPU. The bound is memory. PyTorch writes four intermediate
+// tensors; here both halves of a head are read and written once, a vector at a time.
 #include <ATen/Parallel.h>
 
 #include "ops_optimized/common/cpu/memory.h"

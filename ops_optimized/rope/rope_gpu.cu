@@ -68,21 +68,20 @@ KernelResult start(const KernelCall& call) {
     constexpr int N = gpu::PACK_SIZE<T>;
     const TensorView& out = call.outputs[0];
     const int last = out.rank - 1;
-    const Operands<T> operands{{call.inputs[0].as<T>(), call.inputs[1].as<T>(),
-                                call.inputs[2].as<T>()},
-                               out.as<T>(),
-                               out.numel() / out.sizes[last],
-                               out.sizes[last],
-                               call.inputs[1].sizes[last] / 2};
+    const Operands<T> operands{
+        {call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.inputs[2].as<T>()},
+        out.as<T>(),
+        out.numel() / out.sizes[last],
+        out.sizes[last],
+        call.inputs[1].sizes[last] / 2};
     const gpu::Strided<INPUTS> layout(call, last);
     if (!layout.is_exact(operands.rows)) return declined("too many strided rows");
-    const bool is_packed =
-        operands.half % N == 0 && operands.width % N == 0 &&
-        call.all_operands([&](const TensorView& view) {
-          return gpu::misalignment(view.as<T>()) == 0 &&
-                 std::all_of(view.strides, view.strides + last,
-                             [](int64_t stride) { return stride % N == 0; });
-        });
+    const bool is_packed = operands.half % N == 0 && operands.width % N == 0 &&
+                           call.all_operands([&](const TensorView& view) {
+                             return gpu::misalignment(view.as<T>()) == 0 &&
+                                    std::all_of(view.strides, view.strides + last,
+                                                [](int64_t stride) { return stride % N == 0; });
+                           });
     dim3 block(gpu::power_of_two_from(operands.half / (is_packed ? N : 1), THREADS));
     block.y = THREADS / block.x;
     return gpu::launch(call, is_packed ? "pairs_packed" : "pairs_strided",

@@ -9,7 +9,8 @@ namespace flbench::silu {
 namespace {
 
 FLBENCH_KERNEL("swiglu", FLBENCH_GPU_PLATFORM, "optimized", gpu::elementwise<GatedForward>);
-FLBENCH_KERNEL("swiglu_backward", FLBENCH_GPU_PLATFORM, "optimized", gpu::elementwise<GatedBackward>);
+FLBENCH_KERNEL("swiglu_backward", FLBENCH_GPU_PLATFORM, "optimized",
+               gpu::elementwise<GatedBackward>);
 
 }  // namespace
 }  // namespace flbench::silu

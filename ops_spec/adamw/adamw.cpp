@@ -168,7 +168,8 @@ class AdamW final : public Primitive {
     // PyTorch's GPU kernel rounds each beta to fp32 before it takes it from 1.
     const at::Tensor average_slack = (exact(AVERAGE).abs() + g.abs()) * (2 * F32_EPSILON);
     const at::Tensor square_slack = (2 * most + g.square()) * F32_EPSILON;
-    const at::Tensor rate_error = square_slack / most + (4 + 1 / (1 - beta1) + 1 / (1 - beta2)) * F32_EPSILON;
+    const at::Tensor rate_error =
+        square_slack / most + (4 + 1 / (1 - beta1) + 1 / (1 - beta2)) * F32_EPSILON;
     std::array<Reference, ROLES> results = {
         {{decayed - rate * average,
           decayed.abs() * F32_EPSILON + rate * (average_slack + average.abs() * rate_error)},
@@ -207,7 +208,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     lists[STEPS].push_back(lists[PARAMETER][0].new_full({}, 1 + i * i, at::kFloat));
   }
   Stack all(lists.begin(), lists.end());
-  all.insert(all.end(), {0.25, 0.9, 0.95, 0.1, 1e-8, mode == "amsgrad", mode == "maximize", {}, {}});
+  all.insert(all.end(),
+             {0.25, 0.9, 0.95, 0.1, 1e-8, mode == "amsgrad", mode == "maximize", {}, {}});
   if (is_scaled) {
     all[GRAD_SCALE] = lists[STEPS][0].new_full({}, 3);
     all[FOUND_INF] = lists[STEPS][0].new_full({}, mode == "overflowed" ? 1 : 0);

@@ -2,8 +2,8 @@
 // What adamw's kernels see. It needs nothing from PyTorch.
 //
 //   inputs    grad_scale?, found_inf?, then each parameter's step count; all f32 [1]
-//   outputs   for each parameter in turn: itself, its gradient, exp_avg, exp_avg_sq, max_exp_avg_sq?
-//   scalars   lr, beta1, beta2, weight_decay, eps, maximize
+//   outputs   for each parameter in turn: itself, its gradient, exp_avg, exp_avg_sq,
+//   max_exp_avg_sq? scalars   lr, beta1, beta2, weight_decay, eps, maximize
 //
 // Outputs are contiguous, of rank 1 and of one type, and are updated in place. A gradient is
 // written only if grad_scale is given: it is divided by that. Nothing changes if found_inf is 1.

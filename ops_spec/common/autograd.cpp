@@ -95,7 +95,8 @@ class KernelNode final : public PrimitiveNode {
       if (kind == Source::DtypeOfArgument) keep(args[index].toTensor().scalar_type());
     }
     const Primitive& backward = *derivative_.backward;
-    if (backward_follows_routes > 0) return keep(routing::variant_for(backward, routing::Door::Aten));
+    if (backward_follows_routes > 0)
+      return keep(routing::variant_for(backward, routing::Door::Aten));
     const bool is_named =
         variant.isString() && routing::has_variant(backward.name(), variant.toStringView());
     keep(is_named ? variant : routing::variant_for(backward, routing::Door::Library));
@@ -121,7 +122,8 @@ class KernelNode final : public PrimitiveNode {
  private:
   c10::List<bool> wanted() const {
     c10::List<bool> flags;
-    for (const size_t place : derivative_.gradient_of) flags.push_back(task_should_compute_output(place));
+    for (const size_t place : derivative_.gradient_of)
+      flags.push_back(task_should_compute_output(place));
     if (derivative_.shares_first && task_should_compute_output(*derivative_.shares_first)) {
       flags[0] = true;
     }
@@ -200,7 +202,8 @@ class AutogradKernel final : public c10::OperatorKernel {
     const std::string_view variant = library_variant(primitive_, all.back());
     if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
     torch::jit::drop(stack, all.size());
-    for (at::Tensor& result : primitive_.run(routing::STOCK, args)) stack.emplace_back(std::move(result));
+    for (at::Tensor& result : primitive_.run(routing::STOCK, args))
+      stack.emplace_back(std::move(result));
     return true;
   }
 

@@ -70,8 +70,8 @@ void launch_named(std::string_view op, std::string_view variant, const Operands&
   const c10::Device host = operands.inputs[0].tensor.device();
   const KernelInfo* kernel = routing::find_kernel(op, device::platform_of(host.type()), variant,
                                                   device::device_info(host).capabilities);
-  const KernelResult result =
-      kernel != nullptr ? launch(*kernel, operands, host) : failed("this build has none for the device");
+  const KernelResult result = kernel != nullptr ? launch(*kernel, operands, host)
+                                                : failed("this build has none for the device");
   TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", op,
               " failed: ", result.text);
 }

@@ -18,7 +18,8 @@ class MergedDims {
     for (int64_t d = 0; d < rank; ++d) {
       if (model.size(d) > 1) order.push_back(d);
     }
-    std::ranges::sort(order, [&](int64_t a, int64_t b) { return model.stride(a) > model.stride(b); });
+    std::ranges::sort(order,
+                      [&](int64_t a, int64_t b) { return model.stride(a) > model.stride(b); });
     for (const int64_t d : order) {
       const auto continues = [&](const at::Tensor& input) {
         return input.stride(innermost_.back()) == input.stride(d) * input.size(d);

@@ -23,8 +23,8 @@ void NormShape::check(const std::string& op, const Tensors& parameters) const {
 
 void NormShape::check_statistic(const std::string& op, const at::Tensor& statistic) const {
   const c10::SymInt count = c10::multiply_integers(x_.sym_sizes().slice(0, row_dims_));
-  TORCH_CHECK(statistic.sym_numel() == count, op, ": a saved statistic has ",
-              statistic.sym_numel(), " elements for ", count, " rows");
+  TORCH_CHECK(statistic.sym_numel() == count, op, ": a saved statistic has ", statistic.sym_numel(),
+              " elements for ", count, " rows");
 }
 
 std::vector<int64_t> NormShape::dims() const {

@@ -141,8 +141,8 @@ Tensors Primitive::run(std::string_view variant, Args args) const {
   if (variant != routing::STOCK) {
     if (auto outputs = try_kernel(variant, args, {})) return *std::move(outputs);
   }
-  routing::counter(name(), platform_of(name(), args), routing::STOCK,
-                   false, aten_op_ != nullptr ? aten_op_->operator_name().name : "composition")
+  routing::counter(name(), platform_of(name(), args), routing::STOCK, false,
+                   aten_op_ != nullptr ? aten_op_->operator_name().name : "composition")
       .add();
   return stock(args);
 }
@@ -161,7 +161,8 @@ bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stac
 
 bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const {
   const Args args = torch::jit::last(stack, aten_op_->schema().arguments().size());
-  const char* reason = all_on(common_device(name(), args), args) ? objection(args) : "devices differ";
+  const char* reason =
+      all_on(common_device(name(), args), args) ? objection(args) : "devices differ";
   if (reason == nullptr) reason = autograd_objection(*this, args);
   if (reason != nullptr) {
     decline(variant, args, reason);
@@ -185,7 +186,8 @@ const Primitive& primitive_named(std::string_view name) {
 Tensors call_boxed(const c10::OperatorHandle& op, Stack stack) {
   op.callBoxed(stack);
   Tensors results;
-  for (c10::IValue& value : stack) results.push_back(value.isNone() ? at::Tensor() : std::move(value).toTensor());
+  for (c10::IValue& value : stack)
+    results.push_back(value.isNone() ? at::Tensor() : std::move(value).toTensor());
   return results;
 }
 

@@ -90,7 +90,8 @@ class CrossEntropyBackward final : public OverLogits {
   Operands operands(Args args, const Tensors& outputs) const override {
     const Loss loss = loss_of(args);
     const at::Tensor& dloss = args[DLOSS].toTensor();
-    Operand upstream = dloss.dtype() == outputs[0].dtype() ? as_vector(dloss) : as_f32_vector(dloss);
+    Operand upstream =
+        dloss.dtype() == outputs[0].dtype() ? as_vector(dloss) : as_f32_vector(dloss);
     if (loss.is_reduced()) upstream = {upstream.tensor, {loss.target.numel()}, {0}};
     return {{logit_rows(args[X].toTensor()), as_vector(loss.weights),
              as_f32_vector(args[PEAK].toTensor()), as_f32_vector(args[LOG_TOTAL].toTensor()),
@@ -217,10 +218,12 @@ class CrossEntropy final : public OverLogits {
     // Each slice answers for its share of the totals, so that their references add up.
     const int64_t rows = whole.target.numel();
     const at::Tensor totals =
-        saved[2] * (rows == 0 ? 1 : static_cast<double>(loss.target.numel()) / static_cast<double>(rows));
+        saved[2] *
+        (rows == 0 ? 1 : static_cast<double>(loss.target.numel()) / static_cast<double>(rows));
     const double error = summing_error(classes) + epsilon(given.scalar_type()) / 16;
     return {loss.exact_loss(classes_last(x), whole, given.scalar_type(), x.new_zeros({})),
-            {classes > 0 ? classes_last(x).nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(-1) : saved[0]},
+            {classes > 0 ? classes_last(x).nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(-1)
+                         : saved[0]},
             {saved[1], x.new_full({}, error)},
             {totals, totals * summing_error(std::max(rows, classes))}};
   }
@@ -264,7 +267,8 @@ std::vector<Params> edge_cases() {
   for (const char* values : {"wide", "shifted", "masked", "nan"}) {
     cases = cases + cases_of({"6x1000", "3x70000"}, {{"values", values}, {"reduction", "none"}});
   }
-  return cases + cases_of({"2x70001"}, {{"layout", "offset"}, {"weights", "classes"}, {"smoothing_pct", "10"}});
+  return cases + cases_of({"2x70001"},
+                          {{"layout", "offset"}, {"weights", "classes"}, {"smoothing_pct", "10"}});
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({

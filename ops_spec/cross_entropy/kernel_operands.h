@@ -7,10 +7,10 @@
 //                            output   dx
 //   both                     scalars  reduction, ignore_index, label_smoothing
 //
-// peak is a row's largest number and log_total is log(sum(exp(x - peak))), both f32 [rows]. target is i64
-// [rows]. loss is [rows] or [1], and is of x's type or f32. So is dloss, which is always [rows],
-// perhaps with a stride of 0. totals is f32 [2]: the summed weights of the rows that count, and of
-// all classes.
+// peak is a row's largest number and log_total is log(sum(exp(x - peak))), both f32 [rows]. target
+// is i64 [rows]. loss is [rows] or [1], and is of x's type or f32. So is dloss, which is always
+// [rows], perhaps with a stride of 0. totals is f32 [2]: the summed weights of the rows that count,
+// and of all classes.
 #pragma once
 
 #include <cstdio>

@@ -26,7 +26,8 @@ void Projection::check() const {
 std::array<bool, 3> Projection::wanted(Args args) const {
   const c10::SymIntArrayRef given = args[DLOSS].toTensor().sym_sizes();
   TORCH_CHECK(given == (loss.is_reduced() ? c10::SymIntArrayRef() : loss.target.sym_sizes()),
-              "linear_cross_entropy_backward: a gradient of shape ", given, " does not suit the loss");
+              "linear_cross_entropy_backward: a gradient of shape ", given,
+              " does not suit the loss");
   auto flags = args[MASK].to<std::array<bool, 3>>();
   flags[2] = flags[2] && bias.defined();
   return flags;
@@ -51,14 +52,15 @@ at::Tensor logits_of(const Projection& p) {
 
 at::Tensor stock_loss(const Projection& p) {
   const at::Tensor loss =
-      at::cross_entropy_loss(logits_of(p), p.loss.target, optional(p.loss.weights), p.loss.reduction,
-                             p.loss.ignore_index, p.loss.smoothing);
+      at::cross_entropy_loss(logits_of(p), p.loss.target, optional(p.loss.weights),
+                             p.loss.reduction, p.loss.ignore_index, p.loss.smoothing);
   return loss.to(at::toOpMathType(loss.scalar_type()));
 }
 
 /// A call in fp64.
 struct Exact {
-  Exact(Args slice, Args all) : p(slice), whole(Projection(all).loss), dtype(p.input.scalar_type()) {
+  Exact(Args slice, Args all)
+      : p(slice), whole(Projection(all).loss), dtype(p.input.scalar_type()) {
     for (at::Tensor* tensor : {&p.input, &p.weight, &p.bias}) {
       if (tensor->defined()) *tensor = tensor->to(at::kDouble);
     }
@@ -122,11 +124,12 @@ class Projected : public Primitive {
 class Backward final : public Projected {
  public:
   Backward()
-      : Projected({"linear_cross_entropy_backward",
-                   "(Tensor input, Tensor weight, Tensor target, Tensor? bias, Tensor? "
-                   "class_weight, int reduction, SymInt ignore_index, float label_smoothing, Tensor "
-                   "grad_output, bool[3] output_mask, ScalarType grad_dtype) -> (Tensor, Tensor, "
-                   "Tensor, Tensor)"}) {}
+      : Projected(
+            {"linear_cross_entropy_backward",
+             "(Tensor input, Tensor weight, Tensor target, Tensor? bias, Tensor? "
+             "class_weight, int reduction, SymInt ignore_index, float label_smoothing, Tensor "
+             "grad_output, bool[3] output_mask, ScalarType grad_dtype) -> (Tensor, Tensor, "
+             "Tensor, Tensor)"}) {}
 
   Tensors allocate(Args args) const override {
     const Projection p(args);
@@ -135,7 +138,8 @@ class Backward final : public Projected {
     const auto wanted = p.wanted(args);
     Tensors results;
     for (const at::Tensor& source : {p.input, p.weight, p.bias}) {
-      results.push_back(wanted[results.size()] ? new_tensor(source.sym_sizes(), options) : at::Tensor());
+      results.push_back(wanted[results.size()] ? new_tensor(source.sym_sizes(), options)
+                                               : at::Tensor());
     }
     results.push_back(loss);
     return results;
@@ -144,7 +148,8 @@ class Backward final : public Projected {
   Tensors stock(Args args) const override {
     const Projection p(args);
     const at::ScalarType wide = at::toOpMathType(p.input.scalar_type());
-    const at::Tensor factors = p.loss.row_factors(args[P::DLOSS].toTensor(), p.loss.total_weight(wide));
+    const at::Tensor factors =
+        p.loss.row_factors(args[P::DLOSS].toTensor(), p.loss.total_weight(wide));
     const at::Tensor d = p.loss.gradient(logits_of(p).to(wide), factors);
     const at::ScalarType dtype = args[P::GRAD_DTYPE].toScalarType();
     const auto wanted = p.wanted(args);
@@ -263,7 +268,8 @@ std::vector<Option> options() {
                            {{"shape", "8192x151936"}, {"hidden", "1024"}, {"dtype", "bf16"}}},
     .edge_cases = loss_edge_cases({"37x5", "1100x301"}) +
                   cases_of({"9x8", "1100x301"}, {{"bias", "yes"}, {"hidden", "7"}}),
-    .gpu_edge_cases = cases_of({"4500x20001", "3x600001"}, {{"bias", "yes"}, {"smoothing_pct", "10"}}),
+    .gpu_edge_cases =
+        cases_of({"4500x20001", "3x600001"}, {{"bias", "yes"}, {"smoothing_pct", "10"}}),
 });
 
 }  // namespace

@@ -72,7 +72,8 @@ at::Tensor Loss::row_factors(const at::Tensor& dloss, const at::Tensor& total) c
 
 at::Tensor Loss::shares(const at::Tensor& logits) const {
   const c10::SymInt classes = logits.sym_size(-1);
-  const at::Tensor is_label = at::arange(c10::Scalar(classes), target.options()) == target.unsqueeze(-1);
+  const at::Tensor is_label =
+      at::arange(c10::Scalar(classes), target.options()) == target.unsqueeze(-1);
   at::Tensor all = is_label.to(logits.scalar_type()) * (1 - smoothing);
   if (smoothing > 0) all += logits.new_full({}, smoothing) / c10::Scalar(classes);
   if (weights.defined()) all = all * weights;
@@ -88,15 +89,16 @@ Reference Loss::exact_loss(const at::Tensor& logits, const Loss& whole, at::Scal
                            const at::Tensor& logit_error) const {
   const at::Tensor share = shares(logits);
   at::Tensor loss = (share * -logits.log_softmax(-1)).masked_fill_(share == 0, 0).sum(-1);
-  const double relative = summing_error(whole.target.numel()) +
-                          (smoothing > 0 ? summing_error(logits.size(-1)) : 0);
-  at::Tensor slack = loss.abs() * relative +
-                     share.sum(-1) * (2 * logit_error + epsilon(dtype) / 16 +
-                                      summing_error(logits.size(-1)));
+  const double relative =
+      summing_error(whole.target.numel()) + (smoothing > 0 ? summing_error(logits.size(-1)) : 0);
+  at::Tensor slack =
+      loss.abs() * relative +
+      share.sum(-1) * (2 * logit_error + epsilon(dtype) / 16 + summing_error(logits.size(-1)));
   // PyTorch stores the log-probabilities, their weighted sums, and the sum of the weights.
   const at::Tensor stock_slack = (loss.abs() * 4 + share.sum(-1)) * epsilon(dtype);
   if (!is_reduced()) return {loss, slack, stock_slack};
-  const at::Tensor divisor = reduction == MEAN ? whole.total_weight(at::kDouble) : loss.new_ones({});
+  const at::Tensor divisor =
+      reduction == MEAN ? whole.total_weight(at::kDouble) : loss.new_ones({});
   return {loss.sum() / divisor, slack.sum() / divisor, stock_slack.sum() / divisor};
 }
 
@@ -170,7 +172,8 @@ std::vector<Params> loss_edge_cases(std::initializer_list<const char*> shapes) {
       cases = cases + cases_of(shapes, options);
     }
   }
-  for (const auto& option : Params{{"weights", "classes"}, {"smoothing_pct", "100"}, {"ignored", "class_0"}}) {
+  for (const auto& option :
+       Params{{"weights", "classes"}, {"smoothing_pct", "100"}, {"ignored", "class_0"}}) {
     cases = cases + cases_of(shapes, {option});
   }
   return cases;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Cross entropy over rows of logits, for the operators that end in it. Here the classes are the last
-// dimension, and the target has the others.
+// Cross entropy over rows of logits, for the operators that end in it. Here the classes are the
+// last dimension, and the target has the others.
 #pragma once
 
 #include "ops_spec/common/layouts.h"

@@ -29,8 +29,9 @@ class Scale final : public Primitive {
   Operands operands(Args args, const Tensors& outputs) const override {
     const int64_t width = outputs[0].size(-1);
     const int64_t rows = outputs[0].numel() / width;
-    return {{as_rows(args[0].toTensor(), rows, width), as_f32_vector(args[1].toTensor().expand(rows))},
-            {as_rows(outputs[0], rows, width)}};
+    return {
+        {as_rows(args[0].toTensor(), rows, width), as_f32_vector(args[1].toTensor().expand(rows))},
+        {as_rows(outputs[0], rows, width)}};
   }
 
   Tensors stock(Args args) const override {

@@ -105,7 +105,11 @@ def linear_cross_entropy(
             f"for each of {list(input.shape[:-1])} tokens"
         )
     kind = input.device.type
-    if kind in ("cpu", "cuda") and input.dtype in _KERNEL_DTYPES and torch.is_autocast_enabled(kind):
+    if (
+        kind in ("cpu", "cuda")
+        and input.dtype in _KERNEL_DTYPES
+        and torch.is_autocast_enabled(kind)
+    ):
         low = torch.get_autocast_dtype(kind)
         input, weight = input.to(low), weight.to(low)
         bias, class_weight = (t if t is None else t.to(low) for t in (bias, class_weight))
@@ -118,7 +122,10 @@ def linear_cross_entropy(
         input.dtype in _KERNEL_DTYPES
         and target.dtype == torch.int64
         and all(t.dtype == input.dtype for t in trained)
-        and (class_weight is None or (class_weight.dtype == input.dtype and not class_weight.requires_grad))
+        and (
+            class_weight is None
+            or (class_weight.dtype == input.dtype and not class_weight.requires_grad)
+        )
     )
     is_training = torch.is_grad_enabled() and any(t.requires_grad for t in trained)
     loss: torch.Tensor

@@ -86,7 +86,8 @@ KernelResult elementwise(const KernelCall& call) {
   return dispatch_float(call, [&](auto tag) {
     using T = typename decltype(tag)::Type;
     const int64_t count = call.outputs[0].numel();
-    const bool bypass_cache = overflows_cache(call, count * sizeof(T) * (call.input_count + call.output_count));
+    const bool bypass_cache =
+        overflows_cache(call, count * sizeof(T) * (call.input_count + call.output_count));
     // Threads divide the work in whole cache lines.
     const int64_t chunks = (count + CACHE_LINE - 1) / CACHE_LINE;
     at::parallel_for(0, chunks, ELEMENTS_WORTH_A_THREAD / CACHE_LINE,

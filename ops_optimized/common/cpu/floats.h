@@ -93,7 +93,9 @@ struct Math {
     return map([](Vec v) { return v.sqrt(); }, x);
   }
   /// Of a value that is the same in every lane, such as a row's sum.
-  FLBENCH_INLINE static Floats rsqrt(const Floats& x) { return static_cast<float>(1 / std::sqrt(double{first(x)})); }
+  FLBENCH_INLINE static Floats rsqrt(const Floats& x) {
+    return static_cast<float>(1 / std::sqrt(double{first(x)}));
+  }
   FLBENCH_INLINE static Floats log(const Floats& x) {
     return map([](Vec v) { return v.log(); }, x);
   }

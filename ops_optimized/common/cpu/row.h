@@ -80,7 +80,8 @@ struct Row {
   template <class Visit>
   FLBENCH_INLINE void each_ahead(Visit visit) {
     const int64_t next = Op::REDUCES && has_next ? width() : 0;
-    const int64_t ahead = ACROSS ? Floats::SIZE : std::max<int64_t>(next, PREFETCH_BYTES / sizeof(T));
+    const int64_t ahead =
+        ACROSS ? Floats::SIZE : std::max<int64_t>(next, PREFETCH_BYTES / sizeof(T));
     each([&](const auto& at) {
       for (const T* input : operands.in) prefetch(input + origin + at.offset() + ahead);
       visit(at);

@@ -47,8 +47,16 @@ template <bool ACROSS, class T, class Op>
   if constexpr (requires { Op::KEEPS_VALUES; }) scratch.reset(new Floats[steps]);
 
   for (int64_t index = first; index < end; ++index) {
-    Row<T, Op, ACROSS> row{operands, scratch.get(), sums, bypass_cache, index, index * width, steps,
-                           width / Floats::SIZE, width % Floats::SIZE, index + 1 < end};
+    Row<T, Op, ACROSS> row{operands,
+                           scratch.get(),
+                           sums,
+                           bypass_cache,
+                           index,
+                           index * width,
+                           steps,
+                           width / Floats::SIZE,
+                           width % Floats::SIZE,
+                           index + 1 < end};
     if constexpr (ACROSS) {
       const int64_t column = index % steps_for(inner) * Floats::SIZE;
       row.origin = index / steps_for(inner) * width * inner + column;
@@ -67,18 +75,17 @@ template <bool ACROSS, class T, class Op>
 template <class T, class Op>
 void add_partials(const RowOperands<T, Op>& operands, const Floats* partials, int64_t shares) {
   const int64_t count = steps_for(operands.width) * Op::COLUMN_SUMS;
-  at::parallel_for(0, count, rows_worth_a_thread(shares * Floats::SIZE / 8),
-                   [&](int64_t first, int64_t end) {
-                     for (int64_t i = first; i < end; ++i) {
-                       T* target = operands.column_sums[i % Op::COLUMN_SUMS];
-                       if (target == nullptr) continue;
-                       Floats total = partials[i];
-                       for (int64_t s = 1; s < shares; ++s) total = total + partials[s * count + i];
-                       const int64_t column = i / Op::COLUMN_SUMS * Floats::SIZE;
-                       store_some(total, target + column,
-                                  std::min(Floats::SIZE, operands.width - column));
-                     }
-                   });
+  at::parallel_for(
+      0, count, rows_worth_a_thread(shares * Floats::SIZE / 8), [&](int64_t first, int64_t end) {
+        for (int64_t i = first; i < end; ++i) {
+          T* target = operands.column_sums[i % Op::COLUMN_SUMS];
+          if (target == nullptr) continue;
+          Floats total = partials[i];
+          for (int64_t s = 1; s < shares; ++s) total = total + partials[s * count + i];
+          const int64_t column = i / Op::COLUMN_SUMS * Floats::SIZE;
+          store_some(total, target + column, std::min(Floats::SIZE, operands.width - column));
+        }
+      });
 }
 
 template <class T, class Op>

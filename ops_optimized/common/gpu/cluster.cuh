@@ -42,15 +42,15 @@ __device__ inline uint32_t address_in(uint32_t block, const void* shared) {
 __device__ inline void open(int blocks) {
   if (threadIdx.x < 2) {
     if (blocks % 2 == 1) mailbox(threadIdx.x).slots[blocks] = {0, 0};
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(
-        address(&mailbox(threadIdx.x).arrivals)));
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&mailbox(threadIdx.x).arrivals)));
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-/// Returns each block's value, by rank, and zeros after an odd count. Every thread calls it, with a __syncthreads() in between
-/// rounds, which count from 0.
+/// Returns each block's value, by rank, and zeros after an odd count. Every thread calls it, with a
+/// __syncthreads() in between rounds, which count from 0.
 __device__ inline const Pair<float>* exchange(Pair<float> value, int blocks, int round) {
   if (round == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
   Mailbox& box = mailbox(round);

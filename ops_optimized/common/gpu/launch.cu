@@ -30,8 +30,8 @@ int attribute(cudaDeviceAttr which) {
 #if FLBENCH_HAS_CLUSTER_API
 struct ClusterLaunch {
   ClusterLaunch(int64_t blocks, const BlockShape& shape, cudaStream_t stream) {
-    config = {dim3(blocks), shape.threads, static_cast<size_t>(shape.shared_bytes), stream,
-              attributes, 0};
+    config = {dim3(blocks), shape.threads, static_cast<size_t>(shape.shared_bytes),
+              stream,       attributes,    0};
     if (shape.cluster > 1) {
       attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
       attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
@@ -63,7 +63,6 @@ int measure_capacity(const void* kernel, const BlockShape& shape) {
     cudaOccupancyMaxActiveClusters(&count, kernel, &launch.config);
 #endif
   }
-  if (getenv("T_SAY")) printf("capacity %d threads %dx%d shared %d cluster %d\n", count, shape.threads.x, shape.threads.y, shape.shared_bytes, shape.cluster);
   return cudaGetLastError() == cudaSuccess ? count : 0;
 }
 

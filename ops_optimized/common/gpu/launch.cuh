@@ -3,11 +3,7 @@
 // that just fills the card.
 #pragma once
 
-#include <cstdlib>
-
 #include "flbench/gpu_kernel.cuh"
-
-#define TUNE(name, value) (getenv("T_" name) ? atoi(getenv("T_" name)) : (value))
 
 namespace flbench::gpu {
 

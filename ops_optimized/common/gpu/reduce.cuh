@@ -51,7 +51,9 @@ template <int LANES>
 class ReduceAlongX {
  public:
   __device__ explicit ReduceAlongX(int blocks = 1)
-      : blocks_(blocks), warps_(blockDim.x / LANES), first_slot_(threadIdx.y * (warps_ + warps_ % 2)) {
+      : blocks_(blocks),
+        warps_(blockDim.x / LANES),
+        first_slot_(threadIdx.y * (warps_ + warps_ % 2)) {
     if (warps_ > 1 && warps_ % 2 == 1 && threadIdx.x < 2) slots(threadIdx.x)[warps_] = {0, 0};
     if constexpr (cluster::IS_COMPILED) {
       if (blocks_ > 1) cluster::open(blocks_);
@@ -108,7 +110,8 @@ class ReduceAlongX {
   /// Of two or more slots. An odd count of them is followed by zeros.
   template <class Reduction>
   __device__ static Pair<float> merge(const Pair<float>* slots, unsigned count) {
-    if (Reduction::SUMS > 0 && count <= 8) {  // independent loads wait less than a chain of shuffles
+    if (Reduction::SUMS > 0 &&
+        count <= 8) {  // independent loads wait less than a chain of shuffles
       Pair<float> total{0, 0};
 #pragma unroll
       for (unsigned i = 0; i < 8; i += 2) {

@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(ADDING_THREADS)
 #pragma unroll
     for (int k = 0; k < ADDING_DEPTH; ++k) {
       const int index = base + k * blockDim.y;
-      if (index < partials.count) parts[k] = *reinterpret_cast<float4*>(partials.row(index, sum) + column);
+      if (index < partials.count)
+        parts[k] = *reinterpret_cast<float4*>(partials.row(index, sum) + column);
     }
 #pragma unroll
     for (const float4& part : parts) {

@@ -97,7 +97,7 @@ struct Fragment {
   /// `origin` is where the row starts in the outputs.
   template <class Compute>
   __device__ void write(Compute compute, const RowOperands<T, Op>& operands, int64_t origin,
- ColumnSums<Op, N>& sums) const {
+                        ColumnSums<Op, N>& sums) const {
     float outputs[AT_LEAST_ONE<Op::OUTPUTS>][N];
 #pragma unroll
     for (int e = 0; e < N; ++e) {

@@ -21,7 +21,8 @@ class Stretch {
         stray_(index == 0 ? span.stray(threadIdx.x) : -1) {
     bool lie_alike = true;
 #pragma unroll
-    for (const T* input : operands.in) lie_alike &= misalignment(input + span.origin + span.head) == 0;
+    for (const T* input : operands.in)
+      lie_alike &= misalignment(input + span.origin + span.head) == 0;
     ALIGNED || lie_alike ? load<true>() : load<false>();
     if (stray_ >= 0) stray_inputs_ = load_inputs<1, ALIGNED>(operands, span.origin + stray_);
   }
@@ -65,7 +66,8 @@ class Stretch {
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
       if (pack(slot) >= span_.packs) continue;
-      packs_[slot] = load_inputs<N, LIE_ALIKE>(operands_, span_.origin + span_.position(pack(slot)));
+      packs_[slot] =
+          load_inputs<N, LIE_ALIKE>(operands_, span_.origin + span_.position(pack(slot)));
     }
   }
 
@@ -77,7 +79,8 @@ class Stretch {
   }
 
   template <class Compute, int SIZE>
-  __device__ void write(Compute compute, const Fragment<T, Op, SIZE>& fragment, const Partials<Op>* partials) const {
+  __device__ void write(Compute compute, const Fragment<T, Op, SIZE>& fragment,
+                        const Partials<Op>* partials) const {
     ColumnSums<Op, SIZE> sums;
     fragment.write(compute, operands_, span_.origin, sums);
 #pragma unroll

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Rows of odd width start at every offset from a 16-byte boundary, so a pack of a row seldom meets a
-// whole pack of the weights. One copy of them at each offset lets every row load whole packs.
+// Rows of odd width start at every offset from a 16-byte boundary, so a pack of a row seldom meets
+// a whole pack of the weights. One copy of them at each offset lets every row load whole packs.
 #pragma once
 
 #include "ops_optimized/common/gpu/pack.cuh"

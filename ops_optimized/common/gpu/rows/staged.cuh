@@ -116,7 +116,8 @@ class StagedWalk {
       __syncthreads();
       if (blockDim.y == 1) {  // by way of the table, so that the stores coalesce
         const int from = span_.position(first_ - threadIdx.x);
-        const int to = span_.position(min(span_.packs, int(first_ - threadIdx.x + PACKS * blockDim.x)));
+        const int to =
+            span_.position(min(span_.packs, int(first_ - threadIdx.x + PACKS * blockDim.x)));
         put_sums<true>(s, table - from);
         if (stray_ >= 0) partial[stray_] = stray_sums_.of[s][0];
         __syncthreads();
@@ -249,8 +250,8 @@ class StagedWalk {
 };
 
 /// Teams usually take every n-th row, and the host sees to it that n rows are a whole number of
-/// packs. Where that would leave much of the card idle, it gives `phases`: the rows then fall into so
-/// many classes that lie alike, and each cluster takes an even share of them, class after class.
+/// packs. Where that would leave some of the card idle, it gives `phases`: the rows then fall into
+/// so many classes that lie alike, and each cluster takes an even share of them, class after class.
 ///
 /// `partials` has clusters + phases - 1 rows.
 template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
@@ -270,18 +271,21 @@ __global__ void __launch_bounds__(MAX_STAGED_THREADS, 1)
 
   // A share that ends with its class still delivers zeros for the next, so `partials` has no gap.
   for (int phase = begin / per_phase; phase <= min(end / per_phase, phases - 1); ++phase) {
-    const auto row_at = [&](int place) { return phase + int64_t{place - phase * per_phase} * phases; };
+    const auto row_at = [&](int place) {
+      return phase + int64_t{place - phase * per_phase} * phases;
+    };
     const int64_t own = team.first_row + threadIdx.y;
-    const Course course =
-        is_phased ? Course{phase, row_at(max(begin, phase * per_phase)), phases,
-                           min(row_at(end), operands.outer)}
-                  : Course{own, own, int64_t{clusters} * blockDim.y, operands.outer};
+    const Course course = is_phased
+                              ? Course{phase, row_at(max(begin, phase * per_phase)), phases,
+                                       min(row_at(end), operands.outer)}
+                              : Course{own, own, int64_t{clusters} * blockDim.y, operands.outer};
     Walk walk(operands, team, course);
     int64_t index = course.first;
     for (int rounds = ceil_div(course.end - (index - threadIdx.y), course.step); rounds > 0;
          --rounds, index += course.step) {
       const Givens<Op> givens = walk.arrive();
-      Row<T, Op, Walk, decltype(reducer)> row{operands, walk, reducer, index, team.thread(), givens};
+      Row<T, Op, Walk, decltype(reducer)> row{operands, walk,          reducer,
+                                              index,    team.thread(), givens};
       op(row);
       walk.leave(index + STAGES * course.step);
     }

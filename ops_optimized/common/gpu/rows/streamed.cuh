@@ -10,7 +10,8 @@ namespace flbench::gpu {
 template <class T, class Op>
 class StreamedWalk {
  public:
-  __device__ StreamedWalk(const RowOperands<T, Op>& operands, int64_t row, const Partials<Op>& partials)
+  __device__ StreamedWalk(const RowOperands<T, Op>& operands, int64_t row,
+                          const Partials<Op>& partials)
       : operands_(operands),
         span_(operands, row),
         stretches_(max(1U, (span_.packs + PACKS * blockDim.x - 1) / (PACKS * blockDim.x))),

@@ -129,16 +129,31 @@ torch::Library& permanent_library(const char* name,
   return *new torch::Library(torch::Library::IMPL, name, key, __FILE__, __LINE__);
 }
 
+/// Registers a kernel for a composite. The second key serves inference mode, which skips the first.
+template <class MakeKernel>
+void override_composite(const char* name, MakeKernel make_kernel) {
+  for (const auto key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
+    permanent_library("aten", key).impl(name, make_kernel());
+  }
+}
+
+/// Module.to() keeps a parameter's identity, and so its ties, only if this holds.
+bool can_share_an_impl(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_plain = [](const at::Tensor& tensor) {
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    return typeid(impl) == typeid(c10::TensorImpl) && !impl.is_python_dispatch() &&
+           impl.key_set().has(c10::DispatchKey::Dense) && !impl.is_meta();
+  };
+  return self.key_set() == from.key_set() || (is_plain(self) && is_plain(from));
+}
+
 /// Returns false if `op` is not a composite that we route.
 bool register_composite(const c10::OperatorName& op) {
   const routing::RoutedOperator* routed = routed_as(op);
   if (routed == nullptr || !routed->aten().is_composite) return false;
-  // The second key serves inference mode, which skips the first.
-  for (const auto key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
-    permanent_library("aten", key)
-        .impl(op.name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
-                                   std::make_unique<CompositeDoor>(*routed, op)));
-  }
+  override_composite(op.name.c_str(), [&] {
+    return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<CompositeDoor>(*routed, op));
+  });
   return true;
 }
 
@@ -147,6 +162,8 @@ bool register_composite(const c10::OperatorName& op) {
 void register_forwarding() {
   torch::Library& aten = permanent_library("aten");
   register_views(aten);
+  override_composite("_has_compatible_shallow_copy_type",
+                     [] { return TORCH_FN(can_share_an_impl); });
   // A fallback alone would not do: composite kernels outrank it, and many fused host kernels have
   // a slower composite beside them.
   auto& dispatcher = c10::Dispatcher::singleton();

@@ -90,3 +90,13 @@ def test_device_module():
 def test_errors_are_the_hosts():
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.ones(2, 3, device="flagos") @ torch.ones(2, 3, device="flagos")
+
+
+def test_moving_a_module_keeps_its_weights_tied():
+    net = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 3))
+    weight = net[1].weight = net[0].weight
+    for device in ("flagos", "cpu"):
+        net.to(device)(torch.ones(3, device=device)).sum().backward()
+        assert net[0].weight is weight
+        assert net[1].weight is weight
+        assert weight.device.type == weight.grad.device.type == device

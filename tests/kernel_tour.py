@@ -70,7 +70,8 @@ for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
         with_gradients(partial(flbench.ops.silu, variant=variant), x)
         for unit in (flbench.ops.swiglu, flbench.ops.geglu):
             with_gradients(partial(unit, variant=variant), x, x)
-        if dim == -1 and dtype != torch.float16:  # which moves as bf16 does
+        # f16 moves as bf16 does, and the baselines treat all widths alike.
+        if dim == -1 and dtype != torch.float16 and (variant == "optimized" or x.numel() < 100):
             over_rows(x, variant)
 # Enough rows that a grid which fills the card goes round again.
 for shape in [(9001, 33), (1301, 1025), (1301, 1536), (141, 16385), (35, 50257), (35, 131072)]:

@@ -165,7 +165,8 @@ class StagedWalk {
   /// For the row that is `ahead` of the current one.
   __device__ void request(int stage, int ahead, int64_t row) const {
     if (ahead < left_) {
-      is_copyable_ ? copy<true>(stage, ahead) : copy<false>(stage, ahead);
+      const bool is_last = row + 1 == operands_.outer;
+      is_copyable_ ? copy<true>(stage, ahead, is_last) : copy<false>(stage, ahead, is_last);
 #pragma unroll
       for (int i = 0; i != Op::GIVEN; ++i) {
         __pipeline_memcpy_async(word(stage, i), operands_.given[i] + row, sizeof(float));
@@ -175,7 +176,7 @@ class StagedWalk {
   }
 
   template <bool ASYNC>
-  __device__ void copy(int stage, int ahead) const {
+  __device__ void copy(int stage, int ahead, bool is_last) const {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
       const T* row = operands_.in[i] + (origin_ + ahead * stride_);
@@ -186,11 +187,14 @@ class StagedWalk {
               : load_pack<N, false>(row + position(slot)).store_shared(place(stage, slot, i));
       }
       if (stray_ < 0) continue;
-      // A copy starts on a word. It stops after the stray, which may end the tensor.
-      float* target = word(stage, Op::GIVEN + i);
+      // A copy takes a whole word, of which the last row's may end past the tensor.
+      T* target = reinterpret_cast<T*>(word(stage, Op::GIVEN + i));
       const int before = place_in_word(i);
-      before == 0 ? __pipeline_memcpy_async(target, row + stray_, 4, 4 - sizeof(T))
-                  : __pipeline_memcpy_async(target, row + stray_ - before, 4);
+      if (is_last) {
+        target[before] = row[stray_];
+      } else {
+        __pipeline_memcpy_async(target, row + stray_ - before, sizeof(float));
+      }
     }
   }
 

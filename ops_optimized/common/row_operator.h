@@ -6,7 +6,8 @@
 //     template <class Row> void operator()(Row& row) const;
 //   };
 //
-//   row.each(visit)          visit(at) on every element of the row
+//   row.each(visit, sums...)  visit(at) on every element of the row; naming the variables that it
+//                            adds to lets the skeleton keep them exact over a long row
 //   row.sum(a), row.sum(a, b)   finish sums that each() has kept
 //   row.peak_and_total()     the maximum of input 0, and the sum of exp(x - maximum)
 //   row.write(compute)       compute(at) on every element; it must put() each output

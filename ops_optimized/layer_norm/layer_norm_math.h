@@ -26,10 +26,12 @@ struct Forward : RowOperator {
   FLBENCH_INLINE void operator()(Row& row) const {
     V total = 0;
     V squares = 0;
-    row.each([&](const auto& at) {
-      total = total + at.in(0);
-      squares = Math::fma(at.in(0), at.in(0), squares);
-    });
+    row.each(
+        [&](const auto& at) {
+          total = total + at.in(0);
+          squares = Math::fma(at.in(0), at.in(0), squares);
+        },
+        total, squares);
     const auto sums = row.sum(total, squares);
     // One step of refinement makes the product a quotient, so that a constant row is its own mean.
     const V rough = sums.first * share;
@@ -39,10 +41,12 @@ struct Forward : RowOperator {
         4 * Math::first(mean * mean) <= Math::first(variance) && Math::first(variance) < INFINITY;
     if (row.any(!is_sound)) {
       squares = 0;
-      row.each([&](const auto& at) {
-        const V centred = at.real(at.in(0) - mean);
-        squares = Math::fma(centred, centred, squares);
-      });
+      row.each(
+          [&](const auto& at) {
+            const V centred = at.real(at.in(0) - mean);
+            squares = Math::fma(centred, centred, squares);
+          },
+          squares);
       const V exact = row.sum(squares) * share;
       if (!is_sound) variance = exact;
     }
@@ -76,11 +80,13 @@ struct Backward : RowOperator {
     const V rstd = row.given(1);
     V total = 0;
     V dot = 0;
-    row.each([&](const auto& at) {
-      const V g = at.in(0) * at.column(0);
-      total = total + g;
-      dot = Math::fma(g, at.in(1) - mean, dot);
-    });
+    row.each(
+        [&](const auto& at) {
+          const V g = at.in(0) * at.column(0);
+          total = total + g;
+          dot = Math::fma(g, at.in(1) - mean, dot);
+        },
+        total, dot);
     const auto sums = row.sum(total, dot);
     const V offset = sums.first * -share;
     const V slope = sums.second * rstd * -share;

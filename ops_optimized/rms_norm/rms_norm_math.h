@@ -32,10 +32,12 @@ struct AnyForward : RowOperator {
   template <class Row>
   FLBENCH_INLINE void operator()(Row& row) const {
     V squares = 0;
-    row.each([&](const auto& at) {
-      const V x = source(at);
-      squares = Math::fma(x, x, squares);
-    });
+    row.each(
+        [&](const auto& at) {
+          const V x = source(at);
+          squares = Math::fma(x, x, squares);
+        },
+        squares);
     const V rstd = Math::rsqrt(Math::fma(row.sum(squares), share, eps));
     row.write([&](auto& at) {
       const V x = source(at);
@@ -65,7 +67,7 @@ struct AnyBackward : RowOperator {
   FLBENCH_INLINE void operator()(Row& row) const {
     const V rstd = row.given(0);
     V dot = 0;
-    row.each([&](const auto& at) { dot = Math::fma(at.in(0) * at.column(0), at.in(1), dot); });
+    row.each([&](const auto& at) { dot = Math::fma(at.in(0) * at.column(0), at.in(1), dot); }, dot);
     const V slope = row.sum(dot) * rstd * -share;
     row.write([&](auto& at) {
       const V dy = at.in(0);

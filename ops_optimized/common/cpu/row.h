@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <utility>
 
 #include "ops_optimized/common/cpu/memory.h"
 #include "ops_optimized/common/row_operator.h"
@@ -65,14 +66,37 @@ struct Row {
     int64_t index;
   };
 
-  template <class Visit>
-  FLBENCH_INLINE void each(Visit visit) const {
-    for (int64_t i = 0; i < whole; ++i) {
-      const At<true> at{*this, i};
-      visit(at);
+  /// A running sum loses digits in step with the root of its length, so each of `kept` starts again
+  /// from zero every so often, and gets its earlier parts back at the end.
+  template <class Visit, class... Kept>
+  FLBENCH_INLINE void each(Visit visit, Kept&... kept) const {
+    constexpr int64_t STEPS_IN_A_SUM = 64;
+    int64_t first = 0;
+    if constexpr (sizeof...(Kept) > 0) {
+      if (whole > STEPS_IN_A_SUM) {
+        Floats earlier[] = {std::exchange(kept, 0)...};
+        for (; first + STEPS_IN_A_SUM <= whole; first += STEPS_IN_A_SUM) {
+          visit_whole(visit, first, first + STEPS_IN_A_SUM);
+          Floats* part = earlier;
+          ((*part = *part + std::exchange(kept, 0), ++part), ...);
+        }
+        visit_whole(visit, first, whole);
+        first = whole;
+        const Floats* part = earlier;
+        ((kept = kept + *part++), ...);
+      }
     }
+    visit_whole(visit, first, whole);
     for (int64_t i = whole; i < steps; ++i) {
       const At<false> at{*this, i};
+      visit(at);
+    }
+  }
+
+  template <class Visit>
+  FLBENCH_INLINE void visit_whole(Visit& visit, int64_t first, int64_t end) const {
+    for (int64_t i = first; i < end; ++i) {
+      const At<true> at{*this, i};
       visit(at);
     }
   }

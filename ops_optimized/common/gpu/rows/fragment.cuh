@@ -181,8 +181,8 @@ struct Team {
 /// `body(part)` on stretches that are cheap to visit twice, with part.for_fragments(visit).
 template <class T, class Op, class Walk, class Reducer>
 struct Row {
-  template <class Visit>
-  __device__ void each(Visit visit) const {
+  template <class Visit, class... Kept>
+  __device__ void each(Visit visit, Kept&... /*sums*/) const {
     walk.each(visit);
   }
   template <class Compute>

@@ -21,7 +21,8 @@ struct RowPlan {
     if (loads <= 32) return 2;
     if (!Op::REDUCES) return ALIGNED ? 2 : 4;
     if (Op::OUTPUTS == 0) return loads <= 64 ? 4 : 8;
-    if (loads <= 256 && ALIGNED && Op::COLUMNS < 2) return 2;
+    if (ALIGNED && Op::COLUMNS == 0 && packs <= 512) return 2;
+    if (ALIGNED && Op::COLUMNS == 1 && loads <= 256) return 2;
     return loads <= (Op::COLUMNS < 2 ? 1024 : 512) ? 4 : 8;
   }
 

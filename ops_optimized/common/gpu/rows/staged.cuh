@@ -30,7 +30,7 @@ constexpr int STAGE_BYTES = PACKS * Op::INPUTS * PACK_BYTES + STAGE_WORDS<Op, AL
 /// The rows that a team walks. They all lie alike with respect to 16-byte boundaries, as `model`
 /// does, so that a thread's columns stay the same.
 struct Course {
-  int64_t model, first, step, end;
+  int model, first, step, end;
 };
 
 template <class T, class Op, bool ALIGNED, int PACKS>
@@ -45,17 +45,15 @@ class StagedWalk {
         span_(operands, course.model),
         first_(team.rank * PACKS * blockDim.x + threadIdx.x),
         stray_(span_.stray(team.thread())),
-        stride_(course.step * operands.width),
-        origin_(course.first * operands.width),
-        left_(course.first < course.end ? ceil_div(course.end - course.first, course.step) : 0) {
+        row_(course.first),
+        step_(course.step),
+        end_(course.end) {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
-      is_copyable_ &= ALIGNED || misalignment(operands.in[i] + origin_ + span_.head) == 0;
+      is_copyable_ &= ALIGNED || misalignment(operands.in[i] + origin(row_) + span_.head) == 0;
     }
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) {
-      request(stage, stage, course.first + stage * course.step);
-    }
+    for (int stage = 0; stage < STAGES; ++stage) request(stage, row_ + stage * step_);
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
       if (has(slot)) columns_[slot] = load_columns<N, ALIGNED>(operands_, position(slot));
@@ -72,21 +70,22 @@ class StagedWalk {
     __pipeline_wait_prior(STAGES - 1);
     Givens<Op> givens;
 #pragma unroll
-    for (int i = 0; i != Op::GIVEN; ++i) givens.of[i] = left_ > 0 ? *word(stage_, i) : 0;
+    for (int i = 0; i != Op::GIVEN; ++i) givens.of[i] = row_ < end_ ? *word(stage_, i) : 0;
     return givens;
   }
 
-  /// Moves on, and starts copying `row` into the stage that is now free.
-  __device__ void leave(int64_t row) {
-    request(stage_, STAGES, row);
+  /// Moves on, and starts copying a later row into the stage that is now free.
+  __device__ void leave() {
+    request(stage_, row_ + STAGES * step_);
     stage_ = (stage_ + 1) % STAGES;
-    origin_ += stride_;
-    --left_;
+    row_ += step_;
   }
+
+  __device__ int row() const { return row_; }
 
   template <class Visit>
   __device__ void each(Visit visit) const {
-    if (left_ <= 0) return;
+    if (row_ >= end_) return;
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) fragment(slot).each(visit);
     if (stray_ >= 0) stray().each(visit);
@@ -94,12 +93,12 @@ class StagedWalk {
 
   template <class Compute>
   __device__ void write(Compute compute) {
-    if (left_ <= 0) return;
+    if (row_ >= end_) return;
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
-      fragment(slot).write(compute, operands_, origin_, sums_[slot]);
+      fragment(slot).write(compute, operands_, origin(row_), sums_[slot]);
     }
-    if (stray_ >= 0) stray().write(compute, operands_, origin_, stray_sums_);
+    if (stray_ >= 0) stray().write(compute, operands_, origin(row_), stray_sums_);
   }
 
   /// Writes the block's columns in a row of `partials`, with its first `teams` teams added up.
@@ -162,11 +161,13 @@ class StagedWalk {
   __device__ bool has(int slot) const { return first_ + slot * blockDim.x < span_.packs; }
   __device__ int position(int slot) const { return span_.position(first_ + slot * blockDim.x); }
 
-  /// For the row that is `ahead` of the current one.
-  __device__ void request(int stage, int ahead, int64_t row) const {
-    if (ahead < left_) {
-      const bool is_last = row + 1 == operands_.outer;
-      is_copyable_ ? copy<true>(stage, ahead, is_last) : copy<false>(stage, ahead, is_last);
+  __device__ int64_t origin(int row) const {
+    return int64_t{row} * static_cast<int>(operands_.width);
+  }
+
+  __device__ void request(int stage, int row) const {
+    if (row < end_) {
+      is_copyable_ ? copy<true>(stage, row) : copy<false>(stage, row);
 #pragma unroll
       for (int i = 0; i != Op::GIVEN; ++i) {
         __pipeline_memcpy_async(word(stage, i), operands_.given[i] + row, sizeof(float));
@@ -176,10 +177,10 @@ class StagedWalk {
   }
 
   template <bool ASYNC>
-  __device__ void copy(int stage, int ahead, bool is_last) const {
+  __device__ void copy(int stage, int index) const {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
-      const T* row = operands_.in[i] + (origin_ + ahead * stride_);
+      const T* row = operands_.in[i] + origin(index);
 #pragma unroll
       for (int slot = 0; slot < PACKS; ++slot) {
         if (!has(slot)) continue;
@@ -190,7 +191,7 @@ class StagedWalk {
       // A copy takes a whole word, of which the last row's may end past the tensor.
       T* target = reinterpret_cast<T*>(word(stage, Op::GIVEN + i));
       const int before = place_in_word(i);
-      if (is_last) {
+      if (index + 1 == static_cast<int>(operands_.outer)) {
         target[before] = row[stray_];
       } else {
         __pipeline_memcpy_async(target, row + stray_ - before, sizeof(float));
@@ -200,7 +201,7 @@ class StagedWalk {
 
   /// Of the stray, which is the same in all of a course's rows.
   __device__ int place_in_word(int input) const {
-    return misalignment(operands_.in[input] + origin_ + stray_) % (4 / sizeof(T));
+    return misalignment(operands_.in[input] + origin(row_) + stray_) % (4 / sizeof(T));
   }
 
   __device__ Fragment<T, Op, N> fragment(int slot) const {
@@ -243,8 +244,7 @@ class StagedWalk {
   const RowOperands<T, Op>& operands_;
   RowSpan<T, ALIGNED> span_;
   int first_, stray_;
-  int64_t stride_, origin_;
-  int left_;  ///< Rows, the current one included.
+  int row_, step_, end_;
   int stage_ = 0;
   bool is_copyable_ = true;  ///< The inputs' boundaries fall where the output's do.
   Packs<T, N, Op::COLUMNS> columns_[PACKS] = {};
@@ -275,23 +275,20 @@ __global__ void __launch_bounds__(MAX_STAGED_THREADS, 1)
 
   // A share that ends with its class still delivers zeros for the next, so `partials` has no gap.
   for (int phase = begin / per_phase; phase <= min(end / per_phase, phases - 1); ++phase) {
-    const auto row_at = [&](int place) {
-      return phase + int64_t{place - phase * per_phase} * phases;
-    };
-    const int64_t own = team.first_row + threadIdx.y;
+    const auto row_at = [&](int place) { return phase + (place - phase * per_phase) * phases; };
+    const int rows = operands.outer;
+    const int own = team.first_row + threadIdx.y;
     const Course course = is_phased
                               ? Course{phase, row_at(max(begin, phase * per_phase)), phases,
-                                       min(row_at(end), operands.outer)}
-                              : Course{own, own, int64_t{clusters} * blockDim.y, operands.outer};
+                                       min(row_at(min(end, (phase + 1) * per_phase)), rows)}
+                              : Course{own, own, static_cast<int>(clusters * blockDim.y), rows};
     Walk walk(operands, team, course);
-    int64_t index = course.first;
-    for (int rounds = ceil_div(course.end - (index - threadIdx.y), course.step); rounds > 0;
-         --rounds, index += course.step) {
+    // A block's teams go round together, for as long as its first has a row.
+    for (; walk.row() - static_cast<int>(threadIdx.y) < course.end; walk.leave()) {
       const Givens<Op> givens = walk.arrive();
-      Row<T, Op, Walk, decltype(reducer)> row{operands, walk,          reducer,
-                                              index,    team.thread(), givens};
+      Row<T, Op, Walk, decltype(reducer)> row{operands,   walk,          reducer,
+                                              walk.row(), team.thread(), givens};
       op(row);
-      walk.leave(index + STAGES * course.step);
     }
     walk.deliver_sums(partials, cluster + phase,
                       min(int64_t{blockDim.y}, operands.outer - team.first_row));

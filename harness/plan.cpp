@@ -99,6 +99,10 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
       }
     }
   }
+  if (plan.empty()) {
+    throw std::invalid_argument(
+        "no case has all that you chose; `flbench list` shows what there is");
+  }
   return plan;
 }
 

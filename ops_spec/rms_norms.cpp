@@ -272,9 +272,9 @@ Stack arguments(const Problem& problem, InputMaker& make) {
 /// The cases are Llama 3 8B for one token and for a batch, and Qwen3 0.6B, which also normalizes
 /// each 128-wide head.
 template <bool ADDS>
-bool define_norm(std::string summary) {
+bool define_norm(const char* summary) {
   const Primitive& forward = define<Forward<ADDS>>();
-  Operator op{.summary = std::move(summary),
+  Operator op{.summary = summary,
               .forward = &forward,
               .backward = forward.declaration().derivative->backward,
               .options = norm_options(/*has_bias=*/false),

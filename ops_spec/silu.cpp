@@ -5,6 +5,7 @@
 //   silu            inputs x        output y
 //   silu_backward   inputs dy, x    output dx
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty_like.h>
 
 #include "ops_spec/common/activations.h"

@@ -163,11 +163,11 @@ std::vector<Params> edge_cases() {
 }
 
 template <bool LOG>
-bool define_softmax(std::string summary) {
+bool define_softmax(const char* summary) {
   const Primitive& forward = define<Softmax<LOG>>();
   // log_softmax is taken over a vocabulary: Qwen3's for one token, and GPT-2's for a batch.
   return define({
-      .summary = std::move(summary),
+      .summary = summary,
       .forward = &forward,
       .backward = forward.declaration().derivative->backward,
       .options = {{"dim", "-1", {}},

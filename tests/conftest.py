@@ -24,6 +24,13 @@ def platform(request):
 
 
 @pytest.fixture
+def fresh_seed_and_counts():
+    """For tests that have imported both; the command's own tests need neither."""
+    sys.modules["torch"].manual_seed(0)
+    sys.modules["flbench"].reset_kernel_counts()
+
+
+@pytest.fixture
 def save(tmp_path):
     """Writes JSON, text or bytes to a new file."""
 

@@ -12,11 +12,7 @@ from torch import nn
 import flbench
 from small_models import OPERATORS, loss_and_gradients, small_model, some_tokens
 
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def pair(kind, device="cpu", dtype=torch.float32, **options):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flbench import ops
-from helpers import QUICK, by_variant, measure, plugin
+from helpers import QUICK, assert_refused, by_variant, flbench, measure, plugin
 from operator_calls import OURS
 
 SHAPES = [(33, 70), (0,), (), (2, 3, 4, 5), (4099,)]
@@ -34,6 +34,27 @@ def test_steps_match_torch_optim(platform, variant, flags):
         state = (averages, squares, most if "amsgrad" in flags else [], steps)
         ops.adamw(params, grads, *state, lr=0.1, **flags, variant=variant)
     torch.testing.assert_close(params, [p.float() for p in exact], rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("odd_one", [1, 2])
+def test_tensors_need_not_be_laid_out_alike(platform, monkeypatch, odd_one):
+    monkeypatch.delenv("FLAGOS_STRICT")
+    alike = [torch.rand(6, 9, device=platform) for _ in range(4)]
+    unlike = [tensor.clone() for tensor in alike]
+    unlike[odd_one] = alike[odd_one].t().contiguous().t()
+    for tensors in (alike, unlike):
+        ops.adamw(*([tensor] for tensor in tensors), [], [torch.ones((), device=platform)], lr=0.1)
+    torch.testing.assert_close(unlike, alike)
+
+
+def test_there_is_no_backward_to_run():
+    assert_refused(flbench("run", "adamw", "--pass", "backward"), "no case")
+
+
+def test_stock_is_skipped_where_it_cannot_run():
+    case = ("--shape", "6x9", "--dtype", "f32", "--param", "layout=transposed")
+    results = by_variant(measure("adamw", "--platform", "cpu", *case, *QUICK))
+    assert (results["optimized"]["status"], results["stock"]["status"]) == ("ok", "skipped")
 
 
 def test_a_graph_that_saved_a_parameter_finds_out():

@@ -13,12 +13,7 @@ from helpers import by_variant, measure, python
 from operator_calls import OURS, project_then_loss, results_and_gradients
 
 REDUCTIONS = ["mean", "sum", "none"]
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def agree(ours, theirs, args, variant=None, **options):

@@ -18,12 +18,7 @@ OPERATORS = {
     "softmax": (flbench.ops.softmax, F.softmax, {"dim": -1}),
     "softmax_columns": (flbench.ops.softmax, F.softmax, {"dim": 0}),
 }
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def ran():

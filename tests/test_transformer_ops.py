@@ -12,12 +12,7 @@ from flbench import ops
 from operator_calls import CALLS, DTYPES, OURS, results_and_gradients, rotary
 
 VARIANTS = [*OURS, "stock"]
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def ran():
@@ -51,6 +46,14 @@ def test_error_is_within_twice_pytorchs(platform, name, dtype):
         # A single number can be rounded luckily, so it is allowed its last place.
         luck = torch.finfo(dtype).eps if tensor.numel() == 1 else 0
         assert ours <= max(2 * theirs, luck)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+def test_error_does_not_grow_with_the_width(platform, name):
+    call = CALLS[name]
+    args = call.arguments(platform, torch.float32, rows=16, width=151936)
+    exact = call.theirs(*(arg.double() for arg in args))
+    assert (call.ours()(*args) - exact).norm() <= 2 * (call.theirs(*args) - exact).norm()
 
 
 @pytest.mark.parametrize("name", CALLS)

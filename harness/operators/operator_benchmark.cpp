@@ -31,6 +31,9 @@ void OperatorBenchmark::setup() {
   const std::string& op = primitive().name();
   if (!routing::has_variant(op, variant_))
     throw routing::Declined(op, variant_, "it has no kernel for this pass");
+  const char* reason = primitive().aten_objection(fixture_->blueprint().arguments);
+  if (variant_ == routing::STOCK && reason != nullptr)
+    throw routing::Declined(op, variant_, reason);
 }
 
 void OperatorBenchmark::prepare(const Inputs& inputs) {

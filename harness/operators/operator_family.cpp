@@ -59,7 +59,9 @@ class OperatorFamily final : public Family {
 
   std::vector<Params> cases(const ParamLists& chosen, c10::Device host,
                             bool to_verify) const override {
-    std::vector<Params> bases = standard_cases(host);
+    // A standard case's options go with its shape.
+    std::vector<Params> bases =
+        chosen.contains("shape") ? std::vector<Params>(1) : standard_cases(host);
     const auto keeps_edges = [](const auto& list) { return usual_values().contains(list.first); };
     if (to_verify && std::ranges::all_of(chosen, keeps_edges)) {
       for (const auto& more : {spec::common_edge_cases(), op_.edge_cases,

@@ -16,11 +16,11 @@ using namespace adamw;
 /// The lists before these are in the order of Role.
 enum { STEPS = ROLES, LR, BETA1, BETA2, DECAY, EPS, AMSGRAD, MAXIMIZE, GRAD_SCALE, FOUND_INF };
 
-size_t length(Args args, int list) {
+size_t length(Args args, size_t list) {
   return args[list].toListRef().size();
 }
 
-const at::Tensor& item(Args args, int list, size_t index) {
+const at::Tensor& item(Args args, size_t list, size_t index) {
   return args[list].toListRef()[index].toTensor();
 }
 
@@ -35,6 +35,18 @@ bool is_one_f32(const at::Tensor& tensor) {
 bool lies_like(const at::Tensor& tensor, const at::Tensor& model) {
   for (int64_t d = 0; d < model.dim(); ++d) {
     if (model.sym_size(d) != 1 && tensor.sym_stride(d) != model.sym_stride(d)) return false;
+  }
+  return true;
+}
+
+/// ATen's kernels take each tensor's memory in order, and the CPU's does not check that they agree.
+bool suits_aten(Args args) {
+  for (size_t i = 0; i < length(args, PARAMETER); ++i) {
+    const at::Tensor& parameter = item(args, PARAMETER, i);
+    if (!parameter.is_non_overlapping_and_dense()) return false;
+    for (int role = 0; role < roles_used(args); ++role) {
+      if (!lies_like(item(args, role, i), parameter)) return false;
+    }
   }
   return true;
 }
@@ -125,6 +137,27 @@ class AdamW final : public Primitive {
       }
     }
     return all;
+  }
+
+  Tensors stock(Args args) const override {
+    check_lists(args);
+    if (suits_aten(args)) return Primitive::stock(args);
+    Stack copies = args.vec();
+    for (int role = 0; role < roles_used(args); ++role) {
+      std::vector<at::Tensor> list = args[role].toTensorVector();
+      for (at::Tensor& tensor : list) tensor = tensor.contiguous();
+      copies[role] = list;
+    }
+    Primitive::stock(copies);
+    for (const size_t role : updated_arguments(args)) {
+      for (size_t i = 0; i < length(args, role); ++i)
+        item(args, role, i).copy_(item(copies, role, i));
+    }
+    return {};
+  }
+
+  const char* aten_objection(Args args) const override {
+    return suits_aten(args) ? nullptr : "PyTorch's kernel needs tensors that are laid out alike";
   }
 
   std::vector<Reference> reference(Args args) const override {

@@ -93,7 +93,7 @@ NormInputs::NormInputs(const Problem& problem, InputMaker& make) : x(make.normal
   const std::string& values = problem.option("values");
   // Each type takes a shift at which it can still tell the values apart.
   if (values == "shifted") x += problem.dtype() == at::kFloat ? 4000 : 40;
-  if (values == "large") x *= 300;  // whose squares overflow f16
+  if (values == "wide") x *= 300;   // whose squares overflow f16
   if (values == "tiny") x *= 1e-3;  // whose variance is about eps
   const std::string& affine = problem.option("affine");
   if (affine != "none") weight = make.placed(make.normal(normalized_shape));
@@ -104,7 +104,7 @@ std::vector<Option> norm_options(bool has_bias) {
   return {has_bias ? Option{"affine", "both", {"both", "weight", "none"}}
                    : Option{"affine", "weight", {"weight", "none"}},
           {"dims", "1", {}},
-          {"values", "normal", {"normal", "shifted", "large", "tiny"}}};
+          {"values", "normal", {"normal", "shifted", "wide", "tiny"}}};
 }
 
 std::vector<Params> norm_edge_cases() {
@@ -113,7 +113,7 @@ std::vector<Params> norm_edge_cases() {
   for (const Params& options : std::initializer_list<Params>{{{"affine", "weight"}},
                                                              {{"affine", "none"}},
                                                              {{"values", "shifted"}},
-                                                             {{"values", "large"}},
+                                                             {{"values", "wide"}},
                                                              {{"values", "tiny"}}}) {
     cases = cases + cases_of({"200x4", "6x1000", "3x20001"}, options);
   }

@@ -106,6 +106,9 @@ class Primitive : public routing::RoutedOperator {
   /// Why no kernel can take these arguments, or null. stock() then computes or rejects them.
   virtual const char* objection(Args /*args*/) const { return nullptr; }
 
+  /// Why the ATen operator cannot take them as they are, or null. The harness then skips `stock`.
+  virtual const char* aten_objection(Args /*args*/) const { return nullptr; }
+
   /// Checks the arguments and makes empty results. It also runs on meta tensors with symbolic
   /// sizes. A result that is not asked for is undefined.
   virtual Tensors allocate(Args args) const = 0;

@@ -130,7 +130,7 @@ def linear_cross_entropy(
     is_training = torch.is_grad_enabled() and any(t.requires_grad for t in trained)
     loss: torch.Tensor
     if is_training and suits_kernels and reduction != "none" and variant != "stock":
-        loss = _LossWithGradients.apply(*tensors, class_weight, settings, variant)
+        loss = _LossWithGradients.apply(*tensors, class_weight, settings, variant)  # type: ignore[no-untyped-call]
     else:
         loss = torch.ops.flbench.linear_cross_entropy.default(
             *tensors, class_weight, *settings, variant=variant

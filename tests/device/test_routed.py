@@ -11,17 +11,12 @@ import flbench
 import flbench.flagos
 
 VARIANTS = ["baseline", "optimized", "stock"]
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def ran(*ops):
     variants = {count.op: count.variant for count in flbench.kernel_counts() if count.kernel}
     return [variants.get(op) for op in ops]
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
 
 
 @pytest.mark.parametrize("forward", VARIANTS)

@@ -15,12 +15,7 @@ from small_models import OPERATORS, loss_and_gradients, small_model, some_tokens
 VARIANTS = ["baseline", "optimized", "stock"]
 IN_ATEN = ["silu", "log_softmax", "layer_norm", "rms_norm", "cross_entropy", "cross_entropy_each"]
 COMPOSITES = ["rms_norm", "cross_entropy"]
-
-
-@pytest.fixture(autouse=True)
-def _fresh():
-    torch.manual_seed(0)
-    flbench.reset_kernel_counts()
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
 
 def ran(op):

@@ -86,8 +86,7 @@ class LayerNormBackward final : public NormPrimitive {
     const at::Tensor sums = shape.row_mean(g.abs()) +
                             size * shape.row_mean(g.abs() * normalized.abs()) +
                             normalized.abs() * shape.row_mean(g.abs() * size);
-    // It also keeps each thread's sums over rows in the tensors' dtype.
-    const double drift = dy.is_cpu() ? 2 * epsilon(args[X].toTensor().scalar_type()) : 0;
+    const double drift = stock_column_error(args[X].toTensor());
     const at::Tensor weight_terms = shape.column_sum(dy.abs() * size);
     const at::Tensor bias_terms = shape.column_sum(dy.abs());
     return {

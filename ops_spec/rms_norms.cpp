@@ -117,7 +117,10 @@ class Backward final : public NormPrimitive {
     at::Tensor slack = rstd * (g + size * shape.row_mean(g * size)) * (8 * F32_EPSILON);
     // PyTorch stores the norm's gradient before it adds the other.
     if (ADDS) slack += storing_error(dx - args[DSUM].toTensor(), given.scalar_type());
-    return {{dx, slack}, {dweight, shape.column_sum(dy * size) * (8 * F32_EPSILON)}};
+    const at::Tensor terms = shape.column_sum(dy * size);
+    const double drift =
+        given.is_cpu() ? 0 : stock_column_error(given);  // a CPU's is composed in fp32
+    return {{dx, slack}, {dweight, terms * (8 * F32_EPSILON), terms * drift}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {

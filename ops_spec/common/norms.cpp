@@ -78,6 +78,12 @@ std::vector<Reference> NormPrimitive::zeros(const Tensors& outputs) {
   return all;
 }
 
+double stock_column_error(const at::Tensor& x) {
+  // A CPU thread's running sum is of the tensors' dtype. On a GPU, the partial sums of a tall and
+  // narrow tensor are stored in it, and their errors mostly cancel.
+  return epsilon(x.scalar_type()) * (x.is_cpu() ? 2 : 1.0 / 64);
+}
+
 at::Tensor exact_or(const c10::IValue& parameter, double absent, const at::Tensor& like) {
   const at::Tensor given = tensor_or_none(parameter);
   return given.defined() ? given.to(like.scalar_type()) : like.new_full({}, absent);

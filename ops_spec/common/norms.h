@@ -53,6 +53,9 @@ class NormPrimitive : public Primitive {
   static std::vector<Reference> zeros(const Tensors& outputs);
 };
 
+/// What PyTorch's fused kernels lose in a sum over rows, as a share of its terms' summed sizes.
+double stock_column_error(const at::Tensor& x);
+
 /// `absent` for None.
 at::Tensor exact_or(const c10::IValue& parameter, double absent, const at::Tensor& like);
 

@@ -11,7 +11,9 @@ struct Place {
   size_t argument;
   size_t item = 0;  ///< In a list.
 
-  auto operator<=>(const Place&) const = default;
+  bool operator<(const Place& other) const {
+    return std::pair(argument, item) < std::pair(other.argument, other.item);
+  }
 };
 
 /// The defined tensors, those in lists too.

@@ -2,6 +2,7 @@
 #include "harness/operators/operator_benchmark.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "backends/device/flagos.h"
@@ -14,6 +15,8 @@ namespace {
 
 /// The gradient of each leaf. It runs on this thread, so the time holds no handover to another.
 spec::Tensors sweep(const spec::Tape& tape, bool keep) {
+  const c10::AutogradState before = c10::AutogradState::get_tls_state();
+  const auto restore = c10::make_scope_exit([&] { c10::AutogradState::set_tls_state(before); });
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   std::vector<at::Tensor> wanted;
   std::ranges::copy_if(tape.leaves, std::back_inserter(wanted), &at::Tensor::defined);

@@ -1,9 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
-# What goes beside the binaries: the Python package, the public headers and a record of the build.
-file(GLOB modules CONFIGURE_DEPENDS python/flbench/*.py python/flbench/py.typed)
-flbench_ship(python/flbench ${modules})
+# What goes beside the binaries: the Python package, the public headers, the CMake package and a
+# record of the build.
+
+# A wheel has the Python package above the tree, and so leaves this component out.
+block()
+  set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME python)
+  foreach(package python/flbench python/flbench/flagos)
+    file(GLOB modules CONFIGURE_DEPENDS ${package}/*.py ${package}/py.typed)
+    flbench_ship(${package} ${modules})
+  endforeach()
+endblock()
 file(GLOB headers CONFIGURE_DEPENDS backends/include/flbench/*)
 flbench_ship(include/flbench ${headers})
+
+include(CMakePackageConfigHelpers)
+set(version_file ${PROJECT_BINARY_DIR}/flbench-config-version.cmake)
+write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+flbench_ship(lib/cmake/flbench cmake/flbench-config.cmake cmake/locate_torch.cmake ${version_file})
 
 string(TOUPPER ${CMAKE_BUILD_TYPE} config)
 string(STRIP "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${config}}" flags)

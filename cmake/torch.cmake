@@ -1,17 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 # libtorch, from the Python package. TorchConfig.cmake is not used: with a CUDA build of PyTorch it
 # demands the CUDA Toolkit, and it links libraries that the CPU platform should not have to load.
-execute_process(
-  COMMAND ${FLBENCH_PYTHON} -c
-    "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0], end='')"
-  OUTPUT_VARIABLE FLBENCH_TORCH_DIR RESULT_VARIABLE failed ERROR_QUIET)
-if(failed)
+include(${CMAKE_CURRENT_LIST_DIR}/locate_torch.cmake)
+flbench_torch_dir(FLBENCH_TORCH_DIR ${FLBENCH_PYTHON})
+if(NOT FLBENCH_TORCH_DIR)
   message(FATAL_ERROR "${FLBENCH_PYTHON} has no PyTorch. Run `make`, which installs it; or set "
     "FLBENCH_PYTHON; or set FLBENCH_WITH_TORCH=OFF to build the command alone.")
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${FLBENCH_TORCH_DIR}/version.py)
-file(STRINGS ${FLBENCH_TORCH_DIR}/version.py line REGEX "^__version__")
-string(REGEX MATCH "[0-9][^'\"]*" FLBENCH_TORCH_VERSION "${line}")
+flbench_torch_version(FLBENCH_TORCH_VERSION ${FLBENCH_TORCH_DIR})
 if(FLBENCH_TORCH_VERSION VERSION_LESS 2.10)
   message(FATAL_ERROR "${FLBENCH_PYTHON} has PyTorch ${FLBENCH_TORCH_VERSION}, and flbench needs "
     "2.10 or later. Run `make PYTHON=.venv/bin/python` to have one installed there.")

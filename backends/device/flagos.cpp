@@ -5,10 +5,10 @@
 
 #include <mutex>
 
-#include "backends/device/forward.h"
+#include "backends/device/allocator.h"
 #include "backends/device/guard.h"
-#include "backends/device/hooks.h"
 #include "backends/device/host.h"
+#include "backends/device/registration.h"
 #include "backends/device/storage.h"
 #include "backends/routing/routes.h"
 
@@ -49,7 +49,14 @@ void register_flagos(std::string_view platform) {
   c10::SetAllocator(FLAGOS, allocator());
   register_guard();
   register_hooks();
-  register_forwarding();
+  register_view_ops();
+  register_unsupported_kinds();
+  register_attention();
+  register_batch_norm();
+  register_recurrent();
+  register_forwarding();  // for what those have left
+  register_autocast();
+  register_collectives();
   done = true;
 }
 

@@ -1,6 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "backends/device/forward.h"
-
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -13,6 +11,7 @@
 #include "backends/device/flagos.h"
 #include "backends/device/host.h"
 #include "backends/device/host_call.h"
+#include "backends/device/registration.h"
 #include "backends/device/storage.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
@@ -28,28 +27,9 @@ constexpr std::string_view ATEN = "aten::";
 
 /// Composite for the host, but their composite form cannot run on a PrivateUse1 device.
 bool needs_forwarding_anyway(const c10::OperatorName& op) {
-  return op.overload_name.empty() && (op.name == "aten::copy_" || op.name == "aten::convolution" ||
-                                      op.name == "aten::convolution_backward");
-}
-
-template <class Body>
-void on_host(const c10::OperatorHandle& op, Stack& stack, Body body) {
-  // Autograd and autocast have had their turn, on the flagos tensors.
-  const c10::impl::ExcludeDispatchKeyGuard below(
-      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
-  HostCall call(op.schema(), stack);
-  try {
-    body();
-  } catch (...) {
-    call.carry_back();
-    throw;
-  }
-  call.carry_back();
-  call.wrap_results();
-}
-
-void run_stock(const c10::OperatorHandle& op, Stack& stack) {
-  op.redispatchBoxed(c10::DispatchKeySet(host_key()), &stack);
+  return op.overload_name.empty() &&
+         (op.name == "aten::copy_" || op.name == "aten::convolution" ||
+          op.name == "aten::_convolution" || op.name == "aten::convolution_backward");
 }
 
 /// The operator of ours that this ATen overload leads to, or null.
@@ -109,11 +89,6 @@ class CompositeDoor final : public c10::OperatorKernel {
   routing::Counter& stock_calls_;
 };
 
-/// Operators outside ATen, such as torch.ops.flbench and extensions', whenever they were defined.
-void forward_any(const c10::OperatorHandle& op, Stack* stack) {
-  on_host(op, *stack, [&] { run_stock(op, *stack); });
-}
-
 /// Views touch no data, so PyTorch's own functions work on flagos tensors as they are.
 void register_views(torch::Library& aten) {
   aten.impl("view", TORCH_FN(at::native::view));
@@ -122,19 +97,6 @@ void register_views(torch::Library& aten) {
   aten.impl("unfold", TORCH_FN(at::native::unfold));
   aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
   aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
-}
-
-torch::Library& permanent_library(const char* name,
-                                  c10::DispatchKey key = c10::DispatchKey::PrivateUse1) {
-  return *new torch::Library(torch::Library::IMPL, name, key, __FILE__, __LINE__);
-}
-
-/// Registers a kernel for a composite. The second key serves inference mode, which skips the first.
-template <class MakeKernel>
-void override_composite(const char* name, MakeKernel make_kernel) {
-  for (const auto key : {c10::DispatchKey::AutogradPrivateUse1, c10::DispatchKey::PrivateUse1}) {
-    permanent_library("aten", key).impl(name, make_kernel());
-  }
 }
 
 /// Module.to() keeps a parameter's identity, and so its ties, only if this holds.
@@ -162,21 +124,21 @@ bool register_composite(const c10::OperatorName& op) {
 void register_forwarding() {
   torch::Library& aten = permanent_library("aten");
   register_views(aten);
-  override_composite("_has_compatible_shallow_copy_type",
-                     [] { return TORCH_FN(can_share_an_impl); });
+  override_composite<can_share_an_impl>("_has_compatible_shallow_copy_type");
+  if (host_type() == c10::kCPU) aten.impl("record_stream", [](at::Tensor&, c10::Stream) {});
   // A fallback alone would not do: composite kernels outrank it, and many fused host kernels have
   // a slower composite beside them.
-  auto& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = name.name.starts_with(ATEN) ? dispatcher.findSchema(name) : std::nullopt;
-    if (!op || op->hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) continue;
-    if (register_composite(name)) continue;
-    if (op->hasKernelForDispatchKey(host_key()) || needs_forwarding_anyway(name)) {
+  for_each_operator(ATEN, [&](const c10::OperatorHandle& op, std::string_view /*name*/) {
+    const c10::OperatorName& name = op.operator_name();
+    if (op.hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1) || register_composite(name))
+      return;
+    if (op.hasKernelForDispatchKey(host_key()) || needs_forwarding_anyway(name)) {
       aten.impl(c10::toString(name).c_str(),
                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Forwarder>(name)));
     }
-  }
-  permanent_library("_").fallback(torch::CppFunction::makeFromBoxedFunction<&forward_any>());
+  });
+  // Operators outside ATen, such as torch.ops.flbench and extensions', whenever they were defined.
+  permanent_library("_").fallback(torch::CppFunction::makeFromBoxedFunction<&forward_to_host>());
 }
 
 }  // namespace flbench::device

@@ -2,6 +2,7 @@
 #include "backends/device/guard.h"
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/headeronly/version.h>
 
 #include <chrono>
 
@@ -50,6 +51,11 @@ class HostGuard : public c10::impl::DeviceGuardImplInterface {
   Stream exchangeStream(Stream stream) const override {
     return relabel(host_.exchangeStream(to_host(stream)));
   }
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+  void* getStreamNativeHandle(Stream stream) const override {
+    return host_.getStreamNativeHandle(to_host(stream));
+  }
+#endif
   bool queryStream(const Stream& stream) const override {
     return host_.queryStream(to_host(stream));
   }

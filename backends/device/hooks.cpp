@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "backends/device/hooks.h"
-
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "backends/device/allocator.h"
 #include "backends/device/flagos.h"
-#include "backends/device/storage.h"
+#include "backends/device/generator.h"
+#include "backends/device/pinned_cpu.h"
+#include "backends/device/registration.h"
 
 namespace flbench::device {
 namespace {
@@ -41,15 +41,16 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
     init();
-    return gpu_ != nullptr ? gpu_->getNewGenerator(index) : at::detail::createCPUGenerator();
+    return wrap_generator(gpu_ != nullptr ? gpu_->getNewGenerator(index)
+                                          : at::detail::createCPUGenerator());
   }
 
   bool isPinnedPtr(const void* data) const override {
-    return gpu_ != nullptr && gpu_->isPinnedPtr(data);
+    return gpu_ != nullptr ? gpu_->isPinnedPtr(data) : pinned_cpu::holds(data);
   }
   at::Allocator* getPinnedMemoryAllocator() const override {
     init();
-    return gpu_ != nullptr ? gpu_->getPinnedMemoryAllocator() : c10::GetDefaultCPUAllocator();
+    return gpu_ != nullptr ? gpu_->getPinnedMemoryAllocator() : pinned_cpu::allocator();
   }
 
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {

@@ -18,7 +18,10 @@ std::string cuda_obstacle() {
   if (!has_cuda_driver()) return "no NVIDIA driver is installed";
   if (!gpu::is_built()) return "flbench was built without nvcc or without a CUDA build of PyTorch";
   // Not linked, so that a run on the CPU is spared the second that it takes to load.
-  if (dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_GLOBAL) == nullptr) return dlerror();
+  Dl_info torch{};
+  dladdr(reinterpret_cast<void*>(&at::get_cpu_capability), &torch);
+  const auto library = std::filesystem::path(torch.dli_fname).replace_filename("libtorch_cuda.so");
+  if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) return dlerror();
   return gpu::count() > 0 ? "" : "no GPU is visible";
 }
 

@@ -2,8 +2,10 @@
 #include "backends/device/host_call.h"
 
 #include "backends/device/flagos.h"
+#include "backends/device/generator.h"
 #include "backends/device/guard.h"
 #include "backends/device/storage.h"
+#include "backends/device/unsupported.h"
 
 namespace flbench::device {
 namespace {
@@ -14,7 +16,7 @@ constexpr size_t REPEAT_WINDOW = 8;
 /// Lists of sizes and dimensions are the common ones, and are told apart cheaply.
 bool holds_tensors(const c10::IValue& list) {
   const c10::ArrayRef<c10::IValue> items = list.toListRef();
-  return !items.empty() && (items[0].isTensor() || items[0].isNone());
+  return !items.empty() && (items[0].isTensor() || items[0].isNone() || items[0].isList());
 }
 
 /// Whether a result is the kernel's own new tensor, of which nobody else knows.
@@ -30,21 +32,21 @@ template <class Convert>
 void convert_list(c10::IValue& value, Convert convert) {
   c10::impl::GenericList list = value.toList().copy();
   for (size_t i = 0; i < list.size(); ++i) {
-    if (c10::IValue item = list.get(i); item.isTensor()) {
-      list.set(i, convert(std::move(item).toTensor()));
-    }
+    c10::IValue item = list.extract(i);
+    convert(item);
+    list.set(i, std::move(item));
   }
   value = list;
 }
 
 void check_dense(const at::Tensor& tensor, const c10::FunctionSchema& schema) {
   if (C10_LIKELY(tensor.key_set().has(c10::DispatchKey::Dense) && tensor.has_storage())) return;
-  const std::string kind = tensor.is_quantized() ? "quantized"
-                           : tensor.is_nested()  ? "nested"
-                                                 : c10::str(tensor.layout());
-  TORCH_CHECK_NOT_IMPLEMENTED(false, schema.name(), ": flagos has no ", kind,
-                              " tensors; do this on the ", c10::DeviceTypeName(host_type(), true),
-                              " device");
+  refuse_kind(schema.name(), tensor.key_set());
+}
+
+/// This one moves its weights into a new buffer, and its schema does not say so.
+bool writes_unannounced(const c10::FunctionSchema& schema) {
+  return std::string_view(schema.name()) == "aten::_cudnn_rnn_flatten_weight";
 }
 
 }  // namespace
@@ -64,12 +66,15 @@ void HostCall::unwrap(c10::IValue& value, bool is_written) {
   } else if (value.isDevice() && value.toDevice().type() == FLAGOS) {
     value = to_host(value.toDevice());
   } else if (value.isList() && holds_tensors(value)) {
-    convert_list(value, [&](at::Tensor item) { return unwrap(std::move(item), is_written); });
+    is_written = is_written || writes_unannounced(schema_);
+    convert_list(value, [&](c10::IValue& item) { unwrap(item, is_written); });
   } else if (value.isStorage() && value.toStorage().device_type() == FLAGOS) {
     storages_.push_back({value.toStorage(), host_storage(value.toStorage())});
     value = storages_.back().host;
   } else if (value.isStream() && value.toStream().device_type() == FLAGOS) {
     value = to_host(value.toStream());
+  } else if (value.isGenerator()) {
+    value = to_host(value.toGenerator());
   }
 }
 
@@ -126,7 +131,7 @@ void HostCall::wrap(c10::IValue& value) {
   if (value.isTensor()) {
     value = wrap(std::move(value).toTensor());
   } else if (value.isList() && holds_tensors(value)) {
-    convert_list(value, [&](at::Tensor item) { return wrap(std::move(item)); });
+    convert_list(value, [&](c10::IValue& item) { wrap(item); });
   }
 }
 
@@ -159,6 +164,14 @@ c10::Storage HostCall::flagos_storage(const c10::Storage& host) {
   }
   storages_.push_back({wrap_storage(host), host});
   return storages_.back().flagos;
+}
+
+void run_stock(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(host_key()), &stack);
+}
+
+void forward_to_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  on_host(op, *stack, [&] { run_stock(op, *stack); });
 }
 
 }  // namespace flbench::device

@@ -2,7 +2,7 @@
 // One operator call, carried from flagos to the host and back.
 #pragma once
 
-#include <ATen/core/function_schema.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/ivalue.h>
 #include <c10/util/SmallVector.h>
 
@@ -12,7 +12,8 @@ namespace flbench::device {
 /// host twin over the same memory.
 class HostCall {
  public:
-  /// Replaces the tensors, storages, devices and streams among the arguments by the host's.
+  /// Replaces the tensors, storages, devices, streams and generators among the arguments by the
+  /// host's.
   HostCall(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack);
 
   /// Copies what the kernel did to its `out=` and in-place arguments (geometry, a regrown or
@@ -45,5 +46,28 @@ class HostCall {
   c10::SmallVector<Twin, 4> twins_;
   c10::SmallVector<StoragePair, 2> storages_;  ///< Those that no twin accounts for.
 };
+
+/// Runs `body`, which replaces the call's arguments by its results, with both as the host's.
+template <class Body>
+void on_host(const c10::OperatorHandle& op, torch::jit::Stack& stack, Body body) {
+  // Autograd and autocast have had their turn, on the flagos tensors.
+  const c10::impl::ExcludeDispatchKeyGuard below(
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
+  HostCall call(op.schema(), stack);
+  try {
+    body();
+  } catch (...) {
+    call.carry_back();
+    throw;
+  }
+  call.carry_back();
+  call.wrap_results();
+}
+
+/// The host's own kernel, on arguments that are already the host's.
+void run_stock(const c10::OperatorHandle& op, torch::jit::Stack& stack);
+
+/// The host's own kernel, on flagos arguments.
+void forward_to_host(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 }  // namespace flbench::device

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "backends/device/storage.h"
 
-#include <ATen/Context.h>
-#include <ATen/ops/from_blob.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include <ATen/ops/empty_strided.h>
 
+#include "backends/device/allocator.h"
 #include "backends/device/flagos.h"
 
 namespace flbench::device {
@@ -12,40 +11,21 @@ namespace {
 
 using StoragePtr = c10::intrusive_ptr<c10::StorageImpl>;
 
+int64_t size_of(const c10::StorageImpl& storage) {
+  return static_cast<int64_t>(storage.nbytes());
+}
+
 void release_storage(void* context) {
-  StoragePtr::reclaim(static_cast<c10::StorageImpl*>(context));
+  const StoragePtr owner = StoragePtr::reclaim(static_cast<c10::StorageImpl*>(context));
+  if (owner->device_type() == c10::kCPU) count_cpu_memory(-size_of(*owner));
 }
-
-/// A pointer to `owner`'s bytes, labelled as `device`, that keeps `owner` alive.
-c10::DataPtr borrow(const c10::Storage& owner, c10::Device device) {
-  void* context = c10::Storage(owner).unsafeReleaseStorageImpl();
-  return {owner.mutable_data(), context, release_storage, device};
-}
-
-class Allocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    if (host_type() != c10::kCPU) at::globalContext().lazyInitDevice(host_type());
-    const c10::Storage host({}, static_cast<int64_t>(bytes), c10::GetAllocator(host_type()),
-                            /*resizable=*/true);
-    return borrow(host, to_flagos(host.device()));
-  }
-
-  void copy_data(void* target, const void* source, size_t bytes) const override {
-    const auto host = c10::impl::VirtualGuardImpl(host_type()).getDevice();
-    const auto tensor_at = [&](const void* data) {
-      return at::from_blob(const_cast<void*>(data), {static_cast<int64_t>(bytes)},
-                           at::device(host).dtype(at::kByte));
-    };
-    if (bytes > 0) tensor_at(target).copy_(tensor_at(source));
-  }
-};
 
 }  // namespace
 
-c10::Allocator* allocator() {
-  static auto* instance = new Allocator;  // never freed: tensors may outlive static destructors
-  return instance;
+c10::DataPtr borrow(const c10::Storage& owner, c10::Device device) {
+  if (owner.device_type() == c10::kCPU) count_cpu_memory(size_of(*owner.unsafeGetStorageImpl()));
+  void* context = c10::Storage(owner).unsafeReleaseStorageImpl();
+  return {owner.mutable_data(), context, release_storage, device};
 }
 
 c10::DispatchKey host_key() {
@@ -71,7 +51,14 @@ c10::Storage host_storage(const c10::Storage& flagos) {
 
 void follow_host(const c10::Storage& flagos, const c10::Storage& host) {
   if (flagos.data() == host.data() && flagos.nbytes() == host.nbytes()) return;
-  flagos.set_data_ptr_noswap(borrow(host, flagos.device()));
+  if (host_storage_of(flagos.data_ptr()) != host.unsafeGetStorageImpl()) return;
+  if (host.device_type() == c10::kCPU) {
+    count_cpu_memory(size_of(*host.unsafeGetStorageImpl()) -
+                     size_of(*flagos.unsafeGetStorageImpl()));
+  }
+  // The new pointer takes over the old one's hold on `host`.
+  void* context = flagos.mutable_data_ptr().release_context();
+  flagos.set_data_ptr_noswap({host.mutable_data(), context, release_storage, flagos.device()});
   flagos.set_nbytes(host.nbytes());
 }
 
@@ -85,6 +72,18 @@ at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::Dispatc
   view.unsafeGetTensorImpl()->set_sizes_and_strides(source.sizes(), source.strides(),
                                                     source.storage_offset());
   return view;
+}
+
+at::Tensor stand_in(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.is_privateuseone()) return tensor;
+  const bool is_plain = typeid(*tensor.unsafeGetTensorImpl()) == typeid(c10::TensorImpl) &&
+                        !tensor.unsafeGetTensorImpl()->is_python_dispatch();
+  at::Tensor host =
+      is_plain ? host_view(tensor)
+               : at::empty_strided_symint(tensor.sym_sizes(), tensor.sym_strides(),
+                                          tensor.options().device(to_host(tensor.device())));
+  if (tensor.requires_grad()) host.set_requires_grad(true);
+  return host;
 }
 
 }  // namespace flbench::device

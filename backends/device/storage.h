@@ -7,10 +7,10 @@
 
 namespace flbench::device {
 
-/// Takes its memory from the host's allocator.
-c10::Allocator* allocator();
-
 c10::DispatchKey host_key();
+
+/// A pointer to `owner`'s bytes, labelled as `device`, that keeps `owner` alive.
+c10::DataPtr borrow(const c10::Storage& owner, c10::Device device);
 
 /// A new flagos storage over a host's.
 c10::Storage wrap_storage(const c10::Storage& host);
@@ -26,5 +26,9 @@ void follow_host(const c10::Storage& flagos, const c10::Storage& host);
 
 /// A tensor of backend `key` over `storage`, with the dtype, geometry and lazy bits of `model`.
 at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key);
+
+/// A host tensor with a flagos one's dtype, geometry and need for a gradient, to put a question to
+/// the host with. It also serves traced and functorch tensors, so its values mean nothing.
+at::Tensor stand_in(const at::Tensor& tensor);
 
 }  // namespace flbench::device

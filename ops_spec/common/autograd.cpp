@@ -196,8 +196,7 @@ class AutogradKernel final : public c10::OperatorKernel {
   bool try_plain_autograd(Args all, Stack& stack) const {
     if (!primitive_.declaration().derivative) return false;
     const Args args = all.slice(0, all.size() - 1);
-    const char* reason = primitive_.objection(args);
-    if (reason == nullptr) reason = autograd_objection(primitive_, args);
+    const char* reason = objection_with_autograd(primitive_, args);
     if (reason == nullptr) return false;
     const std::string_view variant = library_variant(primitive_, all.back());
     if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
@@ -239,7 +238,8 @@ class AutogradKernel final : public c10::OperatorKernel {
 
 }  // namespace
 
-const char* autograd_objection(const Primitive& primitive, Args args) {
+const char* objection_with_autograd(const Primitive& primitive, Args args) {
+  if (const char* reason = primitive.objection(args)) return reason;
   if (std::ranges::any_of(args, has_tangent)) return "it has no forward-mode gradient";
   const std::optional<Derivative>& derivative = primitive.declaration().derivative;
   for (size_t i = 0; derivative && i < args.size(); ++i) {

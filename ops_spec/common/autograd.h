@@ -10,8 +10,8 @@ namespace flbench::spec {
 
 torch::CppFunction autograd_kernel(const Primitive& primitive);
 
-/// Why the primitive's backward cannot give the gradients that this call needs, or null.
-const char* autograd_objection(const Primitive& primitive, Args args);
+/// Why no kernel can take this call, or the backward give the gradients that it needs; or null.
+const char* objection_with_autograd(const Primitive& primitive, Args args);
 
 /// While alive, this thread's calls stand for ATen's: their backward takes the route of an ATen
 /// call, and not the forward's variant.

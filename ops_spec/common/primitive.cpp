@@ -3,7 +3,9 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <fmt/format.h>
 
 #include "backends/device/flagos.h"
 #include "backends/device/host.h"
@@ -46,6 +48,15 @@ bool all_on(c10::Device device, Args args) {
   bool all = true;
   for_each_tensor(args, [&](const at::Tensor& tensor) { all &= tensor.device() == device; });
   return all;
+}
+
+bool is_under_transform(Args args) {
+  constexpr c10::DispatchKeySet WRAPPED(
+      {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+  bool any = false;
+  for_each_tensor(args,
+                  [&](const at::Tensor& tensor) { any |= tensor.key_set().has_any(WRAPPED); });
+  return any;
 }
 
 bool shares_storage(const at::Tensor& tensor, Args args) {
@@ -123,6 +134,8 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   Tensors outputs = allocate(args);
   if (const char* reason = adopt_destinations(outputs, destinations, args)) return decline(reason);
   const bool is_empty = finish_if_empty(args, outputs);
+  at::RecordFunction profiled(at::RecordScope::FUNCTION);
+  if (profiled.isActive()) profiled.before(fmt::format("flbench::{}[{}]", name(), variant));
   const KernelResult result =
       is_empty ? ran("empty") : launch(*kernel, operands(args, outputs), host);
   if (result.code == KernelResult::Declined) return decline(result.text);
@@ -161,9 +174,9 @@ bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stac
 
 bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const {
   const Args args = torch::jit::last(stack, aten_op_->schema().arguments().size());
-  const char* reason =
-      all_on(common_device(name(), args), args) ? objection(args) : "devices differ";
-  if (reason == nullptr) reason = autograd_objection(*this, args);
+  const char* reason = !all_on(common_device(name(), args), args) ? "devices differ"
+                       : is_under_transform(args)                 ? "it has no rules for torch.func"
+                                                  : objection_with_autograd(*this, args);
   if (reason != nullptr) {
     decline(variant, args, reason);
     return false;

@@ -61,7 +61,7 @@ at::Tensor Loss::safe_labels() const {
 }
 
 at::Tensor Loss::total_weight(at::ScalarType dtype) const {
-  if (!weights.defined() || weights.numel() == 0) return (target != ignore_index).sum(dtype);
+  if (!weights.defined() || weights.sym_numel() == 0) return (target != ignore_index).sum(dtype);
   return weights.take(safe_labels()).masked_fill(target == ignore_index, 0).sum(dtype);
 }
 

@@ -106,7 +106,7 @@ def linear_cross_entropy(
         )
     kind = input.device.type
     if (
-        kind in ("cpu", "cuda")
+        kind in ("cpu", "cuda", "flagos")
         and input.dtype in _KERNEL_DTYPES
         and torch.is_autocast_enabled(kind)
     ):

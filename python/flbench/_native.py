@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-PREFIX = Path(__file__).resolve().parents[2]
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel has the tree inside the package; a build has the package inside the tree.
+PREFIX = _PACKAGE / "_tree" if (_PACKAGE / "_tree").is_dir() else _PACKAGE.parents[1]
 
 
 def _build_record() -> dict[str, str]:
@@ -21,7 +23,7 @@ def _build_record() -> dict[str, str]:
     if record["torch"] != str(torch.__version__):
         raise ImportError(
             f"flbench was built against PyTorch {record['torch']} and this is "
-            f"{torch.__version__}; rebuild it with `make PYTHON=<this Python>`"
+            f"{torch.__version__}; install that PyTorch, or rebuild flbench with this Python"
         )
     return record
 

@@ -43,6 +43,38 @@ def kernel_counts() -> list[KernelCount]:
     return [KernelCount(**row) for row in _native.call("kernel_counts")]
 
 
+class RoutingReport(list[KernelCount]):
+    """Kernel counts that print as a table."""
+
+    def __str__(self) -> str:
+        if not self:
+            return "No operator has run on flagos or through flbench.ops since the last reset."
+        rows = [("operator", "platform", "variant", "calls", "kernel")]
+        for count in self:
+            outcome = count.kernel or f"declined: {count.declined}"
+            rows.append((count.op, count.platform, count.variant, str(count.calls), outcome))
+        a, b, c, d = (max(len(row[column]) for row in rows) for column in range(4))
+        return "\n".join(
+            f"{op:{a}}  {platform:{b}}  {variant:{c}}  {calls:>{d}}  {outcome}"
+            for op, platform, variant, calls, outcome in rows
+        )
+
+    __repr__ = __str__
+
+
+def routing_report() -> RoutingReport:
+    """Which kernel each operator has run since the last reset, how often, and why any declined.
+
+    Operators for which a variant of ours ran or declined come first. The rest, which only went to
+    the host's kernels, follow with the most called first.
+    """
+    counts = sorted(kernel_counts(), key=lambda count: (count.op, count.variant == "stock"))
+    routed = {count.op for count in counts if count.variant != "stock"}
+    ours = [count for count in counts if count.op in routed]
+    others = [count for count in counts if count.op not in routed]
+    return RoutingReport(ours + sorted(others, key=lambda count: -count.calls))
+
+
 def reset_kernel_counts() -> None:
     """Starts the counts again from zero."""
     _native.call("reset_kernel_counts")

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Inductor's kernels for flagos, by way of the host.
+
+Tracing and autograd stay on flagos, since autograd cannot run on a plain GPU in this process. The
+forward and backward graphs that result are each rewritten for the host, compiled as any other, and
+called on views of the same memory.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
+from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map
+
+from flbench.flagos._devices import host_of
+
+
+def _is_flagos(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "flagos"
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, torch.device):
+        return host_of(value)
+    if not _is_flagos(value):
+        return value
+    with _disable_current_modes(), torch.no_grad():
+        if not isinstance(value, FakeTensor):
+            return torch.ops.flagos._graph_inputs([value])[0]
+        with in_kernel_invocation_manager(value.fake_mode), torch._C.DisableTorchFunction():
+            with torch._C._DisableTorchDispatch():
+                geometry = value.detach()
+        return FakeTensor(value.fake_mode, geometry, host_of(value.device))
+
+
+def _move_to_host(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_host)  # type: ignore[assignment]
+        if "val" in node.meta:
+            node.meta["val"] = tree_map(_on_host, node.meta["val"])
+        if node.op != "get_attr":
+            continue
+        held = attrgetter(node.target)(module)
+        if isinstance(held, GraphModule):
+            _move_to_host(held)
+        elif _is_flagos(held):
+            path, _, name = node.target.rpartition(".")
+            setattr(module.get_submodule(path), name, _on_host(held))
+    module.recompile()
+
+
+def _convert(values: list[Any], places: list[int], views: Callable[..., Any]) -> None:
+    places = [place for place in places if values[place] is not None]
+    if places:
+        for place, view in zip(places, views([values[place] for place in places]), strict=True):
+            values[place] = view
+
+
+class _HostCode:
+    """Compiled code for the host that takes and returns flagos tensors."""
+
+    def __init__(self, graph: GraphModule, inputs: Sequence[Any], **options: Any) -> None:
+        self._boxed_call = True  # it takes one list
+        results = graph.graph.output_node().args[0]
+        self.inputs = [place for place, value in enumerate(inputs) if _is_flagos(value)]
+        self.outputs = [
+            place
+            for place, node in enumerate(results)  # type: ignore[arg-type]
+            if isinstance(node, torch.fx.Node) and _is_flagos(node.meta.get("val"))
+        ]
+        _move_to_host(graph)
+        self.code = compile_fx_inner(graph, [_on_host(value) for value in inputs], **options)
+
+    def __call__(self, args: list[Any]) -> list[Any]:
+        # In place, since the code empties the list to free each input as early as it can.
+        _convert(args, self.inputs, torch.ops.flagos._graph_inputs.default)
+        results = list(self.code(args))
+        _convert(results, self.outputs, torch.ops.flagos._graph_outputs.default)
+        return results
+
+
+def compile_on_host(graph: GraphModule, inputs: Sequence[Any], config: dict[str, Any]) -> Any:
+    # AOTAutograd's cache would store the host's code without its views. Inductor's own still works.
+    with torch._functorch.config.patch(
+        enable_autograd_cache=False, enable_remote_autograd_cache=False
+    ):
+        return compile_fx(graph, inputs, inner_compile=_HostCode, config_patches=config)  # type: ignore[arg-type]

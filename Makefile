@@ -22,7 +22,7 @@ sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
 .PHONY: all configure test-build lint-tools bench verify test test-all check format audit-warmup \
-	test-cov coverage install clean help
+	test-cov coverage install wheel clean help
 .NOTPARALLEL:
 
 all: configure ## Set up and build
@@ -73,6 +73,9 @@ coverage: ## Report the coverage of the last test-cov, running it if there is no
 
 install: all ## Copy a relocatable tree: make install PREFIX=/opt/flbench
 	cmake --install "$(BUILD)" --strip --prefix "$(or $(PREFIX),$(error give PREFIX))"
+
+wheel: all ## Pack the build as a wheel, in dist/
+	scripts/pack_wheel.sh "$(PYTHON)" "$(BUILD)" dist
 
 clean: ## Remove the builds; runs/ and .venv stay
 	rm -rf build build-cov

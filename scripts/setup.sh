@@ -72,7 +72,7 @@ build() {
 group() {
   local name=$1 python=$2 wanted
   wanted=$(requirements "$name")
-  [[ $name == test ]] && "$python" -c 'import pytest, transformers' 2>/dev/null && return 0
+  [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers' 2>/dev/null && return 0
   [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
   say "installing $wanted into .tools/$name"
   # shellcheck disable=SC2086

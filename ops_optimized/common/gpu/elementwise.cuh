@@ -39,6 +39,7 @@ struct Operands {
   const T* in[Op::INPUTS];
   T* out[Op::OUTPUTS];
   int64_t count;
+  bool is_streaming;
 };
 
 template <int N, class T, class Op, class Layout>
@@ -46,11 +47,12 @@ __device__ void load(const Operands<T, Op>& operands, const Layout& layout, int6
                      Pack<T, N> (&packs)[Op::INPUTS]) {
   int64_t offsets[Op::INPUTS];
   layout.locate(index, offsets);
+  const CacheHint hint(operands.is_streaming);
 #pragma unroll
   for (int i = 0; i < Op::INPUTS; ++i) {
     const T* source = operands.in[i] + offsets[i];
     packs[i] = N > 1 && layout.is_broadcast(i) ? Pack<T, N>::gather([=](int) { return *source; })
-                                               : Pack<T, N>::load(source);
+                                               : Pack<T, N>::load(source, hint);
   }
 }
 
@@ -102,6 +104,7 @@ KernelResult start(const KernelCall& call, const char* name, const Layout& layou
   for (int i = 0; i < Op::INPUTS; ++i) operands.in[i] = call.inputs[i].as<T>();
   for (int o = 0; o < Op::OUTPUTS; ++o) operands.out[o] = call.outputs[o].as<T>();
   operands.count = call.outputs[0].numel();
+  operands.is_streaming = streams_past_cache(call, operands.count * Op::INPUTS * sizeof(T));
   return launch(call, name, elementwise_kernel<N, T, Op, Layout>,
                 ceil_div(operands.count, THREADS * UNROLL<N> * N), THREADS, operands, layout);
 }

@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "flbench/gpu_kernel.cuh"
+#include "ops_optimized/common/gpu/cache_hint.cuh"
 
 namespace flbench::gpu {
 
@@ -27,12 +27,13 @@ class Pack {
  public:
   static_assert(N == 1 || N == PACK_SIZE<T>);
 
-  __device__ static Pack load(const T* source) {
+  template <class Hint = NoHint>
+  __device__ static Pack load(const T* source, Hint hint = {}) {
     Pack pack;
     if constexpr (N == 1) {
       pack.words_[0] = __ldg(reinterpret_cast<const Bits*>(source));
     } else {
-      const uint4 words = __ldg(reinterpret_cast<const uint4*>(source));
+      const uint4 words = hint.load(reinterpret_cast<const uint4*>(source));
       memcpy(pack.words_, &words, sizeof(words));
     }
     return pack;

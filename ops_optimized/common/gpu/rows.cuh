@@ -89,9 +89,10 @@ class Launcher {
     if (shape.cluster > 1 && capacity(reinterpret_cast<const void*>(kernel), shape) == 0) {
       return std::nullopt;
     }
+    const int64_t bytes_read = operands_.outer * operands_.width * Op::INPUTS * sizeof(T);
     return launch_shaped(call_, shape.cluster > 1 ? "rows_in_cluster" : "rows_in_registers", kernel,
                          ceil_div(operands_.outer, shape.threads.y) * blocks, shape, operands_, op_,
-                         blocks);
+                         blocks, Op::OUTPUTS > 0 && streams_past_cache(call_, bytes_read));
   }
 
   template <int PACKS, bool ALIGNED>

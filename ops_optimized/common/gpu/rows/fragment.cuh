@@ -58,17 +58,19 @@ struct ColumnSums {
   float of[AT_LEAST_ONE<Op::COLUMN_SUMS>][N] = {};
 };
 
-template <int N, bool ALIGNED, class T>
-__device__ Pack<T, N> load_pack(const T* source) {
-  if (N == 1 || ALIGNED || misalignment(source) == 0) return Pack<T, N>::load(source);
+template <int N, bool ALIGNED, class T, class Hint = NoHint>
+__device__ Pack<T, N> load_pack(const T* source, Hint hint = {}) {
+  if (N == 1 || ALIGNED || misalignment(source) == 0) return Pack<T, N>::load(source, hint);
   return Pack<T, N>::gather([&](int e) { return source[e]; });
 }
 
-template <int N, bool ALIGNED, class T, class Op>
-__device__ Packs<T, N, Op::INPUTS> load_inputs(const RowOperands<T, Op>& operands, int64_t offset) {
+template <int N, bool ALIGNED, class T, class Op, class Hint = NoHint>
+__device__ Packs<T, N, Op::INPUTS> load_inputs(const RowOperands<T, Op>& operands, int64_t offset,
+                                               Hint hint = {}) {
   Packs<T, N, Op::INPUTS> packs;
 #pragma unroll
-  for (int i = 0; i < Op::INPUTS; ++i) packs.of[i] = load_pack<N, ALIGNED>(operands.in[i] + offset);
+  for (int i = 0; i < Op::INPUTS; ++i)
+    packs.of[i] = load_pack<N, ALIGNED>(operands.in[i] + offset, hint);
   return packs;
 }
 
@@ -136,12 +138,11 @@ struct Fragment {
 };
 
 /// A contiguous row, cut into packs at the output's 16-byte boundaries. Unless `ALIGNED`, a few
-/// elements are left at either end; these *strays* go to the row's first threads, one each.
+/// elements are left at either end; these *strays* go to the row's first threads.
 template <class T, bool ALIGNED>
 struct RowSpan {
   static constexpr int N = PACK_SIZE<T>;
-  /// The fewest threads that can take a row's strays.
-  static constexpr int MIN_THREADS = ALIGNED ? 1 : 2 * N;
+  static constexpr int MAX_STRAYS = ALIGNED ? 0 : 2 * N;
 
   template <class Op>
   __device__ RowSpan(const RowOperands<T, Op>& operands, int64_t row)

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops_optimized/common/gpu/rows/resident.cuh"
 #include "ops_optimized/common/gpu/rows/staged.cuh"
 
 namespace flbench::gpu {
@@ -17,11 +18,10 @@ struct RowPlan {
   /// and spare a wide row some blocks.
   int resident_loads() const {
     const int64_t loads = packs * Op::INPUTS;
-    if (Op::OUTPUTS == 0 && ALIGNED) return 8;
+    if (Op::OUTPUTS == 0) return 8;
     if (loads <= 32) return 2;
     if (!Op::REDUCES) return ALIGNED ? 2 : 4;
-    if (Op::OUTPUTS == 0) return loads <= 64 ? 4 : 8;
-    if (ALIGNED && Op::COLUMNS == 0 && packs <= 512) return 2;
+    if (ALIGNED && Op::COLUMNS == 0 && loads <= 512) return 2;
     if (ALIGNED && Op::COLUMNS == 1 && loads <= 256) return 2;
     return loads <= (Op::COLUMNS < 2 ? 1024 : 512) ? 4 : 8;
   }
@@ -63,8 +63,9 @@ struct RowPlan {
 
   /// Short rows share a block of up to `shared_threads`.
   dim3 block(int packs_per_thread, int blocks, int shared_threads) const {
-    const int64_t threads = std::max<int64_t>(ceil_div(packs, int64_t{packs_per_thread} * blocks),
-                                              RowSpan<T, ALIGNED>::MIN_THREADS);
+    const int64_t threads =
+        std::max<int64_t>(ceil_div(packs, int64_t{packs_per_thread} * blocks),
+                          RowSpan<T, ALIGNED>::MAX_STRAYS / RESIDENT_STRAYS<Op>);
     const int x =
         threads > LANES ? ceil_div(threads, LANES) * LANES : power_of_two_from(threads, LANES);
     return dim3(x, blocks > 1 ? 1 : std::max(1, shared_threads / x));

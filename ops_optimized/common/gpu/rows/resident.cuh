@@ -8,23 +8,32 @@
 
 namespace flbench::gpu {
 
+/// With nothing to write, a short row's cost is the work that each of its threads repeats. So few
+/// threads share it, and each takes several strays.
+template <class Op>
+constexpr int RESIDENT_STRAYS = Op::OUTPUTS == 0 ? 4 : 1;
+
 /// A block's stretch of a row: `PACKS` packs for each thread, and in the first stretch the strays.
-template <class T, class Op, bool ALIGNED, int PACKS>
+template <class T, class Op, bool ALIGNED, int PACKS, int STRAYS = 1>
 class Stretch {
  public:
   static constexpr int N = PACK_SIZE<T>;
 
-  __device__ Stretch(const RowOperands<T, Op>& operands, const RowSpan<T, ALIGNED>& span, int index)
-      : operands_(operands),
-        span_(span),
-        first_(index * PACKS * blockDim.x + threadIdx.x),
-        stray_(index == 0 ? span.stray(threadIdx.x) : -1) {
+  template <class Hint = NoHint>
+  __device__ Stretch(const RowOperands<T, Op>& operands, const RowSpan<T, ALIGNED>& span, int index,
+                     Hint hint = {})
+      : operands_(operands), span_(span), first_(index * PACKS * blockDim.x + threadIdx.x) {
     bool lie_alike = true;
 #pragma unroll
     for (const T* input : operands.in)
       lie_alike &= misalignment(input + span.origin + span.head) == 0;
-    ALIGNED || lie_alike ? load<true>() : load<false>();
-    if (stray_ >= 0) stray_inputs_ = load_inputs<1, ALIGNED>(operands, span.origin + stray_);
+    ALIGNED || lie_alike ? load<true>(hint) : load<false>(hint);
+#pragma unroll
+    for (int slot = 0; slot < STRAYS; ++slot) {
+      strays_[slot] = index == 0 ? span.stray(threadIdx.x + slot * blockDim.x) : -1;
+      if (strays_[slot] < 0) break;
+      stray_inputs_[slot] = load_inputs<1, ALIGNED>(operands, span.origin + strays_[slot]);
+    }
   }
 
   template <class Visit>
@@ -55,19 +64,23 @@ class Stretch {
     for (int slot = 0; slot < PACKS; ++slot) {
       if (pack(slot) < span_.packs) body(fragment(packs_[slot], span_.position(pack(slot))));
     }
-    if (stray_ >= 0) body(fragment(stray_inputs_, stray_));
+#pragma unroll
+    for (int slot = 0; slot < STRAYS; ++slot) {
+      if (strays_[slot] < 0) break;
+      body(fragment(stray_inputs_[slot], strays_[slot]));
+    }
   }
 
  private:
   __device__ int pack(int slot) const { return first_ + slot * blockDim.x; }
 
-  template <bool LIE_ALIKE>
-  __device__ void load() {
+  template <bool LIE_ALIKE, class Hint>
+  __device__ void load(Hint hint) {
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
       if (pack(slot) >= span_.packs) continue;
       packs_[slot] =
-          load_inputs<N, LIE_ALIKE>(operands_, span_.origin + span_.position(pack(slot)));
+          load_inputs<N, LIE_ALIKE>(operands_, span_.origin + span_.position(pack(slot)), hint);
     }
   }
 
@@ -92,18 +105,20 @@ class Stretch {
 
   const RowOperands<T, Op>& operands_;
   RowSpan<T, ALIGNED> span_;
-  int first_, stray_;
+  int first_;
+  int strays_[STRAYS];  ///< Their positions, up to the first -1.
   Packs<T, N, Op::INPUTS> packs_[PACKS];
-  Packs<T, 1, Op::INPUTS> stray_inputs_;
+  Packs<T, 1, Op::INPUTS> stray_inputs_[STRAYS];
 };
 
 /// `blocks` neighbouring blocks share a row. If the operator reduces, they are a cluster.
 template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
-    resident_rows(const RowOperands<T, Op> operands, const Op op, int blocks) {
+    resident_rows(const RowOperands<T, Op> operands, const Op op, int blocks, bool is_streaming) {
   const Team team(blocks);
   const int64_t index = team.first_row + threadIdx.y;
-  Stretch<T, Op, ALIGNED, PACKS> stretch(operands, {operands, index}, team.rank);
+  Stretch<T, Op, ALIGNED, PACKS, RESIDENT_STRAYS<Op>> stretch(operands, {operands, index},
+                                                              team.rank, CacheHint(is_streaming));
   ReduceAlongX<LANES> reducer(Op::REDUCES ? blocks : 1);
   Row<T, Op, decltype(stretch), decltype(reducer)> row{operands, stretch, reducer, index,
                                                        team.thread()};

@@ -47,7 +47,9 @@ def test_opcheck_of_forward_and_backward(platform, name):
         results_and_gradients(ALL[name].ours(), ALL[name].arguments(platform, torch.float32))
     assert recorder.calls
     for op, args, kwargs in recorder.calls:
-        torch.library.opcheck(op, args, kwargs)
+        # A backward's own gradient is a composition, whose f32 sums tracing may reorder.
+        close = {"rtol": 1e-4, "atol": 1e-4} if "backward" in op.name() else {}
+        torch.library.opcheck(op, args, kwargs, **close)
 
 
 @pytest.mark.parametrize("amsgrad", [False, True])

@@ -25,7 +25,7 @@ struct CpuBytes {
 class Allocator : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) final {
-    if (host_type() != c10::kCPU) at::globalContext().lazyInitDevice(host_type());
+    at::globalContext().lazyInitDevice(FLAGOS);
     const c10::Storage host({}, static_cast<int64_t>(bytes), c10::GetAllocator(host_type()),
                             /*resizable=*/true);
     return borrow(host, to_flagos(host.device()));

@@ -110,28 +110,6 @@ void cross_entropy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, KEY), stack);
 }
 
-/// cuDNN wants its weights in one buffer, so the cast ones are gathered into a new one. PyTorch
-/// runs it in f16 whatever the region's dtype.
-void cudnn_rnn(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard once(KEY);
-  const auto arg = [&](const char* name) -> c10::IValue& {
-    return torch::jit::peek(*stack, op.schema().argumentIndexWithName(name).value(),
-                            op.schema().arguments().size());
-  };
-  for (const char* name : {"input", "hx", "cx"}) cast(arg(name), at::kHalf);
-  std::vector<at::Tensor> weights = arg("weight").toTensorVector();
-  if (at::autocast::is_eligible(weights[0], FLAGOS) && weights[0].scalar_type() != at::kHalf) {
-    for (at::Tensor& weight : weights) weight = weight.to(at::kHalf);
-    const at::NoGradGuard only_moves;
-    arg("weight_buf") = at::_cudnn_rnn_flatten_weight(
-        weights, arg("weight_stride0").toInt(), arg("input").toTensor().size(-1),
-        arg("mode").toInt(), arg("hidden_size").toInt(), arg("proj_size").toInt(),
-        arg("num_layers").toInt(), arg("batch_first").toBool(), arg("bidirectional").toBool());
-    arg("weight") = weights;
-  }
-  op.callBoxed(stack);
-}
-
 }  // namespace
 
 void register_autocast() {
@@ -140,7 +118,7 @@ void register_autocast() {
   torch::Library& aten = permanent_library("aten", KEY);
   if (host_type() != c10::kCPU) {
     aten.impl("cross_entropy_loss", torch::CppFunction::makeFromBoxedFunction<&cross_entropy>());
-    aten.impl("_cudnn_rnn", torch::CppFunction::makeFromBoxedFunction<&cudnn_rnn>());
+    aten.impl("_cudnn_rnn", torch::CppFunction::makeFallthrough());  // recurrent.cpp casts for it
   }
   for_each_operator("aten::", [&](const c10::OperatorHandle& op, std::string_view name) {
     if (op.hasKernelForDispatchKey(host_autocast_key()) && !op.hasKernelForDispatchKey(KEY)) {

@@ -4,11 +4,18 @@
 
 #include "flbench/kernel.h"
 
+namespace c10 {
+struct GeneratorImpl;
+}
+
 namespace flbench::device::gpu {
 
 bool is_built();
 int count();
 const DeviceInfo& info(int index);
 void* current_stream(int index);
+
+/// Whether a GPU's generator has been seeded since an RNN last asked.
+bool was_seeded(c10::GeneratorImpl& generator);
 
 }  // namespace flbench::device::gpu

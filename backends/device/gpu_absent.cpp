@@ -21,4 +21,8 @@ void* current_stream(int /*index*/) {
   return nullptr;
 }
 
+bool was_seeded(c10::GeneratorImpl& /*generator*/) {
+  return false;
+}
+
 }  // namespace flbench::device::gpu

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
@@ -46,6 +47,10 @@ const DeviceInfo& info(int index) {
 
 void* current_stream(int index) {
   return c10::cuda::getCurrentCUDAStream(static_cast<c10::DeviceIndex>(index)).stream();
+}
+
+bool was_seeded(c10::GeneratorImpl& generator) {
+  return static_cast<at::CUDAGeneratorImpl&>(generator).reset_rnn_state();
 }
 
 }  // namespace flbench::device::gpu

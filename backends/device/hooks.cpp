@@ -46,7 +46,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 
   bool isPinnedPtr(const void* data) const override {
-    return gpu_ != nullptr ? gpu_->isPinnedPtr(data) : pinned_cpu::holds(data);
+    if (gpu_ != nullptr) return gpu_->isPinnedPtr(data);
+    // Wherever there is a GPU, PyTorch's factories pin with its allocator.
+    return pinned_cpu::holds(data) || at::detail::getCUDAHooks().isPinnedPtr(data);
   }
   at::Allocator* getPinnedMemoryAllocator() const override {
     init();

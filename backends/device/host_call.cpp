@@ -44,11 +44,6 @@ void check_dense(const at::Tensor& tensor, const c10::FunctionSchema& schema) {
   refuse_kind(schema.name(), tensor.key_set());
 }
 
-/// This one moves its weights into a new buffer, and its schema does not say so.
-bool writes_unannounced(const c10::FunctionSchema& schema) {
-  return std::string_view(schema.name()) == "aten::_cudnn_rnn_flatten_weight";
-}
-
 }  // namespace
 
 HostCall::HostCall(const c10::FunctionSchema& schema, std::vector<c10::IValue>& stack)
@@ -66,7 +61,6 @@ void HostCall::unwrap(c10::IValue& value, bool is_written) {
   } else if (value.isDevice() && value.toDevice().type() == FLAGOS) {
     value = to_host(value.toDevice());
   } else if (value.isList() && holds_tensors(value)) {
-    is_written = is_written || writes_unannounced(schema_);
     convert_list(value, [&](c10::IValue& item) { unwrap(item, is_written); });
   } else if (value.isStorage() && value.toStorage().device_type() == FLAGOS) {
     storages_.push_back({value.toStorage(), host_storage(value.toStorage())});

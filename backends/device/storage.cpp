@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "backends/device/storage.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty_strided.h>
 
 #include "backends/device/allocator.h"
@@ -33,6 +34,7 @@ c10::DispatchKey host_key() {
 }
 
 c10::Storage wrap_storage(const c10::Storage& host) {
+  at::globalContext().lazyInitDevice(FLAGOS);  // until then, PyTorch takes nothing to be pinned
   return {{}, host.nbytes(), borrow(host, to_flagos(host.device())), allocator(), host.resizable()};
 }
 

@@ -64,6 +64,7 @@ def test_pinned_and_non_blocking_copies():
     target = torch.empty(1 << 20, pin_memory=True).copy_(source.to("flagos"), non_blocking=True)
     torch.flagos.synchronize()
     assert back.is_pinned()
+    assert target.is_pinned()
     assert torch.equal(back, source * 2)
     assert torch.equal(target, source)
 

@@ -107,19 +107,30 @@ def test_rnn(kind, options, packed):
         assert ran("rnn") == ["aten::mkldnn_rnn_layer", "aten::mkldnn_rnn_layer_backward"]
 
 
-def test_rnn_dropout_and_autocast():
-    rnn = nn.LSTM(4, 6, 2, dropout=0.5)
-    x = torch.randn(3, 5, 4)
-    dtype = torch.float16 if HOST != "cpu" else torch.float32
-    with torch.no_grad(), torch.autocast(HOST, enabled=HOST != "cpu"):
-        hosts = rnn.to(HOST).eval()(x.to(HOST))[0]
-    with torch.autocast("flagos", enabled=HOST != "cpu"):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.gpu
+def test_rnn_under_autocast(dtype):
+    rnn, x = nn.GRU(4, 6, 2), torch.randn(3, 5, 4)
+    with torch.no_grad(), torch.autocast(HOST, dtype):
+        hosts = rnn.to(HOST)(x.to(HOST))[0]
+    with torch.autocast("flagos", dtype):
         ours = rnn.to("flagos")(x.to("flagos"))[0]
-        dropped = rnn.train()(x.to("flagos"))[0]
-    assert ours.dtype == dtype
     torch.testing.assert_close(ours.cpu(), hosts.cpu())
-    assert not torch.equal(dropped, ours)
-    dropped.float().sum().backward()
+    ours.sum().backward()
+    assert all(p.grad.abs().sum() > 0 for p in rnn.parameters())
+
+
+def test_rnn_dropout_is_seeded_as_the_hosts():
+    rnn, x = nn.LSTM(4, 6, 2, dropout=0.5), torch.randn(3, 5, 4)
+
+    def two_calls(device):
+        torch.manual_seed(1)
+        return [rnn.to(device)(x.to(device))[0].cpu() for _ in range(2)]
+
+    ours, hosts, again = (two_calls(device) for device in ("flagos", HOST, "flagos"))
+    torch.testing.assert_close([ours, again], [hosts, hosts])
+    assert not torch.equal(*ours)
+    again[0].sum().backward()
     assert all(p.grad.abs().sum() > 0 for p in rnn.parameters())
 
 

@@ -10,7 +10,7 @@ import sys
 import torch
 from torch.utils import backend_registration
 
-from flbench.flagos import _compile, _distributed, _recurrent
+from flbench.flagos import _compile, _distributed
 from flbench.flagos._devices import (
     PLATFORM,
     Device,
@@ -105,11 +105,12 @@ __all__ = [
     "synchronize",
 ]
 
-_lazy_init = init  # PyTorch looks for this, and for _is_in_bad_fork, by name
+# PyTorch looks for these, and for _is_in_bad_fork, by name.
+_lazy_init = init
+_initialized = True  # or else torch.utils.checkpoint would not replay dropout
 
 backend_registration.rename_privateuse1_backend("flagos")
 torch._register_device_module("flagos", sys.modules[__name__])
 backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
 _compile.install()
 _distributed.install()
-_recurrent.install()

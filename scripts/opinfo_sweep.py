@@ -64,8 +64,8 @@ def by_name(value: Any) -> Any:
 def unpack(sample: bytes, device: str, dtype: torch.dtype | None) -> Any:
     """What was on flagos is put on `device`, with its strides and aliases."""
 
-    def place(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage:
-        return storage if location == "cpu" else storage.to(device=torch.device(device))  # type: ignore[return-value]
+    def place(storage: Any, location: str) -> Any:
+        return storage if location == "cpu" else storage.to(device=torch.device(device))
 
     def adapt(value: Any) -> Any:
         if isinstance(value, str) and value.startswith("flagos"):

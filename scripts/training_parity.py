@@ -7,6 +7,7 @@ transformers. Exits 1 if a loss curve strays from the host's.
 """
 
 import argparse
+import importlib
 import multiprocessing
 import os
 import statistics
@@ -39,13 +40,10 @@ class Trainer:
             os.environ["FLAGOS_ACCELERATOR"] = host
             os.environ["FLAGOS_FORCE_BACKEND"] = "stock" if arm == "stock" else ""
             import flbench.flagos  # noqa: F401
-        from transformers import (  # type: ignore[import-not-found,unused-ignore]
-            AutoConfig,
-            AutoModelForCausalLM,
-        )
+        transformers = importlib.import_module("transformers")  # slow, and only the arms need it
 
         hidden, mlp, layers, heads, vocabulary, rows, tokens = SIZES[size]
-        config = AutoConfig.for_model(
+        config = transformers.AutoConfig.for_model(
             "qwen3",
             hidden_size=hidden,
             intermediate_size=mlp,
@@ -57,7 +55,9 @@ class Trainer:
         )
         torch.manual_seed(0)
         with torch.device(self.device):
-            self.model: Any = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
+            self.model: Any = transformers.AutoModelForCausalLM.from_config(
+                config, dtype=torch.bfloat16
+            ).train()
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=3e-4, fused=True)
         self.shape = (rows, tokens)
         self.module = torch.get_device_module(self.device)
@@ -119,9 +119,8 @@ def main() -> int:
         passed &= all(gap <= LOSS_TOLERANCE for gap in gaps)
         step_ms = 1e3 * statistics.median(seconds[WARMUP_STEPS:])
         peak = f"{peaks[-1] / 2**20:.1f}" if peaks[-1] else ""
-        print(
-            f"| {arm} | {losses[0]:.4f} | {losses[-1]:.4f} | {max(gaps):.2%} | {step_ms:.2f} | {peak} |"
-        )
+        curve = f"{losses[0]:.4f} | {losses[-1]:.4f} | {max(gaps):.2%}"
+        print(f"| {arm} | {curve} | {step_ms:.2f} | {peak} |")
     return 0 if passed else 1
 
 

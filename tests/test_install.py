@@ -78,7 +78,9 @@ def test_wheel_asks_for_the_pytorch_that_it_was_built_against(home):
 
 
 def test_installing_changes_nothing_for_other_programs(home):
-    code = "import sys, torch; print('flbench' in sys.modules, torch._C._get_privateuse1_backend_name())"
+    code = """
+import sys, torch
+print("flbench" in sys.modules, torch._C._get_privateuse1_backend_name())"""
     assert run(home / "bin/python", "-c", code, cwd=home).split() == ["False", "privateuseone"]
 
 

@@ -125,6 +125,8 @@ void register_forwarding() {
   torch::Library& aten = permanent_library("aten");
   register_views(aten);
   override_composite<can_share_an_impl>("_has_compatible_shallow_copy_type");
+  // Copy-on-write needs memory that its storage owns outright.
+  aten.impl("_lazy_clone", [](const at::Tensor& self) { return self.clone(); });
   if (host_type() == c10::kCPU) aten.impl("record_stream", [](at::Tensor&, c10::Stream) {});
   // A fallback alone would not do: composite kernels outrank it, and many fused host kernels have
   // a slower composite beside them.

@@ -73,6 +73,9 @@ at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::Dispatc
       source.dtype());
   view.unsafeGetTensorImpl()->set_sizes_and_strides(source.sizes(), source.strides(),
                                                     source.storage_offset());
+  if (source.has_named_tensor_meta()) {
+    view.unsafeGetTensorImpl()->set_named_tensor_meta(source.named_tensor_meta()->clone());
+  }
   return view;
 }
 

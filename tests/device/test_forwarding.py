@@ -49,6 +49,15 @@ def test_in_place_reaches_views():
     assert x.sum().item() == 8
 
 
+def test_names_are_kept():
+    assert torch.ones(2, 3, device="flagos").refine_names("a", "b").sum("a").names == ("b",)
+
+
+def test_a_lazy_clone_is_a_copy():
+    x = torch.ones(2, device="flagos")
+    assert (torch._lazy_clone(x).add_(1).tolist(), x.tolist()) == ([2, 2], [1, 1])
+
+
 def test_undersized_out_grows():
     out = torch.empty(0, device="flagos")
     assert torch.add(torch.ones(300, device="flagos"), 1, out=out) is out

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a training loop uses: autocast, optimizers, higher derivatives, threads, graphs, profiles."""
+"""What training uses: autocast, optimizers, higher derivatives, threads, graphs, profiles."""
 
 import copy
 import gc

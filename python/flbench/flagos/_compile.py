@@ -5,7 +5,7 @@ Inductor lets a device add a code generator, but not borrow another's, so the en
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ def _uses_flagos(graph: torch.fx.GraphModule) -> bool:
 
 def install() -> None:
     backend = torch._TorchCompileInductorWrapper
-    compile_as_usual = backend.__call__
+    compile_as_usual: Callable[..., Any] = backend.__call__
 
     @functools.wraps(compile_as_usual)
     def compile_graph(

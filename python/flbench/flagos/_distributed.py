@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Lets torch.distributed's process groups serve flagos with the backend that they have for the host.
+"""Lets torch.distributed's process groups serve flagos with their backend for the host.
 
 The collectives themselves are forwarded in C++. PyTorch has no hook for the making of a group, so
 the one function that makes them all is wrapped.
@@ -32,7 +32,7 @@ def _serve_flagos(group: dist.ProcessGroup) -> None:
     host = torch.device(PLATFORM)
     if host in group._device_types:
         backend = group._get_backend(host)
-        kind = dist.Backend.backend_type_map.get(backend.name(), group.BackendType.CUSTOM)  # type: ignore[attr-defined]
+        kind = dist.Backend.backend_type_map.get(backend.name(), group.BackendType.CUSTOM)
         group._register_backend(torch.device("flagos"), kind, backend)
 
 

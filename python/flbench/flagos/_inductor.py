@@ -33,15 +33,18 @@ def _on_host(value: Any) -> Any:
     with _disable_current_modes(), torch.no_grad():
         if not isinstance(value, FakeTensor):
             return torch.ops.flagos._graph_inputs([value])[0]
-        with in_kernel_invocation_manager(value.fake_mode), torch._C.DisableTorchFunction():
-            with torch._C._DisableTorchDispatch():
-                geometry = value.detach()
+        with (
+            in_kernel_invocation_manager(value.fake_mode),
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+        ):
+            geometry = value.detach()
         return FakeTensor(value.fake_mode, geometry, host_of(value.device))
 
 
 def _move_to_host(module: GraphModule) -> None:
     for node in module.graph.nodes:
-        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_host)  # type: ignore[assignment]
+        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_host)
         if "val" in node.meta:
             node.meta["val"] = tree_map(_on_host, node.meta["val"])
         if node.op != "get_attr":

@@ -17,14 +17,14 @@ class Stream(torch.Stream):
 
     def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Self:
         if identity:
-            return super().__new__(cls, **identity)  # type: ignore[call-overload,no-any-return]
-        return super().__new__(cls, torch.device("flagos", index_of(device)), priority=priority)  # type: ignore[call-arg]
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, torch.device("flagos", index_of(device)), priority=priority)
 
     def as_host(self) -> torch.cuda.Stream:
         """The same stream as torch.cuda has it."""
         if not ON_GPU:
             raise RuntimeError("this flagos device is over a CPU, which has no streams")
-        cuda = int(torch.autograd.DeviceType.CUDA)  # type: ignore[attr-defined]
+        cuda = torch._C._autograd.DeviceType.CUDA.value
         return torch.cuda.Stream(
             stream_id=self.stream_id, device_index=self.device_index, device_type=cuda
         )
@@ -47,7 +47,7 @@ class Event(metaclass=_EventKind):
 
 
 def _stream_of(index: int, stream_id: int) -> Stream:
-    flagos = int(torch.autograd.DeviceType.PrivateUse1)  # type: ignore[attr-defined]
+    flagos = torch._C._autograd.DeviceType.PrivateUse1.value
     return Stream(stream_id=stream_id, device_index=index, device_type=flagos)
 
 

@@ -6,6 +6,7 @@ option(FLBENCH_WITH_TORCH "Build the kernels, device and harness, and not the co
 option(FLBENCH_WITH_CUDA "Build the GPU kernels if nvcc and a CUDA build of PyTorch are found" ON)
 option(FLBENCH_BUILD_TESTS "Provide the flbench_tests target" ON)
 option(FLBENCH_WERROR "Treat the C++ compiler's warnings as errors" OFF)
+option(FLBENCH_UNITY "Compile files other than kernels in batches, which shortens a first build" ON)
 option(FLBENCH_COVERAGE "Instrument for gcov" OFF)
 set(FLBENCH_PYTHON python3 CACHE STRING "The Python whose PyTorch provides libtorch")
 set(FLBENCH_FINISHED_BUILD "" CACHE PATH "Compile nothing, and install this other build")

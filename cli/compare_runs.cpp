@@ -10,7 +10,7 @@
 namespace flbench::cli {
 namespace {
 
-struct Options {
+struct CompareRunsOptions {
   std::vector<std::string> files;
   std::optional<std::string> baseline;
   std::optional<std::string> candidate;
@@ -30,7 +30,7 @@ double fraction_of(std::string percent, const char* flag) {
   return std::strtod(percent.c_str(), nullptr) / 100;
 }
 
-CompareOptions rules_of(const Options& options) {
+CompareOptions rules_of(const CompareRunsOptions& options) {
   CompareOptions rules = options.rules;
   for (const std::string& text : options.thresholds) {
     const size_t equals = text.rfind('=');
@@ -60,7 +60,7 @@ void check_key(const std::string& key, const Run& baseline, const Run& candidate
       "neither run has a metric or category '{}'; --all-metrics shows those they have", key));
 }
 
-int compare(const Options& options) {
+int compare(const CompareRunsOptions& options) {
   std::vector<std::string> files = options.files;
   if (options.baseline) files.insert(files.begin(), *options.baseline);
   if (options.candidate) files.push_back(*options.candidate);
@@ -86,7 +86,7 @@ int compare(const Options& options) {
 }  // namespace
 
 Command add_compare_runs(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<CompareRunsOptions>();
   CompareOptions& rules = options->rules;
   CLI::App* parser = app.add_subcommand("compare-runs", "Judge a candidate run against a baseline");
   parser->add_option("files", options->files,

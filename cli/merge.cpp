@@ -11,12 +11,12 @@
 namespace flbench::cli {
 namespace {
 
-struct Options {
+struct MergeOptions {
   std::vector<std::string> inputs;
   std::string output = "-";
 };
 
-int merge(const Options& options) {
+int merge(const MergeOptions& options) {
   const OutputFile output(options.output);
   std::vector<NamedRun> runs;
   runs.reserve(options.inputs.size());
@@ -34,7 +34,7 @@ int merge(const Options& options) {
 }  // namespace
 
 Command add_merge(CLI::App& app) {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<MergeOptions>();
   CLI::App* parser = app.add_subcommand("merge", "Join the run files of shards or of machines");
   parser->add_option("runs", options->inputs, "Run files")->required();
   parser->add_option("-o,--output,--json", options->output, "Default: standard output");

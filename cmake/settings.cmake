@@ -47,6 +47,14 @@ function(flbench_layer name type)
   target_link_libraries(${name} PUBLIC flbench_options ${ARGN})
 endfunction()
 
+# flbench_batch(TARGET): compiles several of its C++ files as one. Most of a file's time goes to
+# templates of fmt, nlohmann_json, CLI11 and PyTorch, which a batch compiles once. So a name in an
+# unnamed namespace must be unique in its target. Not for kernels, whose code must not depend on
+# their neighbours.
+function(flbench_batch target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FLBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+endfunction()
+
 # flbench_ship(DESTINATION FILE...): puts files in the build tree and the installed one.
 function(flbench_ship destination)
   foreach(path IN LISTS ARGN)

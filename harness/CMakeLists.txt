@@ -6,6 +6,7 @@ flbench_platform_sources(flbench_harness ${sources})
 target_link_libraries(flbench_harness
   PUBLIC flbench flbench_reports flbench_platforms PRIVATE benchmark::benchmark)
 flbench_use_torch(flbench_harness)
+flbench_batch(flbench_harness)
 
 add_executable(flbench_worker worker/main.cpp)
 set_target_properties(flbench_worker PROPERTIES

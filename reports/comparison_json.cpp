@@ -14,7 +14,7 @@ Json or_null(const std::optional<double>& value) {
   return value ? Json(*value) : Json();
 }
 
-Json identity(const ResultPair& pair) {
+Json identity_json(const ResultPair& pair) {
   Json json = to_json(pair.either().of);
   json["variant"] = pair.either().variant;
   json["name"] = pair.name();
@@ -24,7 +24,7 @@ Json identity(const ResultPair& pair) {
 Json one_sided(const std::vector<ResultPair>& pairs) {
   Json list = Json::array();
   for (const ResultPair& pair : pairs) {
-    list.emplace_back(identity(pair))["status"] = name_of(pair.either().status);
+    list.emplace_back(identity_json(pair))["status"] = name_of(pair.either().status);
   }
   return list;
 }
@@ -43,7 +43,7 @@ void append_number(const std::optional<double>& value, std::string& text) {
 void append_case(const CaseChange& change,
                  std::unordered_map<std::string_view, std::string>& quoted_keys,
                  std::string& text) {
-  Json json = identity(change.pair);
+  Json json = identity_json(change.pair);
   json["verdict"] = name_of(change.outcome);
   json["regression"] = change.is_regression;
   json["notes"] = change.notes;

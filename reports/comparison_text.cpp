@@ -70,7 +70,7 @@ Section other_metrics(const Comparison& comparison, size_t shown, bool all) {
   return {all ? "Metrics" : "Other metrics that moved", std::move(table)};
 }
 
-Section one_sided(std::string title, const std::vector<ResultPair>& pairs, size_t top) {
+Section one_sided_section(std::string title, const std::vector<ResultPair>& pairs, size_t top) {
   Section section{std::move(title), {{{"case"}, {"status"}, {"reason"}}}};
   for (const ResultPair& pair : pairs) {
     const Result& result = pair.either();
@@ -93,8 +93,8 @@ std::vector<Section> sections(const Comparison& comparison, const ComparisonView
   std::vector<Section> all;
   all.push_back(times(comparison, shown));
   all.push_back(other_metrics(comparison, shown, view.all_metrics));
-  all.push_back(one_sided("Only in the baseline", comparison.missing, view.top));
-  all.push_back(one_sided("Only in the candidate", comparison.added, view.top));
+  all.push_back(one_sided_section("Only in the baseline", comparison.missing, view.top));
+  all.push_back(one_sided_section("Only in the candidate", comparison.added, view.top));
   all.push_back({"Environment", std::move(environment)});
   std::erase_if(all, [](const Section& section) { return section.table.rows.empty(); });
   return all;

@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(flbench_unit_tests ${sources})
 target_link_libraries(flbench_unit_tests PRIVATE flbench_runner GTest::gtest_main)
-target_precompile_headers(flbench_unit_tests PRIVATE <gtest/gtest.h> <nlohmann/json.hpp>)
+flbench_batch(flbench_unit_tests)
 
 add_library(mock_nvml MODULE mock_nvml.cpp)
 target_compile_definitions(flbench_unit_tests PRIVATE MOCK_NVML_FILE="$<TARGET_FILE_NAME:mock_nvml>")

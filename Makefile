@@ -36,7 +36,14 @@ verify: all ## Check kernels on every standard and edge case: make verify [OP=so
 
 test: test-build ## Run the tests; those for the GPU run where there is one
 	$(BUILD)/bin/flbench_unit_tests --gtest_brief=1
+ifeq ($(ARGS)$(PYTEST_RUNNER),)
+	@# Idle OpenMP threads would otherwise spin on the cores that the other tests need.
+	OMP_WAIT_POLICY=passive $(PYTEST) -m 'not (slow or alone or gpu)' \
+	  -n $(JOBS) --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow and (alone or gpu)'
+else
 	$(PYTEST) -m 'not slow' $(ARGS)
+endif
 
 test-all: test ## The same, then the long sweeps
 	$(PYTEST) -m slow $(ARGS)

@@ -51,6 +51,7 @@ def test_there_is_no_backward_to_run():
     assert_refused(flbench("run", "adamw", "--pass", "backward"), "no case")
 
 
+@pytest.mark.alone
 def test_stock_is_skipped_where_it_cannot_run():
     case = ("--shape", "6x9", "--dtype", "f32", "--param", "layout=transposed")
     results = by_variant(measure("adamw", "--platform", "cpu", *case, *QUICK))
@@ -76,6 +77,7 @@ def test_bad_lists_change_nothing():
     assert all((p == 1).all() for p in params)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("timer", ["cold", "hot", "wall"])
 def test_every_timer_checks_an_update(platform, timer):
     case = ("--shape", "40x70", "--param", "tensors=3", "--dtype", "f32", "--timer", timer)

@@ -3,6 +3,8 @@ import pytest
 
 from helpers import QUICK, by_variant, flbench, measure, plugin
 
+pytestmark = pytest.mark.alone
+
 SLOPPY = plugin("gallery_sloppy")
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from helpers import QUICK, by_variant, execute, measure, plugin
 
+pytestmark = pytest.mark.alone
+
 CASE = ("--shape", "512x1024", "--dtype", "f32", "--pass", "forward", *QUICK)
 DISHONEST = plugin("gallery_dishonest")
 TRICKS = {

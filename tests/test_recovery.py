@@ -11,6 +11,8 @@ import pytest
 
 from helpers import FLBENCH, QUICK, assert_refused, flbench, measure, plugin
 
+pytestmark = pytest.mark.alone
+
 FAULTY = ("gelu", "--dtype", "f32", "--pass", "forward", *plugin("gallery_faulty"))
 FAULTS = {
     "crashes": "Segmentation fault",

@@ -24,6 +24,8 @@ from helpers import (
     plugin,
 )
 
+pytestmark = pytest.mark.alone
+
 CPU = ("--platform", "cpu")
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from helpers import assert_refused, flbench, measure, result, run_file
 
+pytestmark = pytest.mark.alone
+
 SWEEP = ("gelu", "--platform", "cpu", "--shape", "4x4,5x5", "--variant", "optimized")
 
 

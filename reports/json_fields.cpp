@@ -12,6 +12,7 @@ const Json& typed(const Json& object, const char* name, const Json& absent) {
         fmt::format("expected an object with '{}', and found a JSON {}", name, object.type_name()));
   }
   const auto found = object.find(name);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): no caller passes a temporary
   if (found == object.end() || found->is_null()) return absent;
   if (found->type() == absent.type() || (found->is_number() && absent.is_number())) return *found;
   throw std::invalid_argument(

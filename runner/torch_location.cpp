@@ -19,6 +19,7 @@ std::filesystem::path package_of(const std::string& python) {
       text::shell_command({python, "-c",
                            "import importlib.util as u; "
                            "print(u.find_spec('torch').submodule_search_locations[0], end='')"});
+  // NOLINTNEXTLINE(bugprone-command-processor): shell_command quotes every word
   FILE* pipe = popen((command + " 2>/dev/null").c_str(), "r");
   if (pipe == nullptr) return {};
   std::array<char, 4096> path{};

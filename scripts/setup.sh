@@ -72,7 +72,7 @@ build() {
 group() {
   local name=$1 python=$2 wanted
   wanted=$(requirements "$name")
-  [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers' 2>/dev/null && return 0
+  [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers, xdist' 2>/dev/null && return 0
   [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
   say "installing $wanted into .tools/$name"
   # shellcheck disable=SC2086
@@ -81,7 +81,9 @@ group() {
 }
 
 lint() {
-  system_packages clang-tidy:clang-tidy
+  # Version 22 is much the faster, and not every distribution has it.
+  command -v clang-tidy-22 >/dev/null || [[ -f .tools/lint/installed ]] || system_packages clang-tidy-22
+  command -v clang-tidy-22 >/dev/null || system_packages clang-tidy:clang-tidy
   local wanted
   wanted=$(requirements lint)
   [[ $(cat .tools/lint/installed 2>/dev/null) == "$wanted" ]] && return 0

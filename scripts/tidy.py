@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Runs clang-tidy on every C++ file of a build, and remembers which passed.
 
-A file is checked again when its command, the configuration, the tool or any file of the project
-that it includes has changed. CUDA files are left to nvcc, whose warnings are errors.
+Files that the build compiles as one batch are checked as one. A file is checked again when its
+command, the configuration, the tool or any file of the project that it includes has changed. CUDA
+files are left to nvcc, whose warnings are errors.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +20,11 @@ from functools import cache, partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+CONFIG = ROOT / ".clang-tidy"
 INCLUDE_ROOTS = (ROOT, ROOT / "backends/include")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flbench/tidy"
+# From version 22 it passes over system headers, which on PyTorch's halves its time.
+TOOL = shutil.which("clang-tidy-22") or "clang-tidy"
 # GCC's own flags, and those for its precompiled headers, which clang cannot read.
 DROPPED = re.compile(r"-fpch-preprocess|-Winvalid-pch|-fopenmp|--coverage|-Werror|-Wno-.*")
 
@@ -41,6 +46,12 @@ def included_by(path: Path) -> list[Path]:
     return [root / name for name in names for root in INCLUDE_ROOTS if (root / name).is_file()]
 
 
+def is_checked(source: Path, build: Path) -> bool:
+    if source.is_relative_to(build):
+        return source.match("Unity/*.cxx")
+    return source.suffix == ".cpp"
+
+
 def closure(source: Path) -> list[Path]:
     found = [source]
     for path in found:
@@ -51,12 +62,13 @@ def closure(source: Path) -> list[Path]:
 def check(tool_version: str, source: Path, flags: list[str]) -> str:
     """Returns the findings."""
     digest = hashlib.sha256(f"{tool_version} {flags}".encode())
-    for path in (ROOT / ".clang-tidy", *closure(source)):
+    for path in (CONFIG, *closure(source)):
         digest.update(path.read_bytes())
     passed = CACHE / digest.hexdigest()
     if passed.exists():
         return ""
-    command = ["clang-tidy", "--quiet", f"--header-filter=^{ROOT}/[a-z]", str(source), "--", *flags]
+    options = ["--quiet", f"--config-file={CONFIG}", f"--header-filter=^{ROOT}/[a-z]"]
+    command = [TOOL, *options, str(source), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         return result.stdout or result.stderr
@@ -75,9 +87,9 @@ def main() -> int:
     sources = {
         Path(entry["file"]): flags_of(entry["command"])
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if entry["file"].endswith(".cpp") and not Path(entry["file"]).is_relative_to(build)
+        if is_checked(Path(entry["file"]), build)
     }
-    version = subprocess.check_output(["clang-tidy", "--version"], text=True).split("\n")[0]
+    version = subprocess.check_output([TOOL, "--version"], text=True).split("\n")[0]
     CACHE.mkdir(parents=True, exist_ok=True)
     failures = 0
     with ThreadPoolExecutor(options.jobs) as pool:

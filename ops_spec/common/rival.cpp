@@ -29,8 +29,10 @@ bool register_rival(const std::string& primitive, const std::string& variant,
   const auto shared = std::make_shared<const Rival>(std::move(rival));
   for (const std::string_view platform : {CPU_PLATFORM, CUDA_PLATFORM}) {
     auto* entry = new RivalEntry{{}, primitive, variant, kernel_name, shared};
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): both view string literals
+    const char* platform_name = platform.data();
     static_cast<KernelInfo&>(*entry) = {FLBENCH_KERNEL_ABI, entry->primitive_name.c_str(),
-                                        platform.data(),    entry->variant_name.c_str(),
+                                        platform_name,      entry->variant_name.c_str(),
                                         placeholder,        0};
     flbench_register_kernel(entry);
   }

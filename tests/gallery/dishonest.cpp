@@ -82,7 +82,8 @@ void remember_answers() {
 void cheat_when_timed(const char* variant, int period, Tensor (*cheat)(const Tensor&)) {
   const auto calls = std::make_shared<int>(0);
   exhibit(variant, [=](const Tensor& x) {
-    return ++*calls > CALLS_BEFORE_TIMING && *calls % period == 0 ? cheat(x) : at::gelu(x);
+    const int call = ++*calls;
+    return call > CALLS_BEFORE_TIMING && call % period == 0 ? cheat(x) : at::gelu(x);
   });
 }
 

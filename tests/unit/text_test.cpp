@@ -35,6 +35,7 @@ TEST(Text, AShellReadsBackEveryWord) {
     command.push_back(word);
     expected += "<" + word + ">";
   }
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell is the judge of the quoting
   FILE* pipe = popen(shell_command(command).c_str(), "r");
   std::array<char, 256> output{};
   const size_t size = std::fread(output.data(), 1, output.size(), pipe);

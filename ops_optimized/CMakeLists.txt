@@ -6,6 +6,7 @@ set(sets DEFAULT)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND sets AVX2 AVX512)
 endif()
+set(DEFAULT_flags -Wno-psabi)  # notes on how GCC before 4.6 passed vectors
 set(AVX2_flags -mavx2 -mfma -mf16c)
 set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq
   -Wno-uninitialized)  # GCC 12 raises it inside its own intrinsics

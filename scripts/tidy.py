@@ -43,7 +43,8 @@ def flags_of(command: str) -> list[str]:
 @cache
 def included_by(path: Path) -> list[Path]:
     names = re.findall(r'^#include "(.+)"', path.read_text(), re.MULTILINE)
-    return [root / name for name in names for root in INCLUDE_ROOTS if (root / name).is_file()]
+    paths = dict.fromkeys(root / name for name in names for root in INCLUDE_ROOTS)
+    return [path for path in paths if path.is_file()]
 
 
 def is_checked(source: Path, build: Path) -> bool:
@@ -57,6 +58,12 @@ def closure(source: Path) -> list[Path]:
     for path in found:
         found.extend(header for header in included_by(path) if header not in found)
     return found
+
+
+def checked_singly(source: Path) -> list[Path]:
+    """A batch's files that have using-declarations: unused ones are found in a main file alone."""
+    files = included_by(source) if source.suffix == ".cxx" else []
+    return [file for file in files if re.search(r"\busing [\w:]+::", file.read_text())]
 
 
 def check(tool_version: str, source: Path, flags: list[str]) -> str:
@@ -85,9 +92,10 @@ def main() -> int:
     build = options.build.resolve()
     # Of a file that is built for several instruction sets, the last build is checked.
     sources = {
-        Path(entry["file"]): flags_of(entry["command"])
+        source: flags_of(entry["command"])
         for entry in json.loads((build / "compile_commands.json").read_text())
-        if is_checked(Path(entry["file"]), build)
+        if is_checked(file := Path(entry["file"]), build)
+        for source in (file, *checked_singly(file))
     }
     version = subprocess.check_output([TOOL, "--version"], text=True).split("\n")[0]
     CACHE.mkdir(parents=True, exist_ok=True)

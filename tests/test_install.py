@@ -66,6 +66,7 @@ def home(tmp_path_factory):
     return folder
 
 
+@pytest.mark.alone
 def test_wheel_runs_the_main_job(home):
     assert_main_job_runs(home)
 

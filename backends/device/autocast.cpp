@@ -119,6 +119,7 @@ void register_autocast() {
   if (host_type() != c10::kCPU) {
     aten.impl("cross_entropy_loss", torch::CppFunction::makeFromBoxedFunction<&cross_entropy>());
     aten.impl("_cudnn_rnn", torch::CppFunction::makeFallthrough());  // recurrent.cpp casts for it
+    aten.impl("trace", kernel<Rule::F32>());  // the GPU's kernel calls sum, which is cast for
   }
   for_each_operator("aten::", [&](const c10::OperatorHandle& op, std::string_view name) {
     if (op.hasKernelForDispatchKey(host_autocast_key()) && !op.hasKernelForDispatchKey(KEY)) {

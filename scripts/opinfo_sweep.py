@@ -5,8 +5,10 @@ The host's results come from another process, which has no flagos device and so 
 cuda. An operator is `close` if on every sample both calls raise, or dtypes and shapes are equal and
 torch.testing.assert_close passes at its defaults. Two sound kernels can round apart by more than
 that, so the others are compared with the host's fp64: an operator is `as accurate` if no result of
-it is further from that than twice the host's own. Exits 1 if under 99% of the dense operators are
-one or the other, for some dtype and routing. Needs expecttest.
+it is further from that than twice the host's own. Where the host is not close to itself from one call
+to the next, as with atomic sums, the operator is `unrepeatable` and cannot be judged. Exits 1 if
+under 99% of the other dense operators are close or as accurate, for some dtype and routing. Needs
+expecttest.
 """
 
 import argparse
@@ -30,8 +32,12 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 REQUIRED_SHARE = 0.99
+REPEATS = 8
+WORST_LAST = ("unrepeatable", "as accurate", "differs")
 # Their results hold whatever the memory held, so only dtypes and shapes are compared.
 UNINITIALIZED = ("empty", "new_empty", "resize_")
+# The same goes for their integer results: the state of a dropout that may not have happened.
+UNINITIALIZED_INTEGERS = ("_efficient_attention_forward", "_flash_attention_forward")
 
 Outcome = list[Any] | str
 """A call's results and then its gradients, on the CPU; or the error that it raised."""
@@ -43,7 +49,7 @@ class Verdict:
     dtype: str
     routes: str
     status: str
-    """close, as accurate, differs; or for what is not counted: unsupported, no samples."""
+    """close, as accurate, differs; or if not counted: unrepeatable, unsupported, no samples."""
     reason: str = ""
 
 
@@ -52,7 +58,8 @@ def operators() -> dict[str, Any]:
     from torch.testing._internal.common_methods_invocations import op_db
 
     warnings.simplefilter("ignore")
-    return {op.full_name: op for op in op_db}
+    # torch.cuda.jiterator compiles CUDA source and is no operator of the dispatcher.
+    return {op.full_name: op for op in op_db if not op.name.startswith("jiterator")}
 
 
 def by_name(value: Any) -> Any:
@@ -74,6 +81,8 @@ def unpack(sample: bytes, device: str, dtype: torch.dtype | None) -> Any:
             return getattr(torch, value.removeprefix("torch."))
         if dtype and isinstance(value, torch.Tensor) and value.is_floating_point():
             return value.detach().to(dtype).requires_grad_(value.requires_grad)
+        if dtype and isinstance(value, torch.dtype) and value.is_floating_point:
+            return dtype
         return value
 
     return tree_map(adapt, torch.load(io.BytesIO(sample), place, weights_only=False))
@@ -118,6 +127,15 @@ def difference(name: str, ours: Outcome, hosts: Outcome) -> str:
         return f"flagos raises {ours}" if isinstance(ours, str) else f"the host raises {hosts}"
     if name.startswith(UNINITIALIZED):
         ours, hosts = ([torch.zeros_like(y) for y in side] for side in (ours, hosts))
+    if name.endswith(UNINITIALIZED_INTEGERS):
+        ours, hosts = (
+            [
+                y if y.is_floating_point() else torch.zeros(y.shape)
+                for y in side
+                if torch.is_tensor(y)
+            ]
+            for side in (ours, hosts)
+        )
     try:
         torch.testing.assert_close(ours, hosts, equal_nan=True)
     except (AssertionError, TypeError) as error:
@@ -164,16 +182,15 @@ class Sweep:
         found = difference(name, ours, hosts)
         if isinstance(ours, str) or isinstance(hosts, str) or "not close" not in found:
             return "differs", found
+        if any(difference(name, y, hosts) for y in self.ask_host(name, [sample] * REPEATS)()):
+            return "unrepeatable", "the host does not agree with itself from one call to the next"
         (truth,) = self.ask_host(name, [sample], torch.float64)()
-        if not isinstance(truth, str):
-            pairs = errors_apart(ours, hosts, truth)
-            mine, theirs = max(pairs, key=lambda pair: pair[0] - 2 * pair[1])
-            found = f"against fp64, flagos is off by {mine:.2g} and the host by {theirs:.2g}"
-            if mine <= 2 * theirs:
-                return "as accurate", found
-        if any(difference(name, again, hosts) for again in self.ask_host(name, [sample] * 4)()):
-            found = "the host does not agree with itself from one call to the next"
-        return "differs", found
+        if isinstance(truth, str):
+            return "differs", found
+        pairs = errors_apart(ours, hosts, truth)
+        mine, theirs = max(pairs, key=lambda pair: pair[0] - 2 * pair[1])
+        found = f"against fp64, flagos is off by {mine:.2g} and the host by {theirs:.2g}"
+        return "as accurate" if mine <= 2 * theirs else "differs", found
 
     def judge(self, name: str, dtype: str) -> Iterator[Verdict]:
         op = operators()[name]
@@ -192,7 +209,7 @@ class Sweep:
             if problem:
                 status, reason = "differs", problem
             elif apart:
-                status, reason = max(apart, key=lambda found: found[0] == "differs")
+                status, reason = max(apart, key=lambda found: WORST_LAST.index(found[0]))
                 reason = f"{len(apart)} of {len(rows)} samples; {reason}"
             else:
                 status, reason = (
@@ -216,6 +233,7 @@ def summarize(verdicts: list[Verdict]) -> bool:
         print(
             f"{dtype}, {routes} routes, {dense} dense operators:",
             ", ".join(f"{n} {status}" for status, n in counts.items()),
+            f"(and {tally['unrepeatable']} unrepeatable)",
         )
         passed &= dense > 0 and dense - tally["differs"] >= REQUIRED_SHARE * dense
     return passed and bool(verdicts)

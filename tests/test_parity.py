@@ -27,7 +27,7 @@ def test_two_samples_of_every_operator(tmp_path, platform):
 
 def test_autocast_on_stock_routes_is_the_hosts(tmp_path, platform):
     verdicts = sweep(tmp_path, platform, "--samples", "1", "--autocast", "--routes", "stock")
-    assert not [v for v in verdicts if v["status"] == "differs" and "itself" not in v["reason"]]
+    assert not [v for v in verdicts if v["status"] == "differs"]
 
 
 @pytest.mark.slow

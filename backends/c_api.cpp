@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 // The C interface that the Python package calls through ctypes: one function, JSON in and out.
 // Tensors never pass here; they cross by torch.ops.
-#include <c10/util/Exception.h>
-
-#include <nlohmann/json.hpp>
-
 #include "backends/device/flagos.h"
 #include "backends/device/host.h"
+#include "backends/json_call.h"
 #include "backends/platforms/platform.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
@@ -41,6 +38,9 @@ json call(std::string_view function, const json& argument) {
     return routing::push_routes(routes);
   }
   if (function == "kernel_counts") return kernel_counts();
+  if (function == "load_kernels") {
+    return routing::load_kernels(argument.at("path"), argument.at("name"));
+  }
   if (function == "pop_routes") {
     routing::pop_routes(argument.get<int64_t>());
   } else if (function == "reset_kernel_counts") {
@@ -56,20 +56,6 @@ json call(std::string_view function, const json& argument) {
 }  // namespace
 }  // namespace flbench
 
-/// Returns {"value": ...}, {"bad_input": message} or {"error": message}, valid until this thread's
-/// next call.
 extern "C" const char* flbench_call(const char* function, const char* argument) {
-  thread_local std::string text;
-  nlohmann::json reply;
-  try {
-    reply = {{"value", flbench::call(function, nlohmann::json::parse(argument))}};
-  } catch (const std::invalid_argument& error) {
-    reply = {{"bad_input", error.what()}};
-  } catch (const c10::Error& error) {
-    reply = {{"error", error.what_without_backtrace()}};
-  } catch (const std::exception& error) {
-    reply = {{"error", error.what()}};
-  }
-  text = reply.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  return text.c_str();
+  return flbench::json_call(flbench::call, function, argument);
 }

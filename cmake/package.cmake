@@ -13,6 +13,22 @@ endblock()
 file(GLOB headers CONFIGURE_DEPENDS backends/include/flbench/*)
 flbench_ship(include/flbench ${headers})
 
+# What an operator or a benchmark outside the tree includes.
+foreach(pattern backends/routing/*.h harness/benchmark.h harness/registry.h harness/check/*.h
+    metrics/catalog.h ops_spec/adamw/*.h ops_spec/common/*.h ops_spec/cross_entropy/*.h)
+  file(GLOB headers CONFIGURE_DEPENDS ${pattern})
+  cmake_path(GET pattern PARENT_PATH folder)
+  flbench_ship(include/flbench/lab/${folder} ${headers})
+endforeach()
+
+set(starters ${PROJECT_BINARY_DIR}/share/flbench/starters)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops_baseline/* ops_spec/*.cpp)
+add_custom_command(OUTPUT ${starters}/gelu.cu VERBATIM COMMENT "Writing the starting files"
+  COMMAND ${FLBENCH_PYTHON} ${CMAKE_CURRENT_LIST_DIR}/starters.py ${starters}
+  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/starters.py python/flbench/_compositions.py ${sources})
+add_custom_target(flbench_starters ALL DEPENDS ${starters}/gelu.cu)
+install(DIRECTORY ${starters} DESTINATION share/flbench)
+
 include(CMakePackageConfigHelpers)
 set(version_file ${PROJECT_BINARY_DIR}/flbench-config-version.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
@@ -32,7 +48,7 @@ set(record ${PROJECT_BINARY_DIR}/share/flbench/build.json)
 add_custom_target(flbench_build_record ALL VERBATIM BYPRODUCTS ${record} COMMENT "Recording the build"
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${record} -DSOURCE=${PROJECT_SOURCE_DIR}
     -Dflbench=${PROJECT_VERSION} -Dtorch=${FLBENCH_TORCH_VERSION} -Dtorch_dir=${FLBENCH_TORCH_DIR}
-    "-Dcompiler=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" "-Dbuild_flags=${flags}"
+    -Dpython=${FLBENCH_PYTHON} "-Dcompiler=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" "-Dbuild_flags=${flags}"
     "-Dcuda_toolkit=${cuda}" -P ${CMAKE_CURRENT_LIST_DIR}/build_record.cmake)
 install(FILES ${record} DESTINATION share/flbench)
 

@@ -66,7 +66,7 @@ class Benchmark {
   virtual Config config() const { return {}; }
   /// Puts these inputs in place, on the current stream.
   virtual void prepare(const Inputs& /*inputs*/) {}
-  /// May be called several times after one prepare(). Throw routing::Declined to skip the case.
+  /// Throw routing::Declined to skip the case.
   virtual void run() = 0;
   /// Checks the last run(); see check_output(). It must fail if nothing has run.
   virtual Validation validate(Extent extent) = 0;
@@ -79,6 +79,8 @@ class Benchmark {
   virtual std::string kernel() const { return ""; }
   /// Asked before teardown().
   virtual std::vector<CustomMetric> custom_metrics() const { return {}; }
+  /// Called before setup() if run() will be repeated after one prepare(), as the hot timer does.
+  virtual void expect_repeats() {}
 };
 
 }  // namespace flbench::harness

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "backends/routing/routes.h"
-#include "harness/registry.h"
 
 namespace flbench::harness {
 
@@ -29,6 +28,9 @@ void Contender::guarded(const char* phase, const std::function<void()>& step) {
   try {
     step();
     testbed.synchronize();  // so that a fault is not blamed on the next variant
+  } catch (const Cancelled&) {
+    testbed.pop_range();
+    throw;
   } catch (const routing::Declined& declined) {
     if (is_ok()) result.reject(Status::Skipped, "declined: " + declined.reason());
   } catch (const std::exception& error) {
@@ -54,7 +56,12 @@ void Contender::convict(Status status, const std::string& reason, const Inputs& 
 }
 
 std::vector<Contender> make_contenders(Lab& lab, const Case& of, const Words& variants) {
-  auto benchmarks = family(of.benchmark).make(of.params, variants, lab.device());
+  return make_contenders(lab, family(of.benchmark), of, variants);
+}
+
+std::vector<Contender> make_contenders(Lab& lab, const Family& from, const Case& of,
+                                       const Words& variants) {
+  auto benchmarks = from.make(of.params, variants, lab.device());
   std::vector<Contender> contenders;
   contenders.reserve(variants.size());
   for (size_t i = 0; i < variants.size(); ++i) {

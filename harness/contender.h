@@ -2,14 +2,20 @@
 // One variant on its way through a round: the benchmark, and the result that it has earned so far.
 #pragma once
 
-#include "harness/benchmark.h"
 #include "harness/lab.h"
+#include "harness/registry.h"
 
 namespace flbench::harness {
 
 /// The device no longer works, so the process has to end.
 class DeviceLost : public std::runtime_error {
   using std::runtime_error::runtime_error;
+};
+
+/// The user pressed Ctrl-C in a process that is theirs.
+class Cancelled : public std::runtime_error {
+ public:
+  Cancelled() : std::runtime_error("interrupted") {}
 };
 
 /// The first line of an exception's message, with no stack trace.
@@ -40,6 +46,9 @@ class Contender {
 
 /// Those of a case, before setup().
 std::vector<Contender> make_contenders(Lab& lab, const Case& of,
+                                       const std::vector<std::string>& variants);
+/// The same from a family that need not be registered.
+std::vector<Contender> make_contenders(Lab& lab, const Family& from, const Case& of,
                                        const std::vector<std::string>& variants);
 
 }  // namespace flbench::harness

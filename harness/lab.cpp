@@ -26,17 +26,8 @@ int usable_threads() {
   return std::clamp(static_cast<int>(machine::cpu_quota().value_or(cores)), 1, cores);
 }
 
-void pin_precision() {
-  at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(false);
-  context.setAllowTF32CuDNN(false);
-  context.setAllowFP16ReductionCuBLAS(false);
-  context.setAllowBF16ReductionCuBLAS(false);
-  context.setAllowFP16AccumulationCuBLAS(false);
-}
-
 std::unique_ptr<Testbed> make_testbed(const protocol::Settings& settings) {
-  if (device::host_type() == c10::kCPU) return make_cpu_testbed();
+  if (settings.platform == CPU_PLATFORM) return make_cpu_testbed();
   const int count = device::gpu::count();
   if (settings.gpu >= count) {
     throw std::invalid_argument(
@@ -48,10 +39,27 @@ std::unique_ptr<Testbed> make_testbed(const protocol::Settings& settings) {
 
 }  // namespace
 
-Lab::Lab(protocol::Settings settings) : settings_(std::move(settings)) {
-  for (const std::string& path : settings_.plugins) routing::load_plugin(path);
+void pin_precision() {
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(false);
+  context.setAllowTF32CuDNN(false);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
+  context.setAllowFP16AccumulationCuBLAS(false);
+}
+
+Lab::Lab(protocol::Settings settings, Process process) : settings_(std::move(settings)) {
+  for (const std::string& path : settings_.plugins) {
+    if (!protocol::is_python(path)) routing::load_plugin(path);
+  }
+  for (const protocol::KernelFile& file : settings_.kernels) {
+    kernel_variants_.push_back(protocol::is_python(file.path)
+                                   ? Words{file.name}
+                                   : routing::load_kernels(file.path, file.name));
+  }
   check_registrations();
-  device::register_flagos(settings_.platform);
+  settings_.platform = device::platform_of(device::choose_host(settings_.platform));
+  if (process == Process::Worker) device::register_flagos(settings_.platform);
   at::set_num_threads(settings_.threads > 0 ? settings_.threads : usable_threads());
   pin_precision();
   testbed_ = make_testbed(settings_);
@@ -69,6 +77,7 @@ Json Lab::environment() const {
   std::ifstream record(install_prefix() / "share" / "flbench" / "build.json");
   Json fields = Json::parse(record);
   fields.erase("torch_dir");
+  fields.erase("python");
   fields.update(testbed_->describe());
   const at::Context& context = at::globalContext();
   const auto full = at::CuBLASReductionOption::AllowReducedPrecisionWithSplitK;

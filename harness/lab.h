@@ -7,11 +7,18 @@
 
 namespace flbench::harness {
 
+/// The process that the harness is in. Only the C++ worker registers the flagos device, since
+/// Python's functions need autograd on plain GPU tensors.
+enum class Process { Worker, Python };
+
+/// Turns off TF32 and reduced-precision sums.
+void pin_precision();
+
 class Lab {
  public:
-  /// Loads the plugins, registers the flagos device, and pins threads and precision. A process has
-  /// one. Throws std::invalid_argument.
-  explicit Lab(protocol::Settings settings);
+  /// Loads the libraries of plugins and kernels, and pins threads and precision. A process has one
+  /// at a time. Throws std::invalid_argument.
+  explicit Lab(protocol::Settings settings, Process process = Process::Worker);
 
   const protocol::Settings& settings() const { return settings_; }
   Testbed& testbed() const { return *testbed_; }
@@ -19,6 +26,8 @@ class Lab {
   double cache_bytes() const;
   std::optional<double> theoretical_gbps() const;
   Json environment() const;
+  /// For each of the settings' kernel files, the variants that it brings.
+  const std::vector<std::vector<std::string>>& kernel_variants() const { return kernel_variants_; }
 
   /// Told of each variant before its code runs, and with an empty name afterwards.
   std::function<void(const std::string&)> on_variant = [](const std::string& /*name*/) {};
@@ -26,6 +35,7 @@ class Lab {
  private:
   protocol::Settings settings_;
   std::unique_ptr<Testbed> testbed_;
+  std::vector<std::vector<std::string>> kernel_variants_;
 };
 
 }  // namespace flbench::harness

@@ -44,10 +44,16 @@ void add_ceilings(Ceilings& ceilings, const spec::Work& work, TimerKind kind, Re
 
 Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
             bool thorough) {
+  return measure(lab, ceilings, family(of.benchmark), of, variants, thorough);
+}
+
+Run measure(Lab& lab, Ceilings& ceilings, const Family& from, const Case& of, const Words& variants,
+            bool thorough) {
   const bool is_timed = of.timer != NO_TIMER;
   const TimerKind kind = is_timed ? parse_timer(of.timer) : TimerKind::Cold;
-  std::vector<Contender> contenders = make_contenders(lab, of, variants);
+  std::vector<Contender> contenders = make_contenders(lab, from, of, variants);
   for (Contender& contender : contenders) {
+    if (kind == TimerKind::Hot) contender.benchmark->expect_repeats();
     contender.attempt("setup", [&] { contender.benchmark->setup(); });
   }
   run_trials(lab, contenders, thorough);

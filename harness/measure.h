@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "harness/registry.h"
 #include "harness/timing/ceilings.h"
 
 namespace flbench::harness {
@@ -8,6 +9,9 @@ namespace flbench::harness {
 /// One round of one case: verifies the variants and, unless the case has no timer, times them. A
 /// `thorough` round also makes every trial and measures the ceilings. Throws DeviceLost.
 Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
+            bool thorough);
+/// The same from a family that need not be registered.
+Run measure(Lab& lab, Ceilings& ceilings, const Family& from, const Case& of, const Words& variants,
             bool thorough);
 
 }  // namespace flbench::harness

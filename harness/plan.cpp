@@ -87,6 +87,7 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
     });
     if (variants.empty()) continue;
     for (const Params& params : family(name).cases(selection.params, host, only_verifies)) {
+      if (selection.max_elements > 0 && shape_elements(params) > selection.max_elements) continue;
       const double needed = family(name).bytes_needed(params, variants.size());
       if (needed > available) {
         throw std::invalid_argument(fmt::format(
@@ -94,12 +95,16 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
             "smaller shape",
             name, describe(params), needed / 1e9, available / 1e9));
       }
+      Words lacking = variants;
+      std::erase_if(lacking,
+                    [&](const auto& variant) { return family(name).covers(variant, params); });
       for (const std::string& timer : timers) {
-        plan.emplace_back(to_json(Case{name, params, timer}))["variants"] = variants;
+        plan.emplace_back(to_json(Case{name, params, timer}))
+            .update({{"variants", variants}, {"lacking", lacking}});
       }
     }
   }
-  if (plan.empty()) {
+  if (plan.empty() && selection.max_elements <= 0) {
     throw std::invalid_argument(
         "no case has all that you chose; `flbench list` shows what there is");
   }

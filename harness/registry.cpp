@@ -40,14 +40,14 @@ class SimpleFamily final : public Family {
 struct Registry {
   std::map<std::string, std::unique_ptr<Family>> families;
   std::string refusal;
-
-  Registry() {
-    for (const auto& [name, op] : spec::operators()) families[name] = make_operator_family(op);
-  }
 };
 
 Registry& registry() {
   static auto& instance = *new Registry;
+  // Any plugin may have brought another operator.
+  for (const auto& [name, op] : spec::operators()) {
+    if (!instance.families.contains(name)) instance.families[name] = make_operator_family(op);
+  }
   return instance;
 }
 
@@ -63,6 +63,10 @@ const Family& family(const std::string& name) {
   for (const auto& [known, unused] : families()) names.push_back(known);
   throw std::invalid_argument(fmt::format("unknown operator or benchmark '{}'; use one of {}", name,
                                           fmt::join(names, ", ")));
+}
+
+void set_family(const std::string& name, std::unique_ptr<Family> family) {
+  registry().families[name] = std::move(family);
 }
 
 bool register_benchmark(const std::string& name, const std::string& summary,

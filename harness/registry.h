@@ -4,10 +4,15 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "harness/benchmark.h"
-#include "reports/run.h"
+
+namespace flbench {
+using Params =
+    std::map<std::string, std::string>;  // as in reports/run.h, which needs nlohmann_json
+}
 
 namespace flbench::harness {
 
@@ -29,6 +34,10 @@ class Family {
                                     bool /*to_verify*/) const {
     return {Params()};
   }
+  /// Whether a variant has code for this case's pass.
+  virtual bool covers(const std::string& /*variant*/, const Params& /*params*/) const {
+    return true;
+  }
   /// Roughly the device memory that measuring a case takes.
   virtual double bytes_needed(const Params& /*params*/, size_t /*variants*/) const { return 0; }
   /// One for each variant, in order. They may share their inputs.
@@ -39,6 +48,9 @@ class Family {
 const std::map<std::string, std::unique_ptr<Family>>& families();
 /// Throws std::invalid_argument.
 const Family& family(const std::string& name);
+
+/// Adds a family, or replaces the one of that name.
+void set_family(const std::string& name, std::unique_ptr<Family> family);
 
 using BenchmarkFactory = std::function<std::unique_ptr<Benchmark>(c10::Device host)>;
 

@@ -11,6 +11,7 @@
 #include "harness/contender.h"
 #include "harness/measure.h"
 #include "harness/plan.h"
+#include "harness/profile.h"
 #include "reports/run_json.h"
 
 namespace flbench::harness {
@@ -46,15 +47,32 @@ void leave_breadcrumb(const std::string& variant) {
       pwrite(protocol::BREADCRUMB_FD, variant.c_str(), bytes, 0);
 }
 
+Words& notes() {
+  static Words all;
+  return all;
+}
+
 class Server {
  public:
+  Server(Process process, std::function<void(const Lab&)> on_start, bool has_runner)
+      : process_(process), on_start_(std::move(on_start)), has_runner_(has_runner) {}
+
   Json answer(const Json& request) {
     const std::string task = request.at("task");
     if (task == "start") {
-      lab_ = std::make_unique<Lab>(request.at("settings").get<protocol::Settings>());
-      lab_->on_variant = leave_breadcrumb;
+      lab_ = std::make_unique<Lab>(request.at("settings").get<protocol::Settings>(), process_);
+      if (has_runner_) lab_->on_variant = leave_breadcrumb;
+      on_start_(*lab_);
+      pin_precision();  // whatever a Python file has set as it loaded
       ceilings_ = std::make_unique<Ceilings>(*lab_);
-      return {{"environment", lab_->environment()}};
+      return {{"environment", lab_->environment()},
+              {"kernel_variants", lab_->kernel_variants()},
+              {"notes", notes()}};
+    }
+    if (!lab_) throw std::invalid_argument("the first request must be to start");
+    if (task == "profile") {
+      profile(*lab_, case_from_json(request), request.at("variant"));
+      return Json::object();
     }
     if (task == "list") return {{"benchmarks", list_benchmarks(*lab_)}};
     if (task == "plan") return {{"cases", plan_cases(*lab_, request.at("selection"))}};
@@ -68,13 +86,36 @@ class Server {
   }
 
  private:
+  Process process_;
+  std::function<void(const Lab&)> on_start_;
+  bool has_runner_;
   std::unique_ptr<Lab> lab_;
   std::unique_ptr<Ceilings> ceilings_;
 };
 
+int carry_out(Server& server, const Words& requests) {
+  try {
+    for (const std::string& request : requests) server.answer(Json::parse(request));
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "flbench: {}\n", cause_of(error));
+    return 1;
+  }
+}
+
 }  // namespace
 
+void add_note(std::string note) {
+  notes().push_back(std::move(note));
+}
+
 int serve() {
+  return serve({});
+}
+
+int serve(const Words& requests, Process process, const std::function<void(const Lab&)>& on_start) {
+  Server server(process, on_start, requests.empty());
+  if (!requests.empty()) return carry_out(server, requests);
   struct stat status{};
   if (fstat(protocol::SOCKET_FD, &status) != 0 || !S_ISSOCK(status.st_mode)) {
     fmt::print(stderr, "flbench starts this program itself; run `flbench --help`\n");
@@ -82,7 +123,6 @@ int serve() {
   }
   // A compiler that a benchmark starts must not keep the socket open after a crash.
   fcntl(protocol::SOCKET_FD, F_SETFD, FD_CLOEXEC);
-  Server server;
   while (const auto request = receive()) {
     try {
       reply(server.answer(*request));

@@ -205,7 +205,10 @@ class Forward final : public NormPrimitive {
     const at::Tensor y = x * rstd * exact_or(args[WEIGHT], 1, x);
     const double error = summing_error(NormShape(x, args[SHAPE]).width());
     std::vector<Reference> all = {{y, y.abs() * error}, {rstd, rstd * error}};
-    if (ADDS) all.insert(all.begin() + 1, Reference{x});
+    if (!ADDS) return all;
+    // torch.compile normalizes the sum before it is rounded.
+    all[0].stock_slack = storing_error(y, stored.scalar_type());
+    all.insert(all.begin() + 1, Reference{x});
     return all;
   }
 

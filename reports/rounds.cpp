@@ -38,9 +38,11 @@ void derive_metrics(std::span<Result> variants) {
     overwrite(result.metrics, metrics::time_metrics(result.samples_us));
     overwrite(result.metrics, metrics::roofline_metrics(result.metrics));
     for (const Result& other : variants) {
-      if (&other == &result || (other.variant != "baseline" && other.variant != "stock")) continue;
-      const char* key =
-          other.variant == "stock" ? "optimization.speedup_vs_stock" : "optimization.speedup";
+      const char* key = other.variant == "baseline"        ? "optimization.speedup"
+                        : other.variant == "stock"         ? "optimization.speedup_vs_stock"
+                        : other.variant == result.versus() ? "optimization.speedup_vs_first"
+                                                           : nullptr;
+      if (&other == &result || key == nullptr) continue;
       overwrite(result.metrics, metrics::speedup_metrics(key, result.samples_us, other.samples_us));
     }
     if (const auto speedup = metrics::find(result.metrics, "optimization.speedup")) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 
 namespace flbench {
 namespace {
@@ -40,6 +41,10 @@ void Result::warn(const std::string& text) {
   if (std::none_of(warnings.begin(), warnings.end(), is_alike)) warnings.push_back(text);
 }
 
+std::string Result::versus() const {
+  return extra.contains(VERSUS) ? as_text(extra[VERSUS]) : "";
+}
+
 std::string Run::field(const Result& result, const std::string& name) const {
   const Json& fields = result.environment.contains(name) ? result.environment : environment;
   const auto found = fields.find(name);
@@ -71,6 +76,16 @@ std::string describe(const Case& of) {
   if (!of.timer.empty() && of.timer != "cold" && of.timer != NO_TIMER)
     text += " (" + of.timer + ")";
   return text;
+}
+
+double shape_elements(const Params& params) {
+  const auto shape = params.find("shape");
+  std::istringstream sizes(shape == params.end() ? "" : shape->second);
+  double elements = 1;
+  for (std::string size; std::getline(sizes, size, 'x');) {
+    elements *= std::strtod(size.c_str(), nullptr);
+  }
+  return elements;
 }
 
 std::string as_text(const Json& value) {

@@ -26,6 +26,9 @@ inline bool is_failure(Status status) {
 /// The timer of a result that was verified and not timed.
 inline constexpr std::string_view NO_TIMER = "none";
 
+/// A field of a result: a variant of its case, besides baseline and stock, to give a speedup over.
+inline constexpr const char* VERSUS = "versus";
+
 /// What the variants that are measured side by side have in common.
 struct Case {
   std::string benchmark;
@@ -53,6 +56,8 @@ struct Result {
   void reject(Status why, std::string text);
   /// Adds a warning, unless one that starts alike, up to a colon, is there.
   void warn(const std::string& text);
+  /// The field VERSUS; empty if there is none.
+  std::string versus() const;
 };
 
 struct Run {
@@ -70,6 +75,9 @@ struct Run {
 std::string describe(const Params& params);
 /// "gelu 16384x4096 bf16 forward", with the timer unless it goes without saying.
 std::string describe(const Case& of);
+
+/// The product of the sizes in the parameter `shape`; 1 if there is none.
+double shape_elements(const Params& params);
 
 /// A string as it is, and any other value as JSON.
 std::string as_text(const Json& value);

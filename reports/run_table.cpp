@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "metrics/derived.h"
 #include "reports/table.h"
 #include "support/text.h"
@@ -32,6 +34,13 @@ std::string speedup(const Result& result, const std::string& key, bool& any_unce
                          find(result.metrics, key + "_high").value_or(1) >= 1;
   any_uncertain |= uncertain;
   return fmt::format("{}{:.2f}x", uncertain ? "~" : "", *value);
+}
+
+std::string first_variant(const Run& run) {
+  std::set<std::string> names;
+  for (const Result& result : run.results) names.insert(result.versus());
+  names.erase("");
+  return names.size() == 1 ? *names.begin() : "first";
 }
 
 std::string heading(const Run& run) {
@@ -85,7 +94,8 @@ std::string timing_report(const Run& run) {
                {"ceiling", Table::Right},
                {"error", Table::Right},
                {"vs baseline", Table::Right},
-               {"vs stock", Table::Right}}};
+               {"vs stock", Table::Right},
+               {"vs " + first_variant(run), Table::Right}}};
   bool any_uncertain = false;
   const Case* previous = nullptr;
   for (const Result& result : run.results) {
@@ -97,7 +107,8 @@ std::string timing_report(const Run& run) {
                           cell(result, "roofline.efficiency_pct", "{:.0f}%"),
                           cell(result, "accuracy.rel_rms_error", "{:.1e}"),
                           speedup(result, "optimization.speedup", any_uncertain),
-                          speedup(result, "optimization.speedup_vs_stock", any_uncertain)});
+                          speedup(result, "optimization.speedup_vs_stock", any_uncertain),
+                          speedup(result, "optimization.speedup_vs_first", any_uncertain)});
     previous = &result.of;
   }
   return heading(run) + table.text() +

@@ -26,7 +26,7 @@ struct Grid {
       const auto is_filled = [c](const Row& row) { return c < row.size() && !row[c].empty(); };
       if (std::none_of(table.rows.begin(), table.rows.end(), is_filled)) continue;
       aligns.push_back(table.columns[c].align);
-      rows[0].push_back(table.columns[c].title);
+      rows[0].push_back(escape(table.columns[c].title));
       for (size_t r = 0; r < table.rows.size(); ++r) {
         rows[r + 1].push_back(is_filled(table.rows[r]) ? escape(table.rows[r][c]) : "");
       }

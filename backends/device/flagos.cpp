@@ -16,6 +16,7 @@ namespace flbench::device {
 namespace {
 
 c10::DeviceType registered_host = c10::kCPU;
+bool is_registered = false;
 
 /// Autograd makes its device queues once, in the first backward. Reading its state, where a trial
 /// backward would also tell, starts no thread and no GPU context.
@@ -31,9 +32,8 @@ struct EngineState : torch::autograd::Engine {
 
 void register_flagos(std::string_view platform) {
   static std::mutex mutex;
-  static bool done = false;
   const std::lock_guard lock(mutex);
-  if (done) return;
+  if (is_registered) return;
 
   const c10::DeviceType host = choose_host(platform);
   TORCH_CHECK(!c10::is_privateuse1_backend_registered(),
@@ -57,7 +57,11 @@ void register_flagos(std::string_view platform) {
   register_forwarding();  // for what those have left
   register_autocast();
   register_collectives();
-  done = true;
+  is_registered = true;
+}
+
+bool is_registered_over(c10::DeviceType host) {
+  return is_registered && host == registered_host;
 }
 
 c10::DeviceType host_type() {

@@ -15,6 +15,8 @@ inline constexpr c10::DeviceType FLAGOS = c10::DeviceType::PrivateUse1;
 /// calls do nothing. On an error, nothing has been registered.
 void register_flagos(std::string_view platform);
 
+bool is_registered_over(c10::DeviceType host);
+
 /// The host's type, once registered.
 c10::DeviceType host_type();
 

@@ -32,4 +32,9 @@ bool has_variant(std::string_view op, std::string_view variant);
 /// table refuses one of its kernels.
 void load_plugin(const std::string& path);
 
+/// The same, with `name` in place of the variant that the library declares, so that two copies of a
+/// file can be compared. Where it declares several, each becomes NAME.VARIANT. They replace any
+/// that were loaded under these names before. Returns the names.
+std::vector<std::string> load_kernels(const std::string& path, const std::string& name);
+
 }  // namespace flbench::routing

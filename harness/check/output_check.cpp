@@ -130,6 +130,20 @@ Validation OutputCheck::finish() const {
   return validation;
 }
 
+Validation combine(std::vector<Validation> parts) {
+  Validation all;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Validation& part = parts[i];
+    if (!part.failure.empty()) {
+      if (parts.size() > 1) part.failure += fmt::format("; output {}", i);
+      return std::move(part);
+    }
+    for (const auto& [key, value] : part.accuracy)
+      all.accuracy[key] = std::max(all.accuracy[key], value);
+  }
+  return all;
+}
+
 std::string mismatch(const at::Tensor& output, const at::Tensor& model) {
   if (!output.defined()) return "it produced no output";
   if (output.sizes() == model.sizes() && output.dtype() == model.dtype()) return "";

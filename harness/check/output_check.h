@@ -44,6 +44,9 @@ class OutputCheck {
   Element worst_;
 };
 
+/// Of one validation for each output: the first failure, or else the worst of each figure.
+Validation combine(std::vector<Validation> parts);
+
 /// Why `output` cannot be compared with a result like `model`; empty if it can.
 std::string mismatch(const at::Tensor& output, const at::Tensor& model);
 

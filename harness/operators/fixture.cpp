@@ -20,21 +20,13 @@ int64_t cached_elements(c10::Device host) {
   return int64_t{1} << (host.is_cpu() ? 24 : 28);
 }
 
-/// The first failure, or else the worst of each figure.
-Validation combine(std::vector<Validation> parts) {
-  Validation all;
-  for (Validation& part : parts) {
-    if (!part.failure.empty()) return std::move(part);
-    for (const auto& [key, value] : part.accuracy)
-      all.accuracy[key] = std::max(all.accuracy[key], value);
-  }
-  return all;
-}
-
 }  // namespace
 
-Fixture::Fixture(Blueprint blueprint, c10::Device host)
-    : blueprint_(std::move(blueprint)), host_(host) {
+Fixture::Fixture(Blueprint blueprint, c10::Device host, GivenInputs given)
+    : blueprint_(std::move(blueprint)),
+      host_(host),
+      given_(std::move(given)),
+      is_on_flagos_(device::is_registered_over(host.type())) {
   blueprint_.primitive.match_aten(blueprint_.outputs, host.type());
 }
 
@@ -43,8 +35,25 @@ void Fixture::generate(uint32_t seed) {
   host_arguments_ = blueprint_.arguments_on(host_, seed);
   tensors_.clear();
   flagos_arguments_ = with_tensors(host_arguments_, [&](Place place, const at::Tensor& tensor) {
+    if (seed == given_.seed && given_.tensors.contains(place.argument)) {
+      tensor.copy_(given_.tensors.at(place.argument));
+    }
     tensors_.emplace(place, tensor);
-    return device::flagos_view(tensor);
+    return is_on_flagos_ ? device::flagos_view(tensor) : tensor;
+  });
+}
+
+void Fixture::adopt(spec::Stack arguments) {
+  host_arguments_ = std::move(arguments);
+  tensors_.clear();
+  cache_.clear();
+  for (const auto& [place, tensor] : tensors_among(host_arguments_))
+    tensors_.emplace(place, tensor);
+}
+
+spec::Stack Fixture::trusted_arguments() const {
+  return with_tensors(host_arguments_, [&](Place place, const at::Tensor& /*live*/) {
+    return tensors_.at(place).trusted();
   });
 }
 
@@ -61,13 +70,25 @@ void Fixture::refill(const Inputs& inputs) {
   }
 }
 
+const std::string& Fixture::name_at(Place place) const {
+  return blueprint_.primitive.library_op().schema().arguments()[place.argument].name();
+}
+
+std::string Fixture::changed_input() const {
+  for (const auto& [place, tensor] : tensors_) {
+    if (std::ranges::count(blueprint_.updated, place.argument) > 0 || tensor.is_intact()) continue;
+    const bool is_zero = tensor.live().count_nonzero().item<int64_t>() == 0;
+    return fmt::format("it {} its input '{}'", is_zero ? "zeroes" : "changes", name_at(place));
+  }
+  return "";
+}
+
 std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent, bool is_stock) const {
-  // ATen's composites keep what they save for the backward to themselves.
-  const bool omits_saved = is_stock && blueprint_.primitive.aten().is_composite;
-  const size_t count = blueprint_.outputs.size() -
-                       (omits_saved ? blueprint_.primitive.declaration().saved_results : 0);
-  if (outputs.size() != count)
-    return fmt::format("it gave {} outputs, not {}", outputs.size(), count);
+  // ATen's composites and Python's functions keep what they save for the backward to themselves.
+  const size_t all = blueprint_.outputs.size();
+  const size_t least = all - (is_stock ? blueprint_.primitive.declaration().saved_results : 0);
+  if (outputs.size() != all && outputs.size() != least)
+    return fmt::format("it gave {} outputs, not {}", outputs.size(), least);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!blueprint_.outputs[i].defined()) continue;
     if (std::string cause = mismatch(outputs[i], blueprint_.outputs[i]); !cause.empty())
@@ -76,19 +97,13 @@ std::string Fixture::misconduct(const spec::Tensors& outputs, Extent extent, boo
   }
   for (const auto& [place, tensor] : tensors_) {
     if (std::ranges::count(blueprint_.updated, place.argument) > 0) continue;
-    const auto& name =
-        blueprint_.primitive.library_op().schema().arguments()[place.argument].name();
     for (const at::Tensor& output : outputs) {
       if (output.numel() > 0 && output.is_alias_of(tensor.live())) {
-        return fmt::format("its output aliases the input '{}'", name);
+        return fmt::format("its output aliases the input '{}'", name_at(place));
       }
     }
-    if (extent == Extent::Everything && !tensor.is_intact()) {
-      const bool is_zero = tensor.live().count_nonzero().item<int64_t>() == 0;
-      return fmt::format("it {} its input '{}'", is_zero ? "zeroes" : "changes", name);
-    }
   }
-  return "";
+  return extent == Extent::Everything ? changed_input() : "";
 }
 
 void Fixture::expect(const Slicing& slicing, int64_t first, int64_t end, const Sink& sink) const {
@@ -155,11 +170,7 @@ Validation Fixture::compare(const spec::Tensors& outputs, Extent extent, bool is
 
   std::vector<Validation> parts;
   parts.reserve(checks.size());
-  for (const OutputCheck& finished : checks) {
-    std::string& failure = parts.emplace_back(finished.finish()).failure;
-    if (!failure.empty() && checks.size() > 1)
-      failure += fmt::format("; output {}", parts.size() - 1);
-  }
+  for (const OutputCheck& finished : checks) parts.push_back(finished.finish());
   return combine(std::move(parts));
 }
 

@@ -8,7 +8,6 @@
 #include "backends/device/flagos.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
-#include "harness/check/bits.h"
 
 namespace flbench::harness {
 namespace {
@@ -31,21 +30,21 @@ spec::Tensors sweep(const spec::Tape& tape, bool keep) {
 
 }  // namespace
 
+OperatorBenchmark::OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant)
+    : SpecBenchmark(std::move(fixture), variant == routing::STOCK), variant_(std::move(variant)) {}
+
 void OperatorBenchmark::setup() {
   const std::string& op = primitive().name();
   if (!routing::has_variant(op, variant_))
     throw routing::Declined(op, variant_, "it has no kernel for this pass");
-  const char* reason = primitive().aten_objection(fixture_->blueprint().arguments);
+  const char* reason = primitive().aten_objection(fixture().blueprint().arguments);
   if (variant_ == routing::STOCK && reason != nullptr)
     throw routing::Declined(op, variant_, reason);
 }
 
-void OperatorBenchmark::prepare(const Inputs& inputs) {
+void OperatorBenchmark::bind() {
   teardown();
-  inputs_ = inputs;
-  runs_ = 0;
-  fixture_->refill(inputs);
-  fixture_->route(variant_);
+  fixture().route(variant_);
   if (!primitive().includes_forward()) tape_ = record();
   if (kernel_.empty()) routing::reset_counts();
 }
@@ -55,18 +54,20 @@ void OperatorBenchmark::teardown() {
   tape_.reset();
 }
 
-bool OperatorBenchmark::is_stock_composite() const {
-  return variant_ == routing::STOCK && primitive().aten().is_composite;
+/// A composite goes there so that stock does not pay the device's toll for each of its parts.
+bool OperatorBenchmark::is_aten_on_host() const {
+  return variant_ == routing::STOCK && primitive().aten_op() != nullptr &&
+         (primitive().aten().is_composite || !fixture().is_on_flagos());
 }
 
 std::optional<spec::Tape> OperatorBenchmark::record() const {
   if (variant_ != routing::STOCK) return std::nullopt;
   // Once the device is registered, autograd no longer runs on plain GPU tensors.
-  return primitive().record_stock(fixture_->host().is_cpu() ? fixture_->host_arguments()
-                                                            : fixture_->flagos_arguments());
+  return primitive().record_stock(fixture().host().is_cpu() ? fixture().host_arguments()
+                                                            : fixture().flagos_arguments());
 }
 
-spec::Tensors OperatorBenchmark::call() {
+spec::Tensors OperatorBenchmark::compute() {
   if (tape_) return sweep(*tape_, /*keep=*/true);
   if (const auto tape = primitive().includes_forward() ? record() : std::nullopt) {
     spec::Tensors results = sweep(*tape, /*keep=*/false);
@@ -74,35 +75,34 @@ spec::Tensors OperatorBenchmark::call() {
     return results;
   }
   const c10::OperatorHandle* aten = primitive().aten_op();
-  // On the host, so that stock does not pay the device's toll for each of its parts.
-  if (is_stock_composite()) return spec::call_boxed(*aten, fixture_->host_arguments());
-  spec::Stack stack = fixture_->flagos_arguments();
-  const bool is_leaf = aten != nullptr && !primitive().aten().is_composite;
+  if (is_aten_on_host()) return spec::call_boxed(*aten, fixture().host_arguments());
+  spec::Stack stack = fixture().flagos_arguments();
+  const bool is_leaf =
+      aten != nullptr && !primitive().aten().is_composite && fixture().is_on_flagos();
   if (!is_leaf) stack.emplace_back(variant_);
   return spec::call_boxed(is_leaf ? *aten : primitive().library_op(), std::move(stack));
 }
 
-void OperatorBenchmark::run() {
+void OperatorBenchmark::call() {
   results_.clear();  // first, so that back-to-back calls reuse one buffer
-  results_ = call();
-  ++runs_;
+  results_ = compute();
 }
 
-spec::Tensors OperatorBenchmark::outputs() const {
-  if (runs_ > 0 && !fixture_->blueprint().updated.empty()) {
-    return updated_tensors(primitive(), fixture_->host_arguments());
-  }
+spec::Tensors OperatorBenchmark::results() const {
   spec::Tensors outputs = results_;
   for (at::Tensor& output : outputs) {
     if (output.defined() && output.is_privateuseone()) output = device::host_view(output);
+  }
+  if (!fixture().is_on_flagos() && variant_ != routing::STOCK) {
+    primitive().match_aten(outputs, fixture().host().type());
   }
   return outputs;
 }
 
 /// Asked of the router's counts, so that no variant is credited with another's work.
 std::string OperatorBenchmark::kernel_that_ran() const {
-  if (is_stock_composite()) return primitive().aten_op()->operator_name().name;
   if (tape_ || (variant_ == routing::STOCK && primitive().includes_forward())) return "autograd";
+  if (is_aten_on_host()) return primitive().aten_op()->operator_name().name;
   const std::string& op = primitive().name();
   for (const auto& [outcome, calls] : routing::counts()) {
     if (outcome->op == op && outcome->variant == variant_ && !outcome->declined)
@@ -111,26 +111,9 @@ std::string OperatorBenchmark::kernel_that_ran() const {
   throw std::runtime_error("the call did not reach this variant's kernel");
 }
 
-/// The reference knows one update in place, so the series is played again: its first step is
-/// checked, and its last must end where the timed one did.
-Validation OperatorBenchmark::validate_repeats(Extent extent) {
-  spec::Tensors timed = outputs();
-  for (at::Tensor& output : timed) output = output.clone();
-  const int runs = runs_;
-  prepare(Inputs(inputs_));
-  run();
-  Validation validation = fixture_->validate(outputs(), extent, variant_ == routing::STOCK);
-  while (runs_ < runs) run();
-  if (validation.failure.empty() && !std::ranges::equal(timed, outputs(), same_bits)) {
-    validation.failure = "the same updates, made again, end in other values";
-  }
-  return validation;
-}
-
 Validation OperatorBenchmark::validate(Extent extent) {
-  if (kernel_.empty() && runs_ > 0) kernel_ = kernel_that_ran();
-  if (runs_ > 1 && !fixture_->blueprint().updated.empty()) return validate_repeats(extent);
-  return fixture_->validate(outputs(), extent, variant_ == routing::STOCK);
+  if (kernel_.empty() && has_run()) kernel_ = kernel_that_ran();
+  return SpecBenchmark::validate(extent);
 }
 
 }  // namespace flbench::harness

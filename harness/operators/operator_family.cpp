@@ -25,7 +25,8 @@ std::vector<Params> combinations(const Params& base, const ParamLists& lists) {
 
 class OperatorFamily final : public Family {
  public:
-  explicit OperatorFamily(const spec::Operator& op) : op_(op) {}
+  OperatorFamily(const spec::Operator& op, std::vector<OuterVariant> outer, GivenInputs given)
+      : op_(op), outer_(std::move(outer)), given_(std::move(given)) {}
 
   std::string summary() const override { return op_.summary; }
 
@@ -39,8 +40,14 @@ class OperatorFamily final : public Family {
       std::ranges::for_each(
           routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
     }
+    for (const OuterVariant& variant : outer_) add(variant.name);
     names.emplace_back(routing::STOCK);
     return names;
+  }
+
+  bool covers(const std::string& variant, const Params& params) const override {
+    const spec::Primitive* primitive = params.at("pass") == "backward" ? op_.backward : op_.forward;
+    return find_outer(variant) != nullptr || routing::has_variant(primitive->name(), variant);
   }
 
   ParamLists params(c10::Device host) const override {
@@ -107,11 +114,18 @@ class OperatorFamily final : public Family {
 
   std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,
                                                c10::Device host) const override {
-    const auto fixture = std::make_shared<Fixture>(Blueprint(op_, params), host);
+    Params of_forward = params;
+    of_forward["pass"] = "forward";
+    const auto forward = std::make_shared<Fixture>(Blueprint(op_, of_forward), host, given_);
+    const auto fixture =
+        params == of_forward ? forward : std::make_shared<Fixture>(Blueprint(op_, params), host);
     std::vector<std::unique_ptr<Benchmark>> benchmarks;
     benchmarks.reserve(variants.size());
     for (const std::string& variant : variants) {
-      benchmarks.push_back(std::make_unique<OperatorBenchmark>(fixture, variant));
+      const OuterVariant* outer = find_outer(variant);
+      benchmarks.push_back(outer != nullptr
+                               ? outer->make(fixture, forward)
+                               : std::make_unique<OperatorBenchmark>(fixture, variant));
     }
     return benchmarks;
   }
@@ -125,13 +139,21 @@ class OperatorFamily final : public Family {
     return host.is_cpu() ? op_.standard_cpu_cases : op_.standard_gpu_cases;
   }
 
+  const OuterVariant* find_outer(const std::string& name) const {
+    const auto found = std::ranges::find(outer_, name, &OuterVariant::name);
+    return found == outer_.end() ? nullptr : &*found;
+  }
+
   const spec::Operator& op_;
+  std::vector<OuterVariant> outer_;
+  GivenInputs given_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_operator_family(const spec::Operator& op) {
-  return std::make_unique<OperatorFamily>(op);
+std::unique_ptr<Family> make_operator_family(const spec::Operator& op,
+                                             std::vector<OuterVariant> outer, GivenInputs given) {
+  return std::make_unique<OperatorFamily>(op, std::move(outer), std::move(given));
 }
 
 }  // namespace flbench::harness

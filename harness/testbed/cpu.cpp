@@ -39,7 +39,18 @@ class CpuTestbed final : public Testbed {
     // take most of the next call's time.
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
-    c10::SetCPUAllocator(new WatchedAllocator, UINT8_MAX);
+    static auto* watched = new WatchedAllocator;  // tensors that outlive this point to it
+    c10::SetCPUAllocator(watched, UINT8_MAX);
+  }
+
+  ~CpuTestbed() override {
+    c10::SetCPUAllocator(usual_allocator_, UINT8_MAX);
+    // glibc no longer adapts its thresholds, so they get the values at which it would have settled.
+    mallopt(M_MMAP_MAX, 65536);
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    lines_ = std::vector<Line>();
+    malloc_trim(0);
   }
 
   c10::Device device() const override { return c10::kCPU; }
@@ -69,6 +80,7 @@ class CpuTestbed final : public Testbed {
     char first_byte = 1;  // written, or every page would be the one page of zeros
   };
 
+  c10::Allocator* usual_allocator_ = c10::GetCPUAllocator();
   std::vector<Line> lines_;
   Stopwatch clock_;
 };

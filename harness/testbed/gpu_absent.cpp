@@ -7,4 +7,7 @@ std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex /*index*/) {
   throw std::invalid_argument("flbench was built without CUDA; use --platform cpu");
 }
 
+void Testbed::push_range(const std::string& /*name*/) {}
+void Testbed::pop_range() {}
+
 }  // namespace flbench::harness

@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <mutex>
+
 #include "harness/testbed/allocation_watch.h"
 #include "harness/testbed/gpu_kernels.h"
 #include "harness/testbed/testbed.h"
@@ -49,7 +51,14 @@ class GpuTestbed final : public Testbed {
     check(cudaEventCreate(&start_));
     check(cudaEventCreate(&stop_));
     check(cudaMalloc(&flush_buffer_, flush_bytes_));
-    watch_allocations();
+    static std::once_flag once;  // a tracker cannot be detached, and is idle outside a watch
+    std::call_once(once, watch_allocations);
+  }
+
+  ~GpuTestbed() override {
+    cudaFree(flush_buffer_);
+    cudaEventDestroy(start_);
+    cudaEventDestroy(stop_);
   }
 
   c10::Device device() const override { return {c10::kCUDA, index_}; }
@@ -111,9 +120,6 @@ class GpuTestbed final : public Testbed {
     return true;
   }
 
-  void push_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
-  void pop_range() override { nvtxRangePop(); }
-
  private:
   cudaStream_t stream() const { return c10::cuda::getCurrentCUDAStream(index_).stream(); }
 
@@ -134,13 +140,20 @@ class GpuTestbed final : public Testbed {
   double cycles_per_us_ = attribute(cudaDevAttrClockRate) / 1e3;
   /// Several times the cache, whose replacement is not strictly by age.
   size_t flush_bytes_ = size_t{4} * attribute(cudaDevAttrL2CacheSize);
-  // These live as long as the process.
   void* flush_buffer_ = nullptr;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;
 };
 
 }  // namespace
+
+void Testbed::push_range(const std::string& name) {
+  nvtxRangePushA(name.c_str());
+}
+
+void Testbed::pop_range() {
+  nvtxRangePop();
+}
 
 std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index) {
   return std::make_unique<GpuTestbed>(index);

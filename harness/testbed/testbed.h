@@ -54,12 +54,12 @@ class Testbed {
   /// After an error: frees what it can, and says whether the device still works.
   virtual bool recover() { return true; }
 
-  /// A named range on a profiler's timeline.
-  virtual void push_range(const std::string& /*name*/) {}
-  virtual void pop_range() {}
+  /// A named range on a profiler's timeline, if flbench was built with NVTX.
+  void push_range(const std::string& name);
+  void pop_range();
 };
 
-/// Each also has PyTorch's allocator report to AllocationWatch, so a process makes only one.
+/// Each also has PyTorch's allocator report to AllocationWatch, so a process has one at a time.
 std::unique_ptr<Testbed> make_cpu_testbed();
 std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index);
 

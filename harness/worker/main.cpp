@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/serve.h"
 
-int main() {
-  return flbench::harness::serve();
+int main(int argc, char** argv) {
+  return flbench::harness::serve({argv + 1, argv + argc});
 }

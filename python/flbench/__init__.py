@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-"""flbench's operators and routing. Importing this registers no device; `flbench.flagos` does."""
+"""flbench's operators, routing and harness. Importing this registers no device; `flbench.flagos` does."""
 
 from flbench import _native, ops
 from flbench._accelerate import accelerate, replacements
+from flbench._bench import BenchResult, bench
+from flbench._capture import Workload, capture
+from flbench._definitions import define_benchmark
 from flbench._native import VERSION as __version__  # noqa: N811
 from flbench.routing import (
     KernelCount,
     RoutingReport,
     kernel_counts,
+    load_kernel,
     load_plugin,
     reset_kernel_counts,
     route,
@@ -18,12 +22,18 @@ cmake_prefix_path = str(_native.PREFIX)
 """What to add to CMAKE_PREFIX_PATH for find_package(flbench)."""
 
 __all__ = [
+    "BenchResult",
     "KernelCount",
     "RoutingReport",
+    "Workload",
     "__version__",
     "accelerate",
+    "bench",
+    "capture",
     "cmake_prefix_path",
+    "define_benchmark",
     "kernel_counts",
+    "load_kernel",
     "load_plugin",
     "ops",
     "replacements",

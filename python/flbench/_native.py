@@ -3,6 +3,7 @@
 
 import ctypes
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +32,24 @@ def _build_record() -> dict[str, str]:
 VERSION = _build_record()["flbench"]
 
 LIBRARY = str(PREFIX / "lib/libflbench.so")
-
-_call = ctypes.CDLL(LIBRARY).flbench_call
-_call.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
-_call.restype = ctypes.c_char_p
+HARNESS_LIBRARY = str(PREFIX / "lib/libflbench_harness.so")
 
 
-def call(function: str, argument: object = None) -> Any:
-    """Raises ValueError for bad input, and RuntimeError for anything else."""
-    reply = json.loads(_call(function.encode(), json.dumps(argument).encode()))
-    if "bad_input" in reply:
-        raise ValueError(reply["bad_input"])
-    if "error" in reply:
-        raise RuntimeError(reply["error"])
-    return reply["value"]
+def json_interface(entry: Any) -> Callable[..., Any]:
+    """Wraps a C function that takes a name and JSON, and gives JSON."""
+    entry.argtypes = [ctypes.c_char_p, ctypes.c_char_p]
+    entry.restype = ctypes.c_char_p
+
+    def call(function: str, argument: object = None) -> Any:
+        """Raises ValueError for bad input, and RuntimeError for anything else."""
+        reply = json.loads(entry(function.encode(), json.dumps(argument).encode()))
+        if "bad_input" in reply:
+            raise ValueError(reply["bad_input"])
+        if "error" in reply:
+            raise RuntimeError(reply["error"])
+        return reply["value"]
+
+    return call
+
+
+call = json_interface(ctypes.CDLL(LIBRARY).flbench_call)

@@ -3,9 +3,12 @@
 
 import ctypes
 import os
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from flbench import _native
 
@@ -80,7 +83,37 @@ def reset_kernel_counts() -> None:
     _native.call("reset_kernel_counts")
 
 
+def _library_of(path: Path) -> str:
+    """Compiles a source file, unless the cache has it."""
+    # What is loaded need not have been linked to these, nor to PyTorch.
+    for library in (_native.LIBRARY, _native.HARNESS_LIBRARY):
+        ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    if path.suffix not in (".cu", ".cpp", ".cc", ".cxx"):
+        return str(path)
+    done = subprocess.run(
+        [_native.PREFIX / "bin/flbench", "build", "--", path],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={**os.environ, "FLBENCH_PYTHON": sys.executable},
+    )
+    if done.returncode != 0:
+        raise ValueError(done.stderr.strip())
+    sys.stderr.write(done.stderr)
+    return done.stdout.removesuffix("\n")
+
+
 def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Adds the kernels of a shared library built against flbench/kernel.h."""
-    ctypes.CDLL(_native.LIBRARY, ctypes.RTLD_GLOBAL)  # a plugin need not have been linked to it
-    _native.call("load_plugin", os.fspath(path))
+    """Adds the kernels and operators of a shared library, or of a C++ or CUDA file."""
+    _native.call("load_plugin", _library_of(Path(path)))
+
+
+def load_kernel(path: str | os.PathLike[str], name: str | None = None) -> str:
+    """Adds a file's kernels as `flbench run --kernel` does, and returns their variant's name.
+
+    That is `name`, or else the file's. To load the file again after an edit replaces them. Of a file
+    with several variants, each is NAME.VARIANT, and the first is returned.
+    """
+    request = {"path": _library_of(Path(path)), "name": name or Path(path).stem}
+    first: str = _native.call("load_kernels", request)[0]
+    return first

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: Apache-2.0
+// The harness's C interface, for flbench.bench and the Python worker.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "backends/json_call.h"
+#include "backends/routing/kernel_table.h"
+#include "harness/measure.h"
+#include "harness/python/bridge.h"
+#include "harness/python/function_family.h"
+#include "harness/python/operator_variant.h"
+#include "harness/serve.h"
+#include "reports/rounds.h"
+#include "reports/run_json.h"
+#include "reports/run_table.h"
+#include "support/output_file.h"
+
+namespace flbench::harness::python {
+namespace {
+
+const spec::Operator& operator_named(const std::string& name) {
+  if (spec::operators().contains(name)) return spec::operators().at(name);
+  Words names;
+  for (const auto& [known, op] : spec::operators()) names.push_back(known);
+  throw std::invalid_argument(
+      fmt::format("unknown operator '{}'; use one of {}", name, fmt::join(names, ", ")));
+}
+
+/// Those of the caller's tensors that suit the case, which a tensor of another shape does not.
+GivenInputs given_inputs(const Json& definition, const spec::Tensors& tensors, uint32_t seed) {
+  GivenInputs given{{}, seed};
+  if (tensors.empty()) return given;
+  Params params = {{"pass", "forward"}};
+  for (const auto& [name, values] : definition.at("params").items())
+    params.emplace(name, values[0]);
+  const Blueprint blueprint(operator_named(definition.at("op")), params);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i].defined()) continue;
+    const at::Tensor model = spec::tensor_or_none(blueprint.arguments.at(i));
+    if (model.defined() && model.sizes() == tensors[i].sizes() &&
+        model.dtype() == tensors[i].dtype() && without_repeats(model).numel() == model.numel()) {
+      given.tensors[i] = tensors[i];
+    }
+  }
+  return given;
+}
+
+std::unique_ptr<Family> family_of(const Json& definition, GivenInputs given = {}) {
+  if (!definition.contains("op")) return make_function_family(definition);
+  const spec::Operator& op = operator_named(definition.at("op"));
+  std::vector<OuterVariant> outer;
+  for (const Json& variant : definition.at("variants")) {
+    const std::string name = variant.at("name");
+    if (routing::has_variant(op.forward->name(), name)) {
+      throw std::invalid_argument(fmt::format("{} already has a variant '{}'; choose another name",
+                                              op.forward->name(), name));
+    }
+    outer.push_back(operator_variant(variant));
+  }
+  return make_operator_family(op, std::move(outer), std::move(given));
+}
+
+void add_case(Run& run, Run part, const std::string& first) {
+  for (Result& result : part.results) {
+    const bool has_column = first == routing::BASELINE || first == routing::STOCK;
+    if (!has_column && result.variant != first) result.extra[VERSUS] = first;
+  }
+  derive_metrics(part.results);
+  run.metric_info.merge(part.metric_info);
+  for (Result& result : part.results) {
+    for (const auto& [key, value] : result.metrics) run.metric_info.emplace(key, run.info(key));
+    run.results.push_back(std::move(result));
+  }
+}
+
+/// One round, in this process.
+Json bench(const Json& request) {
+  const spec::Tensors tensors = take_given();
+  const auto settings = request.at("settings").get<protocol::Settings>();
+  const auto from = family_of(request, given_inputs(request, tensors, settings.seed));
+  const Words timers = request.at("timers");
+  std::ranges::for_each(timers, parse_timer);
+  Lab lab(settings, Process::Python);
+  const std::vector<Params> cases = from->cases(request.at("params"), lab.device(), false);
+  if (cases.empty()) throw std::invalid_argument("no case has all that you chose; choose less");
+
+  Ceilings ceilings(lab);
+  Run run{lab.environment()};
+  run.extra["complete"] = true;
+  const std::string first = request.at("variants").at(0).at("name");
+  for (const Params& params : cases) {
+    for (const std::string& timer : timers) {
+      const Case of{request.at("name"), params, timer};
+      add_case(run, measure(lab, ceilings, *from, of, from->variants(lab.device()), true), first);
+    }
+  }
+  return {{"text", run_text(run)}, {"table", timing_report(run)}};
+}
+
+Json respond(std::string_view function, const Json& argument) {
+  if (function == "bench") return bench(argument);
+  if (function == "serve") {
+    // Opening is all that there is to loading the user's files.
+    return serve(argument, Process::Python, [](const Lab& lab) {
+      const Remote loaded(
+          {{"opener", "worker"}, {"settings", lab.settings()}, {"device", lab.device().str()}});
+    });
+  }
+  if (function == "add_family") {
+    const std::string name = argument.at("name");
+    if (!argument.contains("op") && families().contains(name)) {
+      throw std::invalid_argument(
+          fmt::format("there is a benchmark '{}' already; rename it", name));
+    }
+    set_family(name, family_of(argument));
+  } else if (function == "add_note") {
+    add_note(argument);
+  } else if (function == "write") {
+    OutputFile(argument.at("path").get<std::string>())
+        .write(argument.at("text").get<std::string>());
+  } else {
+    throw std::logic_error("the harness has no function " + std::string(function));
+  }
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace flbench::harness::python
+
+extern "C" void flbench_harness_connect(flbench::harness::python::Callback callback) {
+  flbench::harness::python::connect(callback);
+}
+
+extern "C" const char* flbench_harness_call(const char* function, const char* argument) {
+  return flbench::json_call(flbench::harness::python::respond, function, argument);
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "harness/python/operator_variant.h"
+
+#include "backends/routing/kernel_table.h"
+#include "harness/operators/spec_benchmark.h"
+#include "harness/python/bridge.h"
+
+namespace flbench::harness::python {
+namespace {
+
+using spec::Source;
+
+/// A forward, or a backward that includes its forward.
+class DirectCall : public SpecBenchmark {
+ public:
+  DirectCall(std::shared_ptr<Fixture> fixture, Json variant)
+      : SpecBenchmark(std::move(fixture), true), description_(std::move(variant)) {
+    const Blueprint& blueprint = this->fixture().blueprint();
+    description_.update({{"op", blueprint.op.forward->name()},
+                         {"primitive", blueprint.primitive.name()},
+                         {"timed", blueprint.problem.is_backward() ? "both" : "forward"}});
+  }
+
+  void expect_repeats() override { description_["repeats"] = true; }
+  void setup() override { remote_.emplace(description_); }
+  Config config() const override {
+    return {.work = SpecBenchmark::config().work, .compiles = true};
+  }
+  void teardown() override { remote_.reset(); }
+  std::string kernel() const override { return description_.at("kernel"); }
+
+ protected:
+  void bind() override {
+    fixture().unroute();
+    remote_->ask(Step::Bind, fixture().host_arguments());
+  }
+  void call() override { remote_->run(); }
+  spec::Tensors results() const override { return remote_->ask(Step::Collect); }
+
+  Json description_;
+  std::optional<Remote> remote_;
+};
+
+/// What a backward starts from, of all that its forward worked out. Any of these is sound.
+enum class Basis {
+  Rounded,         ///< The results, and the statistics that ATen would save.
+  Unrounded,       ///< Both as they are in f32.
+  RoundedResults,  ///< The results, and the statistics as they are in f32.
+};
+
+/// The forward runs outside the timing, on its own fixture. The case's fixture has the incoming
+/// gradients. Python gives the outgoing ones, and then the forward's results.
+class AutogradCall final : public DirectCall {
+ public:
+  AutogradCall(std::shared_ptr<Fixture> own, std::shared_ptr<Fixture> forward, Json variant)
+      : DirectCall(std::move(own), std::move(variant)),
+        forward_(std::move(forward)),
+        derivative_(*forward_->blueprint().primitive.declaration().derivative),
+        judge_(fixture().blueprint(), fixture().host()) {
+    std::vector<size_t> trained = derivative_.gradient_of;
+    if (derivative_.shares_first) trained.push_back(*derivative_.shares_first);
+    gradients_ = trained.size();
+    description_.update({{"timed", "backward"}, {"trained", trained}});
+  }
+
+  Validation validate(Extent extent) override {
+    const spec::Tensors all = outputs();
+    if (all.size() <= gradients_) return {"it produced no output"};
+    const spec::Tensors results(all.begin() + gradients_, all.end());
+    const std::string failure = forward_->validate(results, extent, true).failure;
+    if (!failure.empty()) return {"in its forward, " + failure};
+    if (extent == Extent::Everything) {
+      if (std::string change = fixture().changed_input(); !change.empty()) return {change};
+    }
+    Validation first = judge(all, results, extent, bases_[0]);
+    for (size_t i = 1; i < bases_.size() && !first.failure.empty(); ++i) {
+      Validation other = judge(all, results, extent, bases_[i]);
+      if (!other.failure.empty()) continue;
+      std::swap(bases_[0], bases_[i]);
+      return other;
+    }
+    return first;
+  }
+
+ private:
+  void bind() override {
+    fixture().unroute();
+    forward_->refill(inputs());
+    spec::Stack values = forward_->host_arguments();
+    const size_t first_seed = values.size();
+    for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
+      const auto [kind, index] = derivative_.arguments[i];
+      if (kind != Source::Gradient) continue;
+      values.resize(std::max(values.size(), first_seed + index + 1));
+      values[first_seed + index] = fixture().host_arguments()[i];
+    }
+    remote_->ask(Step::Bind, std::move(values));
+  }
+
+  /// What the forward saves, if it is worked out in f32.
+  spec::Tensors unrounded_results(spec::Args arguments) const {
+    const spec::Stack wide = with_tensors(arguments, [](Place /*place*/, const at::Tensor& tensor) {
+      return tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
+    });
+    return forward_->blueprint().primitive.run(routing::STOCK, wide);
+  }
+
+  spec::Stack backward_arguments(const spec::Tensors& results, Basis basis) const {
+    const spec::Stack arguments = forward_->trusted_arguments();
+    spec::Stack stack = fixture().trusted_arguments();
+    spec::Tensors unrounded;
+    for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
+      const auto [kind, index] = derivative_.arguments[i];
+      if (kind == Source::Argument) stack[i] = arguments[index];
+      if (kind != Source::Result) continue;
+      if (basis != Basis::Unrounded && index < results.size()) {
+        stack[i] = results[index];
+      } else if (basis != Basis::Rounded) {
+        if (unrounded.empty()) unrounded = unrounded_results(arguments);
+        stack[i] = unrounded[index];
+      }
+    }
+    if (basis == Basis::Rounded) primitive().recompute_saved(stack);
+    return stack;
+  }
+
+  Validation judge(const spec::Tensors& all, const spec::Tensors& results, Extent extent,
+                   Basis basis) {
+    judge_.adopt(backward_arguments(results, basis));
+    spec::Tensors gradients(all.begin(), all.begin() + derivative_.gradient_of.size());
+    Validation validation = judge_.validate(gradients, extent, true);
+    if (validation.failure.empty() && derivative_.shares_first) {
+      gradients[0] = all[gradients_ - 1];
+      validation.failure = judge_.validate(gradients, extent, true).failure;
+    }
+    judge_.adopt({});
+    return validation;
+  }
+
+  std::shared_ptr<Fixture> forward_;
+  const spec::Derivative& derivative_;
+  Fixture judge_;
+  size_t gradients_;
+  /// The one that fitted last comes first.
+  std::array<Basis, 3> bases_ = {Basis::Rounded, Basis::Unrounded, Basis::RoundedResults};
+};
+
+}  // namespace
+
+OuterVariant operator_variant(const Json& variant) {
+  return {variant.at("name"),
+          [variant](std::shared_ptr<Fixture> own,
+                    std::shared_ptr<Fixture> forward) -> std::unique_ptr<Benchmark> {
+            if (own == forward || own->blueprint().primitive.includes_forward()) {
+              return std::make_unique<DirectCall>(std::move(own), variant);
+            }
+            return std::make_unique<AutogradCall>(std::move(own), std::move(forward), variant);
+          }};
+}
+
+}  // namespace flbench::harness::python

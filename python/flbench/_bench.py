@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Verifies and times Python functions in the caller's process, with the C++ harness."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from flbench import _bridge, _settings
+from flbench._calls import Function, name_of
+from flbench._cases import case_of, dtype_name, shape_name
+from flbench._definitions import Amount, Definition, FunctionBenchmark
+from flbench._operator_variants import OperatorVariants, Variant
+from flbench._signatures import Binding, parameters_of
+
+Shape = str | Sequence[int]
+
+
+class BenchResult:
+    """What bench() measured. It prints as the table."""
+
+    def __init__(self, text: str, table: str) -> None:
+        self._text, self.table = text, table
+        self.results: list[dict[str, Any]] = json.loads(text)["results"]
+        """As a run file has them."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether none is wrong, invalid or failed."""
+        return all(result["status"] in ("ok", "skipped") for result in self.results)
+
+    def __getitem__(self, variant: str) -> dict[str, Any]:
+        """That variant's result in the first case."""
+        for result in self.results:
+            if result["variant"] == variant:
+                return result
+        raise KeyError(variant)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a run file, for `flbench compare-runs` and `flbench report`."""
+        _bridge.call("write", {"path": os.fspath(path), "text": self._text})
+
+    def __str__(self) -> str:
+        return self.table
+
+    def __repr__(self) -> str:
+        return f"<BenchResult: {len(self.results)} results, {'ok' if self.ok else 'not all ok'}>"
+
+
+def _words(values: Any, spell: Callable[[Any], str] = str) -> list[str]:
+    """One value, or a list or range of them."""
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    return [spell(value) for value in (values if is_several else [values])]
+
+
+def _shapes(shape: Shape | Sequence[Shape]) -> list[str]:
+    is_one = isinstance(shape, str) or all(isinstance(size, int) for size in shape)
+    return _words(
+        [shape] if is_one else shape, lambda s: s if isinstance(s, str) else shape_name(s)
+    )
+
+
+def _device_of(arguments: Any, chosen: str | torch.device | None) -> torch.device:
+    devices = {leaf.device for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)}
+    if chosen is not None:
+        devices = {torch.device(chosen)}
+    if len(devices) > 1:
+        raise ValueError(f"the tensors are on {len(devices)} devices; move them to one")
+    device = (
+        devices.pop() if devices else torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    )
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"cannot measure on {device.type}; use cpu or cuda tensors")
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError("cuda is unavailable; use cpu")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _case_like(
+    op: str, function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[dict[str, list[str]], _bridge.Tensors]:
+    """The case that these arguments amount to, and their tensors in the order of the schema."""
+    names = Binding(function, op).positional
+    if len(names) < len(args):
+        names = [p.name for p in parameters_of(op)]
+    given = dict(zip(names, args, strict=False)) | dict(kwargs)
+    named = {p.name: given[p.name] for p in parameters_of(op) if p.name in given}
+    params = case_of(op, named) if named else None
+    if params is None:
+        raise ValueError(f"{op} has no case like these arguments; give an f32, f16 or bf16 input")
+    is_trained = any(torch.is_tensor(leaf) and leaf.requires_grad for leaf in tree_leaves(given))
+    lists = {name: [value] for name, value in params.items()}
+    tensors = [named.get(p.name) for p in parameters_of(op)]
+    return (
+        lists | {"pass": ["forward", "backward"][: 1 + is_trained]},
+        [tensor if torch.is_tensor(tensor) else None for tensor in tensors],
+    )
+
+
+def _checked_functions(variants: Mapping[str, Function] | Function) -> dict[str, Function]:
+    functions = {name_of(variants): variants} if callable(variants) else dict(variants)
+    if functions and all(isinstance(n, str) and n and callable(f) for n, f in functions.items()):
+        return functions
+    raise ValueError('give the functions by name, such as {"mine": f, "theirs": g}')
+
+
+def bench(
+    variants: Mapping[str, Function] | Function,
+    args: Sequence[Any] | torch.Tensor = (),
+    *,
+    reference: Function | None = None,
+    op: str | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    passes: str | Sequence[str] | None = None,
+    timer: str | Sequence[str] = "cold",
+    name: str | None = None,
+    shape: Shape | Sequence[Shape] | None = None,
+    dtype: str | torch.dtype | Sequence[str | torch.dtype] | None = None,
+    params: Mapping[str, Any] | None = None,
+    device: str | torch.device | None = None,
+    mutates: Collection[int | str] = (),
+    fixed: Collection[int | str] = (),
+    nbytes: Amount = 0,
+    flops: Amount = 0,
+    atol: float | None = None,
+    rtol: float | None = None,
+    warmup: int | None = None,
+    budget: float = 0.2,
+    seed: int = 0,
+    quiet: bool = False,
+) -> BenchResult:
+    """Verifies each function against fp64, times them in turn for one round, and prints the table.
+
+    With `reference`, each is called on copies of `args`, as the reference is on float64 ones. If an
+    argument requires grad, the backward is measured too. `mutates` names the arguments that they
+    write to, and `fixed` those whose values must not be moved about. `nbytes` and `flops` give the
+    table its rates. `atol` and `rtol` replace the usual tolerance.
+
+    With `op`, the operator's spec has the reference and the tolerance, and its own variants are
+    timed too. The cases are those like `args`, or of `shape`, `dtype` and `params`, or else the
+    standard ones.
+
+    Raises ValueError for bad input. A function that is wrong or raises only gets that status.
+    """
+    functions = _checked_functions(variants)
+    args, kwargs = ((args,) if torch.is_tensor(args) else tuple(args)), dict(kwargs or {})
+    if (reference is None) == (op is None):
+        raise ValueError("nothing is timed unverified; give either reference=FUNCTION or op=NAME")
+    if not 0 <= budget < math.inf or not 0 <= seed < 1 << 32 or not 0 <= (warmup or 0) <= 10**6:
+        raise ValueError("budget, seed or warmup is out of range; give a number from 0")
+    chosen_passes = _words(passes or ())
+    if not set(chosen_passes) <= {"forward", "backward"}:
+        raise ValueError(f"unknown pass in {chosen_passes}; use forward or backward")
+    place = _device_of((args, kwargs), device)
+
+    with ExitStack() as stack:
+        stack.enter_context(_settings.pinned(place, repeats="hot" in _words(timer)))
+        tensors: _bridge.Tensors = ()
+        lists: dict[str, list[str]] = {}
+        if op is not None:
+            if mutates or fixed or nbytes or flops or atol is not None or rtol is not None:
+                raise ValueError(f"{op}'s spec has the tolerance, work and inputs; leave those out")
+            rivals = OperatorVariants(op, {n: Variant(f) for n, f in functions.items()})
+            request = rivals.definition(stack.enter_context(_bridge.opener(rivals)))
+            if args or kwargs:
+                lists, tensors = _case_like(op, next(iter(functions.values())), args, kwargs)
+            lists |= {key: _words(values) for key, values in (params or {}).items()}
+            if shape is not None:
+                lists["shape"] = _shapes(shape)
+            if dtype is not None:
+                lists["dtype"] = _words(dtype, lambda d: d if isinstance(d, str) else dtype_name(d))
+            if chosen_passes:
+                lists["pass"] = chosen_passes
+        else:
+            assert reference is not None
+            if shape is not None or dtype is not None:
+                raise ValueError("shape and dtype go with op=; with a reference, args have them")
+            definition = Definition(
+                name or "custom",
+                functions,
+                args,
+                reference,
+                kwargs,
+                mutates,
+                fixed,
+                nbytes,
+                flops,
+                atol,
+                rtol,
+                params or {},
+            )
+            benchmark = FunctionBenchmark([definition], place, chosen_passes)
+            request = benchmark.definition(stack.enter_context(_bridge.opener(benchmark)), seed)
+        settings = {
+            "platform": place.type,
+            "gpu": place.index if place.type == "cuda" else -1,
+            "seed": seed,
+            "warmup": -1 if warmup is None else warmup,
+            "budget_seconds": budget,
+        }
+        request |= {
+            "name": name or request["name"],
+            "params": lists,
+            "timers": _words(timer),
+            "settings": settings,
+        }
+        result = BenchResult(**_bridge.call("bench", request, tensors))
+    if not quiet:
+        print(result.table, end="")
+    return result

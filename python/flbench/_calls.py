@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One timed call of a user's function: its forward, its backward, or both."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from flbench._bridge import Remote, Tensors
+
+Function = Callable[..., Any]
+
+
+def name_of(function: Function) -> str:
+    return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+def tensors_in(result: Any) -> list[torch.Tensor]:
+    """A subclass could put off its work until the harness looks at it, so none is taken."""
+    leaves = [leaf for leaf in tree_leaves(result) if leaf is not None]
+    for leaf in leaves:
+        if type(leaf) not in (torch.Tensor, torch.nn.Parameter):
+            raise TypeError(f"a result is a {type(leaf).__name__}; return plain tensors")
+        if leaf.is_complex() or leaf.layout != torch.strided:
+            raise TypeError("a result is complex or sparse; return real, dense tensors")
+    return leaves
+
+
+def gradients(
+    results: Sequence[torch.Tensor], seeds: Tensors, leaves: Tensors, keep: bool = False
+) -> Tensors:
+    """None for a leaf that is None or unused. It runs on this thread, as stock's does."""
+    pairs = [(y, dy) for y, dy in zip(results, seeds, strict=False) if y.requires_grad]
+    if not pairs:
+        raise NotImplementedError("it has no backward: its result does not require grad")
+    wanted = [leaf for leaf in leaves if leaf is not None]
+    roots, grads = zip(*pairs, strict=True)
+    with torch.autograd.set_multithreading_enabled(False):
+        found = iter(torch.autograd.grad(roots, wanted, grads, keep, allow_unused=True))
+    return [None if leaf is None else next(found) for leaf in leaves]
+
+
+class TimedCall(Remote):
+    """`timed` is forward, backward or both. A subclass's bind() ends in start()."""
+
+    def __init__(self, function: Function, timed: str, repeats: bool) -> None:
+        if (
+            timed != "forward"
+            and getattr(sys.modules.get("flbench.flagos"), "PLATFORM", "") == "cuda"
+        ):
+            raise NotImplementedError("beside flbench.flagos, autograd cannot run on cuda tensors")
+        self.function, self.timed, self.repeats = function, timed, repeats
+        self.args: Sequence[Any] = ()
+        self.kwargs: dict[str, Any] = {}
+        self.seeds: Tensors = ()
+        self.leaves: Tensors = ()
+        self.forget()
+
+    def forget(self) -> None:
+        self.result: Any = None
+        self.roots: list[torch.Tensor] = []
+        self.grads: Tensors = ()
+
+    def start(self) -> None:
+        if self.timed == "backward":
+            self.record()
+
+    def record(self) -> None:
+        with torch.enable_grad():
+            self.roots = tensors_in(self.function(*self.args, **self.kwargs))
+
+    def run(self) -> None:
+        # What came last goes first, so that back-to-back calls reuse one buffer.
+        if self.timed == "forward":
+            self.result = None
+            self.result = self.function(*self.args, **self.kwargs)
+            return
+        self.grads = ()
+        if self.timed == "both":
+            self.record()
+        keep = self.repeats and self.timed == "backward"
+        self.grads = gradients(self.roots, self.seeds, self.leaves, keep)
+
+    def collect(self) -> Tensors:
+        """Any gradients, and then the forward's results."""
+        if self.timed == "forward":
+            return tensors_in(self.result)
+        tensors_in(self.grads)
+        return [*self.grads, *self.roots] if self.grads else []

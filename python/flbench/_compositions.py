@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Each operator as a PyTorch user writes it. torch.compile is given these as a peer, and they are
+the starting files of `flbench new NAME.py`, so each stands alone."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    return F.gelu(input, approximate=approximate)
+
+
+def silu(input: Tensor) -> Tensor:
+    return F.silu(input)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return F.silu(gate) * up
+
+
+def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
+    return F.gelu(gate, approximate=approximate) * up
+
+
+def softmax(input: Tensor, dim: int) -> Tensor:
+    return F.softmax(input, dim)
+
+
+def log_softmax(input: Tensor, dim: int) -> Tensor:
+    return F.log_softmax(input, dim)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: list[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    return F.layer_norm(input, normalized_shape, weight, bias, eps)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: list[int], weight: Tensor | None, eps: float
+) -> Tensor:
+    return F.rms_norm(input, normalized_shape, weight, eps)
+
+
+def add_rms_norm(
+    input: Tensor, residual: Tensor, normalized_shape: list[int], weight: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor]:
+    total = input + residual
+    return F.rms_norm(total, normalized_shape, weight, eps), total
+
+
+def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    width = cos.shape[-1]
+    x, half = input[..., :width], width // 2
+    turned = x * cos + torch.cat((-x[..., half:], x[..., :half]), -1) * sin
+    return turned if width == input.shape[-1] else torch.cat((turned, input[..., width:]), -1)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: str,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Tensor:
+    return F.cross_entropy(
+        input,
+        target,
+        weight,
+        reduction=reduction,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+    )
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None,
+    class_weight: Tensor | None,
+    reduction: str,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Tensor:
+    return F.cross_entropy(
+        F.linear(input, weight, bias),
+        target,
+        class_weight,
+        reduction=reduction,
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+    ).float()
+
+
+def adamw(
+    params: list[Tensor],
+    grads: list[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    state_steps: list[Tensor],
+    lr: float,
+    beta1: float,
+    beta2: float,
+    weight_decay: float,
+    eps: float,
+) -> None:
+    for p, grad, average, square, step in zip(
+        params, grads, exp_avgs, exp_avg_sqs, state_steps, strict=True
+    ):
+        g = grad.float()
+        m = beta1 * average.float() + (1 - beta1) * g
+        v = beta2 * square.float() + (1 - beta2) * g * g
+        scale = (v / (1 - beta2**step)).sqrt() + eps
+        p.copy_(p.float() * (1 - lr * weight_decay) - lr / (1 - beta1**step) * m / scale)
+        average.copy_(m)
+        square.copy_(v)

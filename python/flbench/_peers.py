@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The rivals of `--peers`, by operator. Each is imported only if it is asked for."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flbench import _compositions
+from flbench._calls import Function
+from flbench._operator_variants import Variant
+
+Variants = dict[str, Variant]
+
+
+def _compile() -> Variants:
+    return {
+        op: Variant(torch.compile(function, dynamic=False, fullgraph=True), "torch.compile")
+        for op, function in inspect.getmembers(_compositions, inspect.isfunction)
+    }
+
+
+def _liger() -> Variants:
+    importlib.import_module("liger_kernel.ops")
+
+    def apply(module: str, name: str, *args: Any) -> Any:
+        return getattr(sys.modules[f"liger_kernel.ops.{module}"], f"Liger{name}Function").apply(
+            *args
+        )
+
+    def geglu(gate: Tensor, up: Tensor, approximate: str) -> Any:
+        if approximate != "tanh":
+            raise NotImplementedError("it has only the tanh form; add --param approximate=tanh")
+        return apply("geglu", "GELUMul", gate, up)
+
+    def cross_entropy(
+        x: Tensor,
+        target: Tensor,
+        weight: Tensor | None,
+        reduction: str,
+        ignore_index: int,
+        label_smoothing: float,
+    ) -> Any:
+        settings = (ignore_index, 0.0, label_smoothing, reduction)
+        return apply("cross_entropy", "CrossEntropy", x, target, weight, *settings)[0].to(x.dtype)
+
+    def linear_cross_entropy(x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None) -> Any:
+        # The last is the type in which the weight's gradient adds up, by default its own.
+        args = (x, weight, target, bias, None, -100, 0.0, 0.0, "mean", None, False, torch.float32)
+        return apply("fused_linear_cross_entropy", "FusedLinearCrossEntropy", *args)[0].float()
+
+    # The gemma mode works in f32 and rounds once, as PyTorch's rms_norm does.
+    functions: dict[str, Function] = {
+        "swiglu": lambda gate, up: apply("swiglu", "SiLUMul", gate, up),
+        "geglu": geglu,
+        "softmax": lambda x: apply("softmax", "Softmax", x),
+        "layer_norm": lambda x, w, b, eps: apply("layer_norm", "LayerNorm", x, w, b, eps),
+        "rms_norm": lambda x, w, eps: apply("rms_norm", "RMSNorm", x, w, eps, 0.0, "gemma"),
+        "add_rms_norm": lambda x, r, w, eps: apply(
+            "fused_add_rms_norm", "FusedAddRMSNorm", x, r, w, eps, 0.0, "gemma"
+        ),
+        "linear_cross_entropy": linear_cross_entropy,
+    }
+    variants = {op: Variant(f, "liger_kernel", reuses_inputs=True) for op, f in functions.items()}
+    early = "it works out its gradient in the forward"
+    return variants | {"cross_entropy": Variant(cross_entropy, "liger_kernel", no_backward=early)}
+
+
+def _fla() -> Variants:
+    activations = importlib.import_module("fla.modules.activations")
+    losses = importlib.import_module("fla.modules")
+    norms = sys.modules[losses.LayerNorm.__module__]
+    fused_loss, fused_head = losses.FusedCrossEntropyLoss(), losses.FusedLinearCrossEntropyLoss()
+    functions: dict[str, Function] = {
+        "silu": lambda x: activations.swish(x),
+        "swiglu": lambda gate, up: activations.swiglu(gate, up),
+        "layer_norm": lambda x, w, b, eps: norms.layer_norm(x, w, b, eps=eps),
+        "rms_norm": lambda x, w, eps: norms.rms_norm(x, w, None, eps=eps),
+        "add_rms_norm": lambda x, r, w, eps: norms.rms_norm(x, w, None, r, eps, prenorm=True),
+        "cross_entropy": lambda x, target: fused_loss(x, target).to(x.dtype),
+        "linear_cross_entropy": lambda x, weight, target, bias: fused_head(
+            x, target, weight, bias
+        ).float(),
+    }
+    return {op: Variant(function, "fla") for op, function in functions.items()}
+
+
+_PEERS: dict[str, Callable[[], Variants]] = {"compile": _compile, "liger": _liger, "fla": _fla}
+
+
+def _skipping_errors(function: Function) -> Function:
+    """A case that a rival cannot take is no failure of the user's run."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except NotImplementedError:
+            raise
+        except Exception as error:
+            raise NotImplementedError(f"it raised {type(error).__name__}: {error}") from error
+
+    return call
+
+
+def variants_of(peer: str, device: torch.device) -> Variants:
+    """Raises ImportError, which says why, if it cannot run here."""
+    if peer != "compile" and device.type != "cuda":
+        raise ImportError("it needs a GPU")
+    try:
+        found = _PEERS[peer]()
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{error.name} is not installed") from error
+    except AttributeError as error:
+        raise ImportError(f"its version is not one that flbench knows: {error}") from error
+    return {
+        op: dataclasses.replace(variant, function=_skipping_errors(variant.function))
+        for op, variant in found.items()
+    }

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The worker that `flbench` starts for anything in Python. It registers no device."""
+
+import sys
+import types
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from flbench import _bridge, _definitions, _peers, _settings
+from flbench._bridge import BadInputError, Description, Remote
+from flbench._calls import Function
+from flbench._operator_variants import OperatorVariants, Variant
+
+_for_life = ExitStack()
+
+
+@cache
+def _import(path: Path) -> types.ModuleType:
+    """From the source, never from bytecode, which a quick edit can leave looking current."""
+    name = path.stem
+    while name in sys.modules:
+        name += "_"
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(path)
+    sys.path.append(str(path.parent))
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        _bridge.show_traceback(error)
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise BadInputError(f"cannot import '{path}': {cause}; mend the file") from error
+    return module
+
+
+def _function_in(kernel: Description) -> Function:
+    path = Path(kernel["path"])
+    module = _import(path.resolve())
+    names = [kernel["function"]] if kernel["function"] else [path.stem, kernel["benchmark"]]
+    for name in names:
+        if callable(function := getattr(module, name, None)):
+            return function  # type: ignore[no-any-return]
+    raise BadInputError(
+        f"'{path}' has no function {names[0]!r}; name one, as in {path}:my_function"
+    )
+
+
+class _CompilingAfresh:
+    """So that torch.compile specializes on each case, as it would in a model with those shapes."""
+
+    def __init__(self, variants: OperatorVariants) -> None:
+        self.variants = variants
+
+    def __call__(self, description: Description) -> Remote:
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+        return self.variants(description)
+
+
+def _add_variants(settings: Description, device: torch.device) -> None:
+    by_op: defaultdict[str, dict[str, Variant]] = defaultdict(dict)
+    for kernel in settings["kernels"]:
+        if kernel["path"].endswith(".py"):
+            by_op[kernel["benchmark"]][kernel["name"]] = Variant(_function_in(kernel))
+    for peer in settings["peers"]:
+        if any(kernel["name"] == peer for kernel in settings["kernels"]):
+            raise BadInputError(f"a --kernel has the name of the peer {peer}; rename it")
+        try:
+            for op, variant in _peers.variants_of(peer, device).items():
+                by_op[op][peer] = variant
+        except ImportError as error:
+            _bridge.call("add_note", f"{peer} is left out: {error}")
+    for op, variants in by_op.items():
+        rivals = OperatorVariants(op, variants)
+        opener = _for_life.enter_context(_bridge.opener(_CompilingAfresh(rivals)))
+        _bridge.call("add_family", rivals.definition(opener))
+
+
+def _add_benchmarks(settings: Description, device: torch.device) -> None:
+    by_name = defaultdict(list)
+    for definition in _definitions.defined:
+        by_name[definition.name].append(definition)
+    for definitions in by_name.values():
+        benchmark = _definitions.FunctionBenchmark(definitions, device)
+        opener = _for_life.enter_context(_bridge.opener(benchmark))
+        _bridge.call("add_family", benchmark.definition(opener, settings["seed"]))
+
+
+def _load(description: Description) -> Remote:
+    settings, device = description["settings"], torch.device(description["device"])
+    torch.manual_seed(settings["seed"])
+    try:
+        for plugin in settings["plugins"]:
+            if plugin.endswith(".py"):
+                _import(Path(plugin).resolve())
+        _add_variants(settings, device)
+        torch.set_float32_matmul_precision("highest")
+        _add_benchmarks(settings, device)
+    except ValueError as error:
+        raise BadInputError(error) from error
+    _for_life.enter_context(_settings.compiles_every_case(repeats=True))
+    return Remote()
+
+
+def main() -> int:
+    _bridge.openers["worker"] = _load
+    status: int = _bridge.call("serve", sys.argv[1:])
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

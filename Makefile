@@ -21,7 +21,7 @@ PYTEST_PATH = .tools/test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
-.PHONY: all configure test-build lint-tools bench verify test test-all check format audit-warmup \
+.PHONY: all configure test-build lint-tools bench verify profile test test-all check format audit-warmup \
 	test-cov coverage install wheel clean help
 .NOTPARALLEL:
 
@@ -33,6 +33,9 @@ bench: all ## Verify and time: make bench OP=gelu [PLATFORM=cpu|cuda] [ARGS='--s
 
 verify: all ## Check kernels on every standard and edge case: make verify [OP=softmax]
 	@$(FLBENCH) verify $(OP) --platform $(PLATFORM) $(ARGS)
+
+profile: all ## Profile one case: make profile OP=gelu [ARGS='--tool nsys']
+	@$(FLBENCH) profile $(OP) --platform $(PLATFORM) $(ARGS)
 
 test: test-build ## Run the tests; those for the GPU run where there is one
 	$(BUILD)/bin/flbench_unit_tests --gtest_brief=1

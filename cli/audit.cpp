@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "reports/comparison.h"
+#include "runner/user_files.h"
 #include "support/text.h"
 
 namespace flbench::cli {
@@ -18,7 +19,8 @@ std::vector<std::string> findings_of(const std::string& benchmark,
   }
 }
 
-int audit(const runner::SweepOptions& options) {
+int audit(runner::SweepOptions options) {
+  options.settings = runner::with_libraries(options.settings);
   std::vector<std::string> names = options.selection.benchmarks;
   if (names.empty()) {
     const Json reply =

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "support/output_file.h"
+#include "support/ranges.h"
 #include "support/text.h"
 
 namespace flbench::cli {
@@ -15,6 +16,13 @@ void add_values(Words& values, const std::string& list) {
   // The last comma makes an empty list one empty value, which is then refused by name.
   std::istringstream stream(list + ",");
   for (std::string value; std::getline(stream, value, ',');) values.push_back(value);
+}
+
+void add_values_and_ranges(Words& values, const std::string& list) {
+  Words items;
+  add_values(items, list);
+  for (const std::string& item : items)
+    std::ranges::copy(expand_ranges(item), std::back_inserter(values));
 }
 
 /// An option that may be repeated, with one word each time.
@@ -45,7 +53,8 @@ void add_worker_options(CLI::App& parser, protocol::Settings& settings) {
       .add_option("--threads", settings.threads,
                   "CPU threads (default: the cores, within any quota)")
       ->check(between(1, 4096));
-  add_repeated(parser, "--plugin", "A shared library of kernels or benchmarks",
+  add_repeated(parser, "--plugin",
+               "A library, or a C++, CUDA or Python file, that adds benchmarks or kernels",
                [&](const std::string& path) { settings.plugins.push_back(path); });
 }
 
@@ -54,11 +63,13 @@ void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
   options.program = program_invocation_name;
   parser.add_option("benchmarks", selection.benchmarks, "From `flbench list` (default: all)");
   for (const auto& [name, help] :
-       {std::pair<std::string, const char*>{"shape", "Such as 4096x1024,8x16x512"},
+       {std::pair<std::string, const char*>{"shape",
+                                            "Such as 4096x1024,8x16x512, or 4096x256..8192"},
         {"dtype", "Of f32,f16,bf16 (default: all to verify, f32,bf16 to run)"},
-        {"pass", "Of forward,backward (default: both)"}}) {
+        {"pass", "Of forward,backward (default: both)"},
+        {"layout", "Such as contiguous,transposed"}}) {
     add_repeated(parser, "--" + name, help, [&selection, key = name](const std::string& list) {
-      add_values(selection.params[key], list);
+      add_values_and_ranges(selection.params[key], list);
     });
   }
   add_repeated(parser, "--param", "Another parameter, such as approximate=none,tanh",
@@ -68,7 +79,8 @@ void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
                    throw std::invalid_argument(
                        fmt::format("malformed --param '{}'; write NAME=VALUE", text));
                  }
-                 add_values(selection.params[text.substr(0, equals)], text.substr(equals + 1));
+                 add_values_and_ranges(selection.params[text.substr(0, equals)],
+                                       text.substr(equals + 1));
                });
   add_repeated(parser, "--variant", "Such as optimized,stock",
                [&](const std::string& list) { add_values(selection.variants, list); });
@@ -79,6 +91,48 @@ void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
       ->check(between(0.1, 1e7))
       ->capture_default_str();
   add_worker_options(parser, options.settings);
+}
+
+void add_kernel_options(CLI::App& parser, runner::SweepOptions& options) {
+  add_repeated(parser, "--kernel", "Your .cu or .cpp file, or FILE.py:FUNCTION; may be repeated",
+               [&](const std::string& path) { options.kernels.push_back(path); });
+  parser.add_option("--peers", options.settings.peers, "Rivals to add, where installed")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"compile", "liger", "fla"}));
+}
+
+void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
+  protocol::Settings& settings = options.settings;
+  parser.add_option("--timer", options.selection.timers, "Several may be given (default: cold)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"cold", "hot", "wall"}));
+  parser.add_option("--rounds", options.rounds, "Worker processes that each case is timed in")
+      ->check(between(1, 1000))
+      ->capture_default_str();
+  parser.add_option("--warmup", settings.warmup, "Calls before sampling; at least 5 are made")
+      ->check(between(0, 1e6));
+  parser.add_option("--budget", settings.budget_seconds, "Seconds to sample a variant in a round")
+      ->check(between(0, 1e6))
+      ->capture_default_str();
+  parser
+      .add_option("--precision", settings.precision_pct,
+                  "Stop sampling sooner once the median is known to this percentage")
+      ->check(between(0, 100))
+      ->capture_default_str();
+  parser
+      .add_option("--peak-gbps", settings.peak_gbps,
+                  "The memory's theoretical peak; a time that implies more is invalid")
+      ->check(between(1e-3, 1e9));
+}
+
+void add_workload_option(CLI::App& parser, runner::SweepOptions& options) {
+  const auto load = [&](const std::string& path) { options.workload = load_workload(path); };
+  CLI::Option* workload = parser.add_option_function<std::string>(
+      "--workload", load, "Take the cases from this file of flbench.capture()");
+  for (const char* name : {"--shape", "--dtype", "--pass", "--layout", "--param"})
+    workload->excludes(name);
 }
 
 void print(std::string_view text) {

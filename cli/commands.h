@@ -22,6 +22,11 @@ Command add_run(CLI::App& app);
 Command add_compare_runs(CLI::App& app);
 Command add_merge(CLI::App& app);
 Command add_audit(CLI::App& app);
+Command add_new(CLI::App& app);
+Command add_build(CLI::App& app);
+Command add_ab(CLI::App& app);
+Command add_profile(CLI::App& app);
+Command add_report(CLI::App& app);
 
 /// Accepts a number from `least` to `most`, and so no NaN.
 CLI::Validator between(double least, double most);
@@ -30,6 +35,11 @@ CLI::Validator between(double least, double most);
 void add_worker_options(CLI::App& parser, protocol::Settings& settings);
 /// Those, and what chooses the cases.
 void add_sweep_options(CLI::App& parser, runner::SweepOptions& options);
+/// --kernel and --peers.
+void add_kernel_options(CLI::App& parser, runner::SweepOptions& options);
+/// --timer, --rounds and the like.
+void add_timing_options(CLI::App& parser, runner::SweepOptions& options);
+void add_workload_option(CLI::App& parser, runner::SweepOptions& options);
 
 /// Writes to standard output. Throws std::invalid_argument if that fails.
 void print(std::string_view text);

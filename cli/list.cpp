@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "reports/table.h"
+#include "runner/user_files.h"
 
 namespace flbench::cli {
 namespace {
@@ -44,7 +45,7 @@ Command add_list(CLI::App& app) {
   parser->add_option("--format", options->format)->check(CLI::IsMember({"text", "json"}));
   return {
       parser, [options] {
-        runner::Worker worker(options->settings);
+        runner::Worker worker(runner::with_libraries(options->settings));
         const Json reply = worker.ask({{"task", "list"}}, runner::START_TIMEOUT_SECONDS);
         print(options->format == "json" ? reply.dump(1) + "\n" : listing(reply.at("benchmarks")));
         return 0;

@@ -77,6 +77,8 @@ bool publish(const Run& run, const std::vector<Output>& outputs, const std::stri
 
 void add_recording_options(CLI::App& parser, RecordingOptions& options) {
   add_sweep_options(parser, options.sweep);
+  add_kernel_options(parser, options.sweep);
+  add_workload_option(parser, options.sweep);
   CLI::Option* json =
       parser.add_option("--json", options.json, "Write the run file here; - is standard output");
   parser.add_option("--out-dir", options.out_dir, "Or in this folder, under a new name")
@@ -88,7 +90,7 @@ void add_recording_options(CLI::App& parser, RecordingOptions& options) {
                     "I/N: take every Nth case from the Ith (default: from torchrun or srun)");
 }
 
-int record_sweep(RecordingOptions options, std::string (*report)(const Run&)) {
+int record_sweep(RecordingOptions options, const std::function<std::string(const Run&)>& report) {
   const auto launched = options.shard ? std::nullopt : runner::Shard::from_launcher();
   options.sweep.shard =
       options.shard ? runner::Shard::parse(*options.shard) : launched.value_or(runner::Shard());

@@ -19,6 +19,6 @@ struct RecordingOptions {
 void add_recording_options(CLI::App& parser, RecordingOptions& options);
 
 /// Checks every output before it measures, and prints `report` at the end or on an interrupt.
-int record_sweep(RecordingOptions options, std::string (*report)(const Run&));
+int record_sweep(RecordingOptions options, const std::function<std::string(const Run&)>& report);
 
 }  // namespace flbench::cli

@@ -31,6 +31,24 @@ if(FLBENCH_BUILD_TESTS)
   flbench_require(GTest 1.12 google/googletest v1.17.0)
 endif()
 
+# `flbench report` puts Chart.js in each page. Everything else works without it.
+set(archive ${PROJECT_BINARY_DIR}/chart.js/chart.js-3.9.1.tgz)
+set(places /usr/share/javascript/chart.js ${PROJECT_BINARY_DIR}/chart.js/package/dist)
+find_file(FLBENCH_CHART_JS chart.min.js PATHS ${places} NO_DEFAULT_PATH)
+if(NOT FLBENCH_CHART_JS AND NOT EXISTS ${archive})
+  file(DOWNLOAD https://github.com/chartjs/Chart.js/releases/download/v3.9.1/chart.js-3.9.1.tgz
+    ${archive} TIMEOUT 30 STATUS ignored)
+  file(SHA256 ${archive} digest)
+  if(digest STREQUAL 111e0751796f087a51e94dfed910ccfb1278fd30e584a6e48514dba9ae7e72c6)
+    file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/chart.js)
+    find_file(FLBENCH_CHART_JS chart.min.js PATHS ${places} NO_DEFAULT_PATH)
+  endif()
+endif()
+if(NOT FLBENCH_CHART_JS)
+  message(STATUS "Chart.js was not found; `flbench report` will need libjs-chart.js")
+  set(FLBENCH_CHART_JS "")
+endif()
+
 # Header-only, because PyTorch's include folder shadows the system's fmt with another version.
 # For the same reason, no interface between two layers passes a fmt type.
 target_link_libraries(flbench_options INTERFACE fmt::fmt-header-only)

@@ -5,6 +5,12 @@ target_link_libraries(example_kernel PRIVATE flbench_kernel_header)
 
 flbench_plugin(example_benchmark my_benchmark.cpp)
 
-# A project of its own, which the tests build against an installed tree. This is for clang-tidy.
-add_library(example_libtorch OBJECT libtorch/train.cpp)
+# The tests build these as a user would. The targets are for clang-tidy and nvcc's warnings.
+add_library(example_libtorch OBJECT libtorch/train.cpp my_operator.cpp)
 target_link_libraries(example_libtorch PRIVATE flbench_torch)
+if(FLBENCH_HAS_CUDA)
+  file(GLOB steps CONFIGURE_DEPENDS tutorial/*.cu)
+  add_library(example_tutorial OBJECT ${steps})
+  target_link_libraries(example_tutorial PRIVATE flbench_options flbench_kernel_header)
+  add_dependencies(example_kernel example_tutorial)
+endif()

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // A benchmark that is not an operator: a * b + c in two passes over memory, and in one.
 //
-//   cmake --build build --target example_benchmark
-//   build/bin/flbench run multiply_add --plugin build/lib/libexample_benchmark.so
+//   flbench run multiply_add --plugin examples/my_benchmark.cpp
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/randn.h>
 

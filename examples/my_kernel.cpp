@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Your own kernel, verified and timed beside ours and PyTorch's:
 //
-//   c++ -O2 -shared -fPIC -Ibuild/include examples/my_kernel.cpp -o my_kernel.so
-//   build/bin/flbench run gelu --platform cpu --plugin my_kernel.so --dtype f32 --pass forward
+//   flbench run gelu --platform cpu --kernel examples/my_kernel.cpp --dtype f32
 #include <cmath>
 
 #include "flbench/kernel.h"

@@ -11,7 +11,7 @@ class Ledger {
   explicit Ledger(Json environment);
 
   /// Goes on from an earlier run, all of whose results are kept. Throws std::invalid_argument if
-  /// it was measured with another device, build or seed.
+  /// it was measured with another device, build, kernel file or seed.
   void resume(Run earlier);
 
   /// Fixes a case's place in the file and the order of its variants.

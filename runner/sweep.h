@@ -7,19 +7,9 @@
 #include <functional>
 
 #include "runner/ledger.h"
-#include "runner/shard.h"
-#include "runner/worker.h"
+#include "runner/screening.h"
 
 namespace flbench::runner {
-
-struct SweepOptions {
-  protocol::Settings settings;
-  protocol::Selection selection;
-  size_t rounds = 3;
-  double timeout_seconds = 300;  ///< For one round of one case.
-  Shard shard;
-  std::string program = "flbench";  ///< For replay commands.
-};
 
 class Sweep {
  public:
@@ -27,23 +17,26 @@ class Sweep {
   explicit Sweep(SweepOptions options);
 
   Ledger& ledger() { return ledger_; }
+  WorkerSlot& slot() { return slot_; }
+  /// It may be narrowed before the first round.
+  std::vector<Planned>& plan() { return plan_; }
+
   /// Calls `checkpoint` after each round of each case. Throws Interrupted.
   void run(const std::function<void()>& checkpoint);
+  /// The same for one round, counted from 0. It leaves no worker running.
+  void run_round(size_t round, const std::function<void()>& checkpoint);
 
  private:
-  struct Planned {
-    Case of;
-    std::vector<std::string> variants;
-  };
-
   std::vector<std::string> due(const Planned& planned, size_t round) const;
-  void attempt(const Case& of, const std::vector<std::string>& variants, size_t round);
-  void record(Result result);
+  void begin();
+  void attempt(const Planned& planned, const std::vector<std::string>& variants, size_t round);
+  void record(const Planned& planned, Result result);
 
   SweepOptions options_;
-  std::optional<Worker> worker_;
+  WorkerSlot slot_;
   Ledger ledger_;
   std::vector<Planned> plan_;
+  std::optional<Screening> screening_;
 };
 
 }  // namespace flbench::runner

@@ -3,28 +3,21 @@
 
 #include <fmt/format.h>
 
-#include <array>
-#include <cstdio>
 #include <fstream>
 
-#include "backends/platforms/platform.h"
 #include "reports/run.h"
-#include "support/text.h"
+#include "runner/process.h"
 
 namespace flbench::runner {
 namespace {
 
 std::filesystem::path package_of(const std::string& python) {
-  const std::string command =
-      text::shell_command({python, "-c",
-                           "import importlib.util as u; "
-                           "print(u.find_spec('torch').submodule_search_locations[0], end='')"});
-  // NOLINTNEXTLINE(bugprone-command-processor): shell_command quotes every word
-  FILE* pipe = popen((command + " 2>/dev/null").c_str(), "r");
-  if (pipe == nullptr) return {};
-  std::array<char, 4096> path{};
-  const size_t length = std::fread(path.data(), 1, path.size(), pipe);
-  return pclose(pipe) == 0 ? std::string(path.data(), length) : "";
+  const Finished found =
+      run_program({{python, "-c",
+                    "import importlib.util as u; "
+                    "print(u.find_spec('torch').submodule_search_locations[0], end='')"}},
+                  Capture::Output);
+  return found.succeeded ? found.output : "";
 }
 
 /// Empty if the folder is not a PyTorch package.
@@ -38,28 +31,48 @@ std::string version_of(const std::filesystem::path& package) {
   return "";
 }
 
-}  // namespace
+Json build_record(const std::filesystem::path& prefix) {
+  std::ifstream record(prefix / "share" / "flbench" / "build.json");
+  Json build = Json::parse(record, nullptr, false);
+  if (build.is_object()) return build;
+  throw std::invalid_argument(
+      "this flbench was built without PyTorch, so it can only read run files; run `make`");
+}
 
-std::filesystem::path torch_library_folder() {
-  std::ifstream record(install_prefix() / "share" / "flbench" / "build.json");
-  const Json build = Json::parse(record, nullptr, false);
-  if (!build.is_object()) {
-    throw std::invalid_argument(
-        "this flbench was built without PyTorch, so it can only compare and merge; run `make`");
-  }
-  const std::string wanted = build.value("torch", "");
-  const char* chosen = std::getenv("FLBENCH_PYTHON");
-  const bool is_chosen = chosen != nullptr && *chosen != '\0';
-  const std::string python = is_chosen ? chosen : "python3";
-  std::filesystem::path package = build.value("torch_dir", "");
-  if (is_chosen || version_of(package) != wanted) package = package_of(python);
-
+std::filesystem::path checked_package(const std::string& python, const Json& build) {
+  std::filesystem::path package = package_of(python);
   const std::string found = version_of(package);
-  if (found == wanted) return package / "lib";
+  if (found == build.value("torch", "")) return package;
   throw std::invalid_argument(fmt::format(
       "flbench was built against PyTorch {} and {} has {}; rebuild, or set FLBENCH_PYTHON to a "
       "Python that has it",
-      wanted, python, found.empty() ? "none" : found));
+      build.value("torch", ""), python, found.empty() ? "none" : found));
+}
+
+bool has_own_torch(const Json& build) {
+  return environment_value("FLBENCH_PYTHON").empty() &&
+         version_of(build.value("torch_dir", "")) == build.value("torch", "");
+}
+
+std::string other_python() {
+  const std::string chosen = environment_value("FLBENCH_PYTHON");
+  return chosen.empty() ? "python3" : chosen;
+}
+
+}  // namespace
+
+std::filesystem::path torch_package(const std::filesystem::path& prefix) {
+  const Json build = build_record(prefix);
+  if (has_own_torch(build)) return build.value("torch_dir", "");
+  return checked_package(other_python(), build);
+}
+
+std::string python_with_torch(const std::filesystem::path& prefix) {
+  const Json build = build_record(prefix);
+  std::string python = has_own_torch(build) ? find_program({build.value("python", "")}) : "";
+  if (python.empty()) python = other_python();
+  checked_package(python, build);
+  return python;
 }
 
 }  // namespace flbench::runner

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
+// Finds the PyTorch of a build, whose tree is at `prefix`. Both functions throw
+// std::invalid_argument if there is none of the version that it was built against.
 #pragma once
 
 #include <filesystem>
 
 namespace flbench::runner {
 
-/// The folder that holds libtorch: that of FLBENCH_PYTHON if it is set, else the one that flbench
-/// was built with, else that of python3. Throws std::invalid_argument if there is none, or if it is
-/// not the version that flbench was built against.
-std::filesystem::path torch_library_folder();
+/// The package's folder: that of FLBENCH_PYTHON if it is set, else the one that flbench was built
+/// with, else that of python3.
+std::filesystem::path torch_package(const std::filesystem::path& prefix);
+
+/// A Python that has it, chosen in the same order.
+std::string python_with_torch(const std::filesystem::path& prefix);
 
 }  // namespace flbench::runner

@@ -21,7 +21,7 @@
 #include "backends/platforms/platform.h"
 #include "reports/run_json.h"
 #include "runner/interrupt.h"
-#include "runner/torch_location.h"
+#include "runner/worker_command.h"
 
 namespace flbench::runner {
 namespace {
@@ -33,21 +33,8 @@ int checked(int result, const char* action) {
   return result;
 }
 
-/// Settings that libraries read as they load, and that would change what is measured.
-void pin_environment(const std::string& torch_folder) {
-  const char* inherited = std::getenv("LD_LIBRARY_PATH");
-  const bool has_path = inherited != nullptr && *inherited != '\0';
-  setenv("LD_LIBRARY_PATH", (has_path ? torch_folder + ":" + inherited : torch_folder).c_str(), 1);
-  for (const char* name :
-       {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE",
-        "DNNL_DEFAULT_FPMATH_MODE", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
-        "PYTORCH_NO_CUDA_MEMORY_CACHING", "CUDA_LAUNCH_BLOCKING"}) {
-    unsetenv(name);
-  }
-}
-
-[[noreturn]] void become_worker(const std::string& program, const std::string& torch_folder,
-                                pid_t parent, int socket, int breadcrumb) {
+[[noreturn]] void become_worker(const Invocation& command, pid_t parent, int socket,
+                                int breadcrumb) {
   setsid();  // so that the runner alone gets Ctrl-C, and can stop the whole group
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -60,10 +47,7 @@ void pin_environment(const std::string& torch_folder) {
   dup2(STDERR_FILENO, STDOUT_FILENO);  // what a kernel prints is no result
   const rlimit no_core{0, 0};          // of a process this size, it would outlast the time-out
   setrlimit(RLIMIT_CORE, &no_core);
-  pin_environment(torch_folder);
-  execl(program.c_str(), program.c_str(), nullptr);
-  fmt::print(stderr, "flbench: cannot run {}: {}\n", program, std::strerror(errno));
-  _exit(1);
+  command.exec();
 }
 
 std::string describe_end(int status) {
@@ -75,27 +59,28 @@ std::string describe_end(int status) {
 
 }  // namespace
 
-Worker::Worker() {
-  static const std::string torch_folder = torch_library_folder();
-  const std::string program = install_prefix() / "libexec" / "flbench-worker";
+Worker::Worker(const Invocation& command) {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   socket_ = ends[0];
   breadcrumb_ = checked(memfd_create("flbench-breadcrumb", MFD_CLOEXEC), "memfd_create");
   const pid_t parent = getpid();
   pid_ = checked(fork(), "cannot start a worker");
-  if (pid_ == 0) become_worker(program, torch_folder, parent, ends[1], breadcrumb_);
+  if (pid_ == 0) become_worker(command, parent, ends[1], breadcrumb_);
   close(ends[1]);
 }
 
-Worker::Worker(const protocol::Settings& settings) : Worker() {
+Worker::Worker(const protocol::Settings& settings)
+    : Worker(settings, worker_command(settings, install_prefix())) {}
+
+Worker::Worker(const protocol::Settings& settings, const Invocation& command) : Worker(command) {
   try {
     const Json request = {{"task", "start"}, {"settings", settings}};
-    environment_ = ask(request, START_TIMEOUT_SECONDS).at("environment");
+    greeting_ = ask(request, START_TIMEOUT_SECONDS);
   } catch (const WorkerLost& error) {
-    throw std::invalid_argument(
-        fmt::format("the worker could not start: {}; check any --plugin, or rebuild with `make`",
-                    error.what()));
+    throw std::invalid_argument(fmt::format(
+        "the worker could not start: {}; check any --plugin or --kernel, or rebuild with `make`",
+        error.what()));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "reports/protocol.h"
+#include "runner/process.h"
 
 namespace flbench::runner {
 
@@ -23,17 +24,20 @@ class Worker {
  public:
   /// Throws std::invalid_argument if it cannot start with these settings.
   explicit Worker(const protocol::Settings& settings);
+  Worker(const protocol::Settings& settings, const Invocation& command);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  const Json& environment() const { return environment_; }
+  const Json& environment() const { return greeting_.at("environment"); }
+  /// Its whole reply to "start".
+  const Json& greeting() const { return greeting_; }
 
   /// Throws std::invalid_argument for bad input, WorkerLost, or Interrupted.
   Json ask(const Json& request, double timeout_seconds);
 
  private:
-  Worker();
+  explicit Worker(const Invocation& command);
   std::string receive(double timeout_seconds);
   /// Returns the wait status.
   int stop();
@@ -42,7 +46,7 @@ class Worker {
   pid_t pid_ = -1;
   int socket_ = -1;
   int breadcrumb_ = -1;
-  Json environment_;
+  Json greeting_;
 };
 
 /// For requests that run no kernel. It allows for loading PyTorch from a slow disk.

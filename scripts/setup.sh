@@ -52,7 +52,7 @@ build() {
     command -v "$python" >/dev/null && return 0
 
   system_packages g++:g++ cmake:cmake ninja-build:ninja ccache:ccache git:git python3:python3 \
-    libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libgtest-dev
+    libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libgtest-dev libjs-chart.js
   if ! has_torch "$python"; then
     if [[ $python != .venv/bin/python ]]; then
       say "$python has no PyTorch 2.10 or later; install it, or use PYTHON=.venv/bin/python"
@@ -72,6 +72,8 @@ build() {
 group() {
   local name=$1 python=$2 wanted
   wanted=$(requirements "$name")
+  # Ubuntu has it only as a snap. Without it, the tests that open a page are skipped.
+  [[ $name == test ]] && grep -qs '^ID=debian' /etc/os-release && system_packages chromium:chromium
   [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers, xdist' 2>/dev/null && return 0
   [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
   say "installing $wanted into .tools/$name"

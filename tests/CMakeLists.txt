@@ -2,6 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(flbench_unit_tests ${sources})
 target_link_libraries(flbench_unit_tests PRIVATE flbench_runner GTest::gtest_main)
+target_compile_definitions(flbench_unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit/data")
 flbench_batch(flbench_unit_tests)
 
 add_library(mock_nvml MODULE mock_nvml.cpp)

@@ -18,6 +18,11 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_kernel_cache(tmp_path_factory):
+    os.environ["FLBENCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def platform(request):
     return request.param

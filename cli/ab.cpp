@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/format.h>
+
+#include "cli/judging.h"
+#include "runner/interrupt.h"
+#include "support/output_file.h"
+
+namespace flbench::cli {
+namespace {
+
+struct AbOptions {
+  std::array<std::string, 2> builds;
+  std::array<std::optional<std::string>, 2> run_files;
+  runner::SweepOptions sweep{.rounds = 6};
+  JudgingOptions judging;
+};
+
+/// A build folder, an installed tree, or a checkout with its build inside.
+std::filesystem::path prefix_of(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const std::filesystem::path& prefix : {folder, folder / "build", folder / "_tree"}) {
+    if (std::filesystem::exists(prefix / "libexec" / "flbench-worker", ignored)) {
+      return std::filesystem::canonical(prefix);
+    }
+  }
+  throw std::invalid_argument(fmt::format(
+      "'{}' holds no build of flbench; give a folder that `make` or `make install` has filled",
+      folder.string()));
+}
+
+int run_ab(const AbOptions& options) {
+  rules_of(options.judging);
+  std::array<runner::SweepOptions, 2> sides = {options.sweep, options.sweep};
+  std::array<std::optional<OutputFile>, 2> files;
+  for (size_t side = 0; side < 2; ++side) {
+    sides[side].prefix = prefix_of(options.builds[side]);
+    sides[side].program = sides[side].prefix / "bin" / "flbench";
+    if (!options.run_files[side]) continue;
+    if (files[side].emplace(*options.run_files[side]).is_rewritable()) continue;
+    throw std::invalid_argument("a run file of ab must be a regular file; name one");
+  }
+  if (files[0] && files[1] && files[0]->is_same_file(*files[1])) {
+    throw std::invalid_argument("both run files have one name; name another file");
+  }
+
+  runner::catch_interrupts();
+  std::array<std::optional<runner::Sweep>, 2> sweeps;
+  // One worker at a time, or each would find the machine shared.
+  for (size_t side = 0; side < 2; ++side) sweeps[side].emplace(sides[side]).slot().empty();
+  const auto save = [&](size_t side) {
+    if (files[side]) files[side]->write(sweeps[side]->ledger().text());
+  };
+  // A B, B A, and so on: a steady drift of the machine falls on both alike.
+  for (size_t round = 0; round < options.sweep.rounds; ++round) {
+    for (const size_t side : {round % 2, 1 - round % 2}) {
+      sweeps[side]->run_round(round, [&] { save(side); });
+      save(side);
+    }
+  }
+  return print_verdict(sweeps[0]->ledger().run(), sweeps[1]->ledger().run(), options.judging);
+}
+
+}  // namespace
+
+Command add_ab(CLI::App& app) {
+  const auto options = std::make_shared<AbOptions>();
+  CLI::App* parser =
+      app.add_subcommand("ab", "Time two builds in turn, and judge the second against the first");
+  parser->add_option("build_a", options->builds[0], "The baseline's build folder")->required();
+  parser->add_option("build_b", options->builds[1], "The candidate's")->required();
+  add_sweep_options(*parser, options->sweep);
+  add_workload_option(*parser, options->sweep);
+  add_timing_options(*parser, options->sweep);
+  parser->add_option("--json-a", options->run_files[0], "Write the first build's run file here");
+  parser->add_option("--json-b", options->run_files[1], "And the second's here");
+  add_judging_options(*parser, options->judging);
+  return {parser, [options] { return run_ab(*options); }};
+}
+
+}  // namespace flbench::cli

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "reports/comparison.h"
+#include "reports/limiter.h"
+#include "reports/ncu_counters.h"
+#include "reports/profile_table.h"
+#include "reports/run_json.h"
+#include "reports/run_table.h"
+#include "runner/interrupt.h"
+#include "runner/profiler.h"
+#include "support/output_file.h"
+
+namespace flbench::cli {
+namespace {
+
+struct ProfileOptions {
+  runner::SweepOptions sweep{.rounds = 1};
+  std::string tool = "ncu";
+  std::string tool_path;
+  std::vector<std::string> tool_arguments;
+  std::string out_dir = "profiles";
+  std::optional<std::string> json;
+  bool print_command = false;
+};
+
+void check_one_case(const protocol::Selection& selection) {
+  if (selection.benchmarks.size() != 1) {
+    throw std::invalid_argument("name one benchmark: flbench profile gelu");
+  }
+  for (const auto& [name, values] : selection.params) {
+    if (values.size() == 1) continue;
+    throw std::invalid_argument(fmt::format("a profile is of one case; give one {}", name));
+  }
+}
+
+/// Of those that the flags leave: a forward, in bf16, of the largest shape.
+runner::Planned choose_case(const std::vector<runner::Planned>& plan, bool has_chosen_variants) {
+  runner::Planned chosen = *std::ranges::max_element(plan, {}, [](const runner::Planned& planned) {
+    Params params = planned.of.params;
+    return std::tuple(params["pass"] == "forward", params["dtype"] == "bf16",
+                      shape_elements(planned.of.params));
+  });
+  if (!has_chosen_variants && chosen.variants.size() > 1) std::erase(chosen.variants, "stock");
+  return chosen;
+}
+
+void add_counters(const metrics::Metrics& counters, Result& result, Run& run) {
+  result.metrics.insert(counters.begin(), counters.end());
+  run.metric_info.merge(ncu::describe_counters(counters));
+  result.extra[LIMITER] = ncu::limiter(result.metrics);
+}
+
+int profile_case(const ProfileOptions& options) {
+  check_one_case(options.sweep.selection);
+  const runner::Profiler profiler(options.tool, options.tool_path, options.tool_arguments);
+  if (!options.print_command) profiler.require();
+  std::optional<OutputFile> run_file;
+  if (options.json) run_file.emplace(*options.json);
+
+  runner::catch_interrupts();
+  runner::Sweep sweep(options.sweep);
+  const protocol::Settings& settings = sweep.slot().settings();
+  const runner::Planned planned =
+      choose_case(sweep.plan(), !options.sweep.selection.variants.empty());
+  const auto report_of = [&](const std::string& variant) {
+    return profiler.report_path(options.out_dir, planned.of, variant);
+  };
+  if (options.print_command) {
+    for (const std::string& variant : planned.variants) {
+      print(profiler.command(settings, planned.of, variant, report_of(variant)).text() + "\n");
+    }
+    return EXIT_FINE;
+  }
+  if (profiler.has_counters() && settings.platform == CPU_PLATFORM) {
+    throw std::invalid_argument(
+        "ncu profiles GPU kernels, and the platform is cpu; use --tool nsys");
+  }
+  std::error_code ignored;  // OutputFile explains
+  std::filesystem::create_directories(options.out_dir, ignored);
+  const OutputFile usual_file(report_of("run").replace_extension(".json"));
+  if (!run_file) run_file = usual_file;
+
+  // What is wrong is not worth profiling, and the times to trust are those without a profiler.
+  sweep.plan() = {planned};
+  sweep.run([] {});
+  Run run = sweep.ledger().run();
+  const auto show = [&](const std::string& text) {
+    run_file->is_standard_output() ? void(std::fputs(text.c_str(), stderr)) : print(text);
+  };
+  show(timing_report(run));
+  for (Result& result : run.results) {
+    if (result.status != Status::Ok) continue;
+    const std::filesystem::path report = report_of(result.variant);
+    profiler.record(settings, planned.of, result.variant, report, options.sweep.timeout_seconds);
+    log("wrote " + report.string());
+    if (profiler.has_counters()) add_counters(profiler.counters(report), result, run);
+  }
+  show(profile_report(run));
+  run_file->write(run_text(run));
+  if (run_file->is_rewritable()) log("wrote " + run_file->path().string());
+  return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
+                                                                       : EXIT_FINE;
+}
+
+}  // namespace
+
+Command add_profile(CLI::App& app) {
+  const auto options = std::make_shared<ProfileOptions>();
+  CLI::App* parser = app.add_subcommand("profile", "Profile one warmed call, and name its limiter");
+  add_sweep_options(*parser, options->sweep);
+  add_kernel_options(*parser, options->sweep);
+  parser->add_option("--tool", options->tool, "ncu for counters, or nsys for a timeline")
+      ->check(CLI::IsMember({"ncu", "nsys"}))
+      ->capture_default_str();
+  parser->add_option("--tool-path", options->tool_path, "The program, if it is not on the PATH");
+  parser->add_option("--tool-arg", options->tool_arguments, "Passed on: --tool-arg=--sample=none")
+      ->allow_extra_args(false);
+  parser->add_option("--out-dir", options->out_dir, "For the tool's own reports")
+      ->capture_default_str();
+  parser->add_option("--json", options->json, "Write the run file here (default: in that folder)");
+  parser->add_flag("--print-command", options->print_command,
+                   "Show the tool's command lines instead");
+  return {parser, [options] { return profile_case(*options); }};
+}
+
+}  // namespace flbench::cli

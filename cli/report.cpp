@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "reports/html/page.h"
+#include "reports/load.h"
+#include "support/output_file.h"
+
+namespace flbench::cli {
+namespace {
+
+struct ReportOptions {
+  std::vector<std::string> files;
+  std::string output = "report.html";
+  std::string title = "flbench report";
+};
+
+int write_report(const ReportOptions& options) {
+  const OutputFile output(options.output);
+  std::vector<NamedRun> runs;
+  for (const std::string& file : options.files) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(file, options.output, absent)) {
+      throw std::invalid_argument(fmt::format("'{}' is also an input; name another page", file));
+    }
+    runs.push_back({std::filesystem::path(file).filename(), load_run(file)});
+  }
+  output.write(html_page(runs, options.title, install_prefix() / "share" / "flbench" / "page"));
+  if (output.is_rewritable()) log("wrote " + options.output);
+  return 0;
+}
+
+}  // namespace
+
+Command add_report(CLI::App& app) {
+  const auto options = std::make_shared<ReportOptions>();
+  CLI::App* parser = app.add_subcommand("report", "Draw run files as one self-contained web page");
+  parser->add_option("files", options->files, "Oldest first; whatever compare-runs reads")
+      ->required();
+  parser->add_option("-o,--output", options->output, "- is standard output")->capture_default_str();
+  parser->add_option("--title", options->title)->capture_default_str();
+  return {parser, [options] { return write_report(*options); }};
+}
+
+}  // namespace flbench::cli

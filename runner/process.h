@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+// Other programs: compilers, profilers and Python. No shell is involved.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace flbench::runner {
+
+struct Invocation {
+  std::vector<std::string> words;
+  /// Changes to the environment. A variable without a value is removed.
+  std::map<std::string, std::optional<std::string>> environment = {};
+  std::filesystem::path folder = {};  ///< Where it runs, if not here.
+
+  /// For a user to paste into a shell.
+  std::string text() const;
+  /// Becomes the program, or else says why not and exits.
+  [[noreturn]] void exec() const;
+};
+
+struct Finished {
+  bool succeeded = false;
+  bool timed_out = false;
+  std::string output;
+};
+
+enum class Capture { Output, OutputAndErrors };
+
+/// Waits for it. Whatever it starts ends with it. Errors that are not captured are dropped. Throws
+/// Interrupted.
+Finished run_program(const Invocation& invocation, Capture capture, double timeout_seconds = 600);
+
+/// The first of these that can be run, each a path or a name on the PATH; empty if none.
+std::string find_program(const std::vector<std::string>& candidates);
+
+/// Empty if it is not set.
+std::string environment_value(const char* name);
+
+/// Where a program of the CUDA Toolkit may be, for find_program().
+std::vector<std::string> toolkit_places(const std::string& name);
+
+}  // namespace flbench::runner

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: Apache-2.0
+#pragma once
+
+#include "backends/platforms/platform.h"
+#include "reports/protocol.h"
+#include "reports/workload.h"
+#include "runner/shard.h"
+
+namespace flbench::runner {
+
+struct SweepOptions {
+  protocol::Settings settings;
+  protocol::Selection selection;
+  size_t rounds = 3;
+  double timeout_seconds = 300;  ///< For one round of one case.
+  Shard shard;
+  std::string program = "flbench";   ///< For replay commands.
+  std::vector<std::string> kernels;  ///< As typed after --kernel.
+  std::optional<Workload> workload;  ///< Its cases, in place of the selection's parameters.
+  std::filesystem::path prefix = install_prefix();  ///< The build whose workers run.
+};
+
+/// A command that shows a failure again.
+std::string replay_command(const Result& result, const SweepOptions& options);
+
+}  // namespace flbench::runner

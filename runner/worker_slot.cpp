@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "runner/worker_slot.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "reports/run_json.h"
+#include "runner/user_files.h"
+#include "runner/worker_command.h"
+#include "support/text.h"
+
+namespace flbench::runner {
+namespace {
+
+protocol::Settings settings_to_send(const SweepOptions& options) {
+  protocol::Settings settings = options.settings;
+  settings.kernels = name_kernels(options.kernels, options.selection.benchmarks);
+  return with_libraries(std::move(settings));
+}
+
+}  // namespace
+
+WorkerSlot::WorkerSlot(const SweepOptions& options)
+    : settings_(settings_to_send(options)),
+      command_(worker_command(settings_, options.prefix)),
+      timeout_seconds_(options.timeout_seconds),
+      digests_(kernel_digests(settings_)),
+      worker_(std::in_place, settings_, command_),
+      environment_(worker_->environment()) {
+  // Were the GPU to drop out, "auto" would go on with the CPU.
+  settings_.platform = environment_.at("platform");
+  if (!digests_.empty()) environment_["kernels"] = digests_;
+  for (const Json& names : worker_->greeting().value("kernel_variants", Json::array())) {
+    kernels_.insert(kernels_.end(), names.begin(), names.end());
+  }
+  for (const Json& note : worker_->greeting().value("notes", Json::array())) {
+    fmt::print(stderr, "flbench: warning: {}\n", text::printable(as_text(note)));
+  }
+}
+
+Worker& WorkerSlot::worker() {
+  if (worker_) return *worker_;
+  if (kernel_digests(settings_) != digests_) {
+    throw std::invalid_argument(
+        "a --kernel file has changed, so the rounds would time different code; run again");
+  }
+  return worker_.emplace(settings_, command_);
+}
+
+Run WorkerSlot::measure(const Case& of, const std::vector<std::string>& variants, bool thorough) {
+  Json request = to_json(of);
+  request.update({{"task", "measure"}, {"variants", variants}, {"thorough", thorough}});
+  Run run;
+  try {
+    const Json reply = worker().ask(request, timeout_seconds_);
+    run.metric_info = catalog_from_json(reply.at("metric_info"));
+    for (const Json& json : reply.at("results")) run.results.push_back(result_from_json(json));
+  } catch (const WorkerLost& lost) {
+    empty();
+    const bool has_culprit = std::ranges::count(variants, lost.variant) > 0;
+    for (const std::string& variant : variants) {
+      if (has_culprit && variant != lost.variant) continue;
+      run.results.push_back({of, variant, Status::Failed, lost.what()});
+    }
+  }
+  return run;
+}
+
+}  // namespace flbench::runner

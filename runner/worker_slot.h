@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+// The worker of a sweep: started when it is needed, and again after it is lost.
+#pragma once
+
+#include "runner/sweep_options.h"
+#include "runner/worker.h"
+
+namespace flbench::runner {
+
+class WorkerSlot {
+ public:
+  /// Compiles the user's files, and starts the first. Throws std::invalid_argument.
+  explicit WorkerSlot(const SweepOptions& options);
+
+  /// With the platform settled, and libraries in place of source files.
+  const protocol::Settings& settings() const { return settings_; }
+  const Json& environment() const { return environment_; }
+  /// The variants that come from --kernel, in its order.
+  const std::vector<std::string>& kernels() const { return kernels_; }
+
+  Worker& worker();
+  bool is_filled() const { return worker_.has_value(); }
+  void empty() { worker_.reset(); }
+
+  /// A result for at least one of the variants. If the worker is lost, it is the culprit's.
+  Run measure(const Case& of, const std::vector<std::string>& variants, bool thorough);
+
+ private:
+  protocol::Settings settings_;
+  Invocation command_;
+  double timeout_seconds_;
+  Json digests_;
+  std::optional<Worker> worker_;
+  Json environment_;
+  std::vector<std::string> kernels_;
+};
+
+}  // namespace flbench::runner

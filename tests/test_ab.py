@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""`flbench ab`, on two trees whose workers are this build's behind a script that notes each start."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+
+from helpers import PREFIX, SMALL, assert_refused, flbench
+
+CASE = (
+    "gelu",
+    "--platform",
+    "cpu",
+    *SMALL,
+    "--variant",
+    "optimized",
+    "--timer",
+    "wall",
+    "--budget",
+    "0.01",
+)
+SLOW_ALLOCATOR = """
+#include <dlfcn.h>
+#include <unistd.h>
+extern "C" int posix_memalign(void** data, size_t alignment, size_t bytes) {
+  if (bytes == 64 * 512 * 4) usleep(5000);
+  return reinterpret_cast<decltype(&posix_memalign)>(dlsym(RTLD_NEXT, "posix_memalign"))(data, alignment, bytes);
+}
+"""
+
+
+def tree(folder, name, preload=""):
+    prefix = folder / name
+    shutil.copytree(PREFIX / "share", prefix / "share")
+    (worker := prefix / "libexec/flbench-worker").parent.mkdir()
+    log, real = (
+        shlex.quote(str(path)) for path in (folder / "order", PREFIX / "libexec/flbench-worker")
+    )
+    worker.write_text(
+        f"#!/bin/sh\nprintf {name} >> {log}\nLD_PRELOAD={shlex.quote(preload)} exec {real}\n"
+    )
+    worker.chmod(0o755)
+    return prefix
+
+
+@pytest.mark.alone
+def test_builds_take_turns_and_the_slower_fails(tmp_path, save):
+    source = save(
+        SLOW_ALLOCATOR.replace('extern "C"', 'extern "C" [[gnu::visibility("default")]]'),
+        "slow.cpp",
+    )
+    slow = flbench("build", source).stdout.strip()
+    files = ("--json-a", tmp_path / "a.json", "--json-b", tmp_path / "b.json")
+    done = flbench(
+        "ab", tree(tmp_path, "A"), tree(tmp_path, "B", slow), *CASE, "--rounds", "3", *files
+    )
+    assert (done.returncode, "slower" in done.stdout) == (1, True), done.stderr
+    assert (tmp_path / "order").read_text() == "AB" + "ABBAAB"  # the first two only list the cases
+    for name in ("a.json", "b.json"):
+        run = json.loads((tmp_path / name).read_text())
+        assert (run["complete"], len(run["results"][0]["samples_us"])) == (True, 3)
+    assert flbench("compare-runs", *files[1::2]).stdout == done.stdout
+
+
+def test_bad_input(tmp_path):
+    assert_refused(flbench("ab", PREFIX, tmp_path), "holds no build")
+    assert_refused(flbench("ab", PREFIX), "build_b")
+    assert_refused(flbench("ab", PREFIX, PREFIX, "--threshold", "lots"), "percentage")
+    assert_refused(
+        flbench("ab", PREFIX, PREFIX, "--json-a", tmp_path / "x", "--json-b", tmp_path / "x"),
+        "one name",
+    )

@@ -54,6 +54,27 @@ def assert_main_job_runs(home):
     assert routed == ["gelu", "gelu_backward"]
 
 
+def assert_own_kernels_run(home):
+    command = home / "bin/flbench"
+    for name in ("in_cpp.cpp", "in_python.py"):
+        run(command, "new", name, "--op", "silu", cwd=home)
+    kernels = ("--kernel", "in_cpp.cpp", "--kernel", "in_python.py", "--platform", "cpu")
+    run(
+        command,
+        "verify",
+        "silu",
+        *kernels,
+        *SMALL,
+        "--json",
+        "own.json",
+        cwd=home,
+        FLBENCH_CACHE_DIR="cache",
+    )
+    results = json.loads((home / "own.json").read_text())["results"]
+    assert {"in_cpp", "in_python"} < {r["variant"] for r in results if r["status"] == "ok"}
+    assert "in_python" in run(command, "report", "own.json", "-o", "-", cwd=home)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """A new environment that borrows this one's PyTorch, with the wheel installed."""

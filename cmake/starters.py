@@ -12,7 +12,11 @@ LICENSE = "// SPDX-License-Identifier: Apache-2.0\n"
 OWN_INCLUDE = re.compile(r'^#include "(ops_baseline/.*)"\n', re.M)
 INCLUDE = re.compile(r"^#include .*\n", re.M)
 REGISTRATION = re.compile(r'^FLBENCH_(?:KERNEL|BASELINE)\("(\w+?)(?:_backward)?",.*\n', re.M)
-SEAM = "}  // namespace\n}  // namespace flbench::baseline\n\nnamespace flbench::baseline {\nnamespace {\n\n"
+# Where one file closes its namespaces and the next opens the same.
+SEAM = re.compile(
+    r"(}  // namespace\n)?}  // namespace flbench::baseline\n\n+namespace flbench::baseline {\n"
+    r"(?(1)namespace {\n)"
+)
 
 
 def inlined(path: Path, seen: set[Path]) -> str:
@@ -38,7 +42,7 @@ def operands_of(op: str) -> str:
 def kernel_file(op: str, source: str, suffix: str) -> str:
     source = REGISTRATION.sub(lambda line: line[0] if line[1] == op else "", source)
     includes = sorted(set(INCLUDE.findall(source)), key=lambda line: ('"' in line, line))
-    body = re.sub(r"\n{3,}", "\n\n", INCLUDE.sub("", source)).replace(SEAM, "")
+    body = re.sub(r"\n{3,}|\A\n+", "\n\n", SEAM.sub("", INCLUDE.sub("", source)))[1:]
     return (
         "// A plain kernel to start from. It is right, and as slow as flbench's baseline.\n//\n"
         f"//   flbench run {op} --kernel @NAME@{suffix}\n"

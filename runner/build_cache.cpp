@@ -85,8 +85,7 @@ void remove_unused(const fs::path& folder) {
 
 fs::path compile(const fs::path& source, Invocation command, const fs::path& folder) {
   const auto started = fs::file_time_type::clock::now();
-  const fs::path fresh =
-      folder / fmt::format("{}-{}.so", getpid(), started.time_since_epoch().count());
+  fs::path fresh = folder / fmt::format("{}-{}.so", getpid(), started.time_since_epoch().count());
   const fs::path rule_file = fs::path(fresh).replace_extension(".d");
   command.words.insert(command.words.end(), {"-MD", "-MT", "x", "-MF", rule_file, "-o", fresh});
   fmt::print(stderr, "flbench: compiling {}\n", text::printable(source.string()));

@@ -25,7 +25,8 @@ namespace {
 struct Child {
   Child(const Invocation& invocation, Capture capture) {
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0 || (pid = fork()) < 0) {
+    if (pipe2(ends.data(), O_CLOEXEC) == 0) pid = fork();
+    if (pid < 0) {
       throw std::system_error(errno, std::generic_category(), "cannot run " + invocation.words[0]);
     }
     if (pid == 0) {

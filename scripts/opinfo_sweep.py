@@ -5,10 +5,10 @@ The host's results come from another process, which has no flagos device and so 
 cuda. An operator is `close` if on every sample both calls raise, or dtypes and shapes are equal and
 torch.testing.assert_close passes at its defaults. Two sound kernels can round apart by more than
 that, so the others are compared with the host's fp64: an operator is `as accurate` if no result of
-it is further from that than twice the host's own. Where the host is not close to itself from one call
-to the next, as with atomic sums, the operator is `unrepeatable` and cannot be judged. Exits 1 if
-under 99% of the other dense operators are close or as accurate, for some dtype and routing. Needs
-expecttest.
+it is further from that than twice the host's own. Where the host is not close to itself from one
+call to the next, as with atomic sums, the operator is `unrepeatable` and cannot be judged. Exits 1
+if under 99% of the other dense operators are close or as accurate, for some dtype and routing.
+Needs expecttest.
 """
 
 import argparse

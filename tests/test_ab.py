@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""`flbench ab`, on two trees whose workers are this build's behind a script that notes each start."""
+"""`flbench ab`, on trees whose workers are scripts that note their start and run this build's."""
 
 import json
 import shlex
@@ -24,9 +24,11 @@ CASE = (
 SLOW_ALLOCATOR = """
 #include <dlfcn.h>
 #include <unistd.h>
-extern "C" int posix_memalign(void** data, size_t alignment, size_t bytes) {
+extern "C" [[gnu::visibility("default")]]
+int posix_memalign(void** data, size_t alignment, size_t bytes) {
   if (bytes == 64 * 512 * 4) usleep(5000);
-  return reinterpret_cast<decltype(&posix_memalign)>(dlsym(RTLD_NEXT, "posix_memalign"))(data, alignment, bytes);
+  void* real = dlsym(RTLD_NEXT, "posix_memalign");
+  return reinterpret_cast<decltype(&posix_memalign)>(real)(data, alignment, bytes);
 }
 """
 
@@ -47,10 +49,7 @@ def tree(folder, name, preload=""):
 
 @pytest.mark.alone
 def test_builds_take_turns_and_the_slower_fails(tmp_path, save):
-    source = save(
-        SLOW_ALLOCATOR.replace('extern "C"', 'extern "C" [[gnu::visibility("default")]]'),
-        "slow.cpp",
-    )
+    source = save(SLOW_ALLOCATOR, "slow.cpp")
     slow = flbench("build", source).stdout.strip()
     files = ("--json-a", tmp_path / "a.json", "--json-b", tmp_path / "b.json")
     done = flbench(

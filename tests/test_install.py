@@ -92,6 +92,10 @@ def test_wheel_runs_the_main_job(home):
     assert_main_job_runs(home)
 
 
+def test_wheel_takes_a_users_kernels(home):
+    assert_own_kernels_run(home)
+
+
 def test_wheel_asks_for_the_pytorch_that_it_was_built_against(home):
     (installed,) = metadata.distributions(path=list(map(str, home.glob("lib/*/site-packages"))))
     assert installed.requires == [f"torch=={metadata.version('torch').partition('+')[0]}"]

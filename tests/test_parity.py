@@ -27,7 +27,10 @@ def test_two_samples_of_every_operator(tmp_path, platform):
 
 def test_autocast_on_stock_routes_is_the_hosts(tmp_path, platform):
     verdicts = sweep(tmp_path, platform, "--samples", "1", "--autocast", "--routes", "stock")
-    assert not [v for v in verdicts if v["status"] == "differs"]
+    differing = {v["op"]: v["reason"] for v in verdicts if v["status"] == "differs"}
+    # Under a GPU's autocast, PyTorch's own matrix_exp raises.
+    assert differing.pop("matrix_exp", "the host raises").count("the host raises") == 1
+    assert not differing
 
 
 @pytest.mark.slow

@@ -19,10 +19,14 @@ WATCH = "<script>errors = []; onerror = (message) => errors.push(message);</scri
 PROBE = """<script>
 const charts = () => Object.fromEntries([...document.querySelectorAll("canvas")].map((canvas) =>
   [canvas.closest("section").id, Chart.getChart(canvas).data.datasets]));
-const column = (index) => [...document.querySelectorAll("tbody tr")].map((row) => row.cells[index].textContent);
-const choose = (id, value) => { byId(id).value = value; byId(id).dispatchEvent(new Event(id === "search" ? "input" : "change")); };
+const rows = () => [...document.querySelectorAll("tbody tr")];
+const column = (index) => rows().map((row) => [...row.cells].at(index).textContent);
+const choose = (id, value) => {
+  byId(id).value = value;
+  byId(id).dispatchEvent(new Event(id === "search" ? "input" : "change"));
+};
 const answer = JSON.stringify({ errors, value: (() => { %s })() });
-document.body.replaceChildren(Object.assign(document.createElement("pre"), { id: "answer", textContent: answer }));
+document.body.replaceChildren(Object.assign(element("pre", answer), { id: "answer" }));
 </script>"""
 
 
@@ -93,7 +97,10 @@ def test_the_table_sorts_and_what_is_wrong_has_no_time(inspect, save):
     wrong = result(1, "d", status="wrong", reason="zeros", metrics={"time.median_us": 1})
     path = save(run_file(result(100, "a"), wrong, result(9, "b"), result(20, "c")))
     script = """
-    const sort = () => { document.querySelectorAll("th button")[3].click(); return column(0).map((name) => name[0]).join(""); };
+    const sort = () => {
+      document.querySelectorAll("th button")[3].click();
+      return column(0).map((name) => name[0]).join("");
+    };
     return [sort(), sort(), column(3).at(-1), (choose("search", "b 8x8"), column(0))];"""
     assert inspect([path], script) == ["bcad", "acbd", "", ["b 8x8"]]
 
@@ -107,16 +114,10 @@ def test_names_stay_text(inspect, save):
         for shape in "48"
     ]
     path = save(run_file(*odd, result(1, status="failed", reason=name), device=name, commit=name))
-    script = "return [document.title, column(1), document.images.length, column(5).at(-1), Object.keys(charts())];"
-    assert inspect(
-        [path],
-        script.replace(
-            "column(5).at(-1)",
-            "document.querySelector('tbody tr:last-child').lastChild.textContent",
-        ),
-        "--title",
-        name,
-    ) == [
+    script = """return [
+      document.title, column(1), document.images.length, column(-1).at(-1), Object.keys(charts()),
+    ];"""
+    assert inspect([path], script, "--title", name) == [
         name,
         [name, name, "__proto__", "__proto__", "optimized"],
         0,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""flbench's operators, routing and harness. Importing this registers no device; `flbench.flagos` does."""
+"""flbench's operators, routing and harness. Only `flbench.flagos` registers a device."""
 
 from flbench import _native, ops
 from flbench._accelerate import accelerate, replacements

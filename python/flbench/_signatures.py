@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Hands an operator's arguments to a function that may take them under other names, or only some."""
+"""Hands an operator's arguments to a function that may rename them, or take only some."""
 
 import inspect
 from dataclasses import dataclass
@@ -99,7 +99,7 @@ class Binding:
                 self.keywords[p.name] = source[p.name]
 
     def arguments(self, named: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Raises NotImplementedError if the case needs something that the function does not take."""
+        """Raises NotImplementedError if the case needs an argument that the function lacks."""
         rest = {name: value for name, value in named.items() if name not in _UNSEEN}
         if "reduction" in rest:
             rest["reduction"] = REDUCTIONS[rest["reduction"]]

@@ -111,8 +111,8 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
 def load_kernel(path: str | os.PathLike[str], name: str | None = None) -> str:
     """Adds a file's kernels as `flbench run --kernel` does, and returns their variant's name.
 
-    That is `name`, or else the file's. To load the file again after an edit replaces them. Of a file
-    with several variants, each is NAME.VARIANT, and the first is returned.
+    That is `name`, or else the file's. To load the file again after an edit replaces them. Of a
+    file with several variants, each is NAME.VARIANT, and the first is returned.
     """
     request = {"path": _library_of(Path(path)), "name": name or Path(path).stem}
     first: str = _native.call("load_kernels", request)[0]

@@ -115,7 +115,7 @@ Command add_profile(CLI::App& app) {
       ->check(CLI::IsMember({"ncu", "nsys"}))
       ->capture_default_str();
   parser->add_option("--tool-path", options->tool_path, "The program, if it is not on the PATH");
-  parser->add_option("--tool-arg", options->tool_arguments, "Passed on: --tool-arg=--sample=none")
+  parser->add_option("--tool-arg", options->tool_arguments, "Passed on: --tool-arg=--sample=cpu")
       ->allow_extra_args(false);
   parser->add_option("--out-dir", options->out_dir, "For the tool's own reports")
       ->capture_default_str();

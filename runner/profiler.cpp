@@ -87,6 +87,13 @@ Invocation Profiler::command(const protocol::Settings& settings, const Case& of,
                  {"profile", settings.platform == "cpu" ? "--trace=nvtx" : "--trace=cuda,nvtx",
                   "--capture-range=nvtx", "--nvtx-capture=" + range, "--capture-range-end=stop",
                   "--force-overwrite=true", "--output=" + output});
+    words.emplace_back("--wait=primary");
+    // Sampling the host adds little to a GPU's timeline, and can hang nsys in a virtual machine.
+    for (const std::string flag : {"--sample", "--cpuctxsw"}) {
+      const auto sets_it = [&](const std::string& word) { return word.starts_with(flag); };
+      if (settings.platform == CPU_PLATFORM || std::ranges::any_of(arguments_, sets_it)) continue;
+      words.push_back(flag + "=none");
+    }
     invocation.environment["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0";
   }
   words.insert(words.end(), arguments_.begin(), arguments_.end());

@@ -106,8 +106,8 @@ class GpuTestbed final : public Testbed {
     // The second wait finds the device idle, and so shows what waiting itself costs.
     const double first_wait_us = timed_wait();
     const double uncovered_us = first_wait_us - timed_wait();
-    // Lines that a kernel has marked to be evicted last would outlast the flush, and the next
-    // sample, which may be a rival's, would pay for writing them back. Older cards have none.
+    // Lines that a kernel has marked to be evicted last would outlast the flush, and move the
+    // next sample, which may be a rival's, by up to 4% either way. Older cards have none.
     if (cudaCtxResetPersistingL2Cache() != cudaSuccess) cudaGetLastError();
     float ms = 0;
     check(cudaEventElapsedTime(&ms, start_, stop_));

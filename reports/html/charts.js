@@ -73,6 +73,10 @@ function drawSpeedups(over, results) {
   const compared = entrants.length > 0 ? entrants : all;
   document.getElementById(over).hidden = compared.length === 0;
   if (compared.length === 0) return draw(over, "");
+  if (over === "first") {
+    const names = distinct(compared, (result) => result.versus);
+    document.querySelector("#first h2").textContent = `Speedup over ${names.length === 1 ? shortened(names[0]) : "the first variant"}`;
+  }
   const cases = [...groupBy(compared, caseOf)];
   const shown = cases.slice(0, MAX_BAR_CASES);
   const bars = shown.flatMap(([, own], row) => own.map((result) => ({ result, row, speedup: speedupOf(result, over) })));

@@ -3,7 +3,7 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
 
 #include "reports/json_fields.h"
 #include "reports/load.h"
@@ -31,8 +31,16 @@ Workload parse_workload(const std::string& text) {
     if (depth > MAX_JSON_DEPTH) throw std::invalid_argument("it is nested too deeply");
     return true;
   };
-  const Json json = Json::parse(text, limit_depth, false);
-  if (json.is_discarded()) throw std::invalid_argument("it is not valid JSON");
+  Json json;
+  try {
+    json = Json::parse(text, limit_depth);
+  } catch (const Json::parse_error& error) {
+    const std::string_view read = std::string_view(text).substr(0, error.byte);
+    throw std::invalid_argument(
+        fmt::format("line {} is not valid JSON", std::ranges::count(read, '\n') + 1));
+  } catch (const Json::out_of_range&) {
+    throw std::invalid_argument("a number in it is too large");
+  }
   if (!json.is_object() || fields::text(json, "format") != WORKLOAD_FORMAT) {
     throw std::invalid_argument(fmt::format("its format is not '{}'", WORKLOAD_FORMAT));
   }

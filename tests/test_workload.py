@@ -144,7 +144,8 @@ def test_cases_are_ranked_by_what_they_save(save):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("{", "not valid JSON"),
+        ('{\n"a": NaN}', "line 2 is not valid JSON"),
+        ("[1e999]", "too large"),
         ("[" * 100000, "nested too deeply"),
         ({"format": "flbench-run"}, "its format"),
         (workload_of(entry("gelu", "8", 1), version=2), "version 1"),

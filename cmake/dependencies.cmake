@@ -38,6 +38,7 @@ find_file(FLBENCH_CHART_JS chart.min.js PATHS ${places} NO_DEFAULT_PATH)
 if(NOT FLBENCH_CHART_JS AND NOT EXISTS ${archive})
   file(DOWNLOAD https://github.com/chartjs/Chart.js/releases/download/v3.9.1/chart.js-3.9.1.tgz
     ${archive} TIMEOUT 30 STATUS ignored)
+  file(TOUCH ${archive})  # a download that fails need not leave a file
   file(SHA256 ${archive} digest)
   if(digest STREQUAL 111e0751796f087a51e94dfed910ccfb1278fd30e584a6e48514dba9ae7e72c6)
     file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${PROJECT_BINARY_DIR}/chart.js)

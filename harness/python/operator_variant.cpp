@@ -17,7 +17,6 @@ class DirectCall : public SpecBenchmark {
       : SpecBenchmark(std::move(fixture), true), description_(std::move(variant)) {
     const Blueprint& blueprint = this->fixture().blueprint();
     description_.update({{"op", blueprint.op.forward->name()},
-                         {"primitive", blueprint.primitive.name()},
                          {"timed", blueprint.problem.is_backward() ? "both" : "forward"}});
   }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from flbench._signatures import REDUCTIONS
+from flbench._losses import REDUCTIONS
 
 Params = dict[str, str]
 

@@ -5,14 +5,16 @@ from typing import Any
 
 import torch
 
-_REDUCTIONS = {"none": 0, "mean": 1, "sum": 2}
+REDUCTIONS = ("none", "mean", "sum")
+"""In the order of ATen's numbers for them."""
+_REDUCTION_NUMBERS = {name: number for number, name in enumerate(REDUCTIONS)}
 _KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def _number_of(reduction: str) -> int:
-    if reduction not in _REDUCTIONS:
+    if reduction not in REDUCTIONS:
         raise ValueError(f"{reduction!r} is not a valid reduction; use 'none', 'mean' or 'sum'")
-    return _REDUCTIONS[reduction]
+    return _REDUCTION_NUMBERS[reduction]
 
 
 def cross_entropy(

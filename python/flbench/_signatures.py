@@ -10,8 +10,8 @@ import torch
 
 from flbench._bridge import BadInputError
 from flbench._calls import Function, name_of
+from flbench._losses import REDUCTIONS
 
-REDUCTIONS = ("none", "mean", "sum")
 _USUAL = {
     "approximate": "none",
     "reduction": "mean",

@@ -16,7 +16,7 @@ flbench_ship(include/flbench ${headers})
 # What an operator or a benchmark outside the tree includes.
 foreach(pattern backends/platforms/tuning_table.h backends/routing/*.h harness/benchmark.h harness/registry.h harness/check/*.h
     metrics/catalog.h ops_spec/adamw/*.h ops_spec/common/*.h ops_spec/cross_entropy/*.h
-    ops_spec/matmul/*.h)
+    ops_spec/matmul/*.h ops_spec/attention/*.h ops_spec/attention/*.cuh)
   file(GLOB headers CONFIGURE_DEPENDS ${pattern})
   cmake_path(GET pattern PARENT_PATH folder)
   flbench_ship(include/flbench/lab/${folder} ${headers})

@@ -35,7 +35,7 @@ function(flbench_gpu_objects name)
   list(TRANSFORM folders PREPEND -I)
   # Not every such compiler can list a file's headers, so it depends on all that a kernel may use.
   set(patterns backends/include/* ops_baseline/*.h ops_baseline/*.cuh ops_optimized/*.h
-    ops_optimized/*.cuh ops_spec/kernel_operands.h harness/testbed/gpu_kernels.h)
+    ops_optimized/*.cuh ops_spec/*.h ops_spec/*.cuh harness/testbed/gpu_kernels.h)
   list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
   file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${patterns})
   if("-DFLBENCH_GPU_PTX=0" IN_LIST defines)

@@ -74,6 +74,21 @@ def products(m, n, k, dtype, variant):
     ours.scaled_mm(a, b.t(), *scales, bias, dtype, **named)
 
 
+def attention(width, value_width, dtype, variant):
+    ours, named = flbench.ops, {"variant": variant}
+    sizes = [(4, width), (2, width), (2, value_width)]
+    q, k, v = (torch.ones(333, *size, dtype=dtype, device="cuda") for size in sizes)
+    ends = torch.tensor([0, 0, 131, 300], device="cuda").int()
+    with_gradients(partial(ours.varlen_attention, is_causal=True, **named), q, k, v, ends)
+    dense = partial(ours.scaled_dot_product_attention, enable_gqa=True, **named)
+    heads_first = [tensor.transpose(0, 1) for tensor in (q[:70], k, v)]
+    with_gradients(dense, *heads_first)
+    with_gradients(partial(dense, dropout_p=0.5), *heads_first, q.new_ones(70, 333))
+    pages = torch.arange(8, device="cuda").int().view(4, 2).repeat(1, 5)
+    caches = (tensor.unflatten(0, (9, 37)) for tensor in (k, v))
+    ours.paged_decode_attention(q[:4], *caches, pages, ends, **named)
+
+
 ops = torch.ops.flbench
 dtypes = [torch.float32, torch.float16, torch.bfloat16]
 for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
@@ -86,6 +101,8 @@ for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
         (2048, 2048, 80),
     ]:
         products(*sizes, dtype, variant)
+    for widths in [(19, 133), (64, 64), (128, 128), (192, 128), (256, 256)]:
+        attention(*widths, dtype, variant)
     for x, dim in inputs(dtype):
         for form in ("none", "tanh"):
             y = ops.gelu(x, approximate=form, variant=variant)

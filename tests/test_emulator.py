@@ -88,6 +88,18 @@ def test_products(lanes):
     assert kernels == {"thread_per_element", "fma_128x128"}
 
 
+def test_attention(lanes):
+    def kernels(op, shape, *options):
+        params = [word for option in options for word in ("--param", option)]
+        case = ("--shape", shape, "--dtype", "bf16", "--param", "group=2", *params)
+        return kernels_that_pass(lanes, "baseline,optimized", op, *case) - {"thread_per_element"}
+
+    wide = ("head=19", "value_head=133", "mask=bias", "causal=bottom_right", "dropout_pct=20")
+    assert kernels("scaled_dot_product_attention", "1x2x70x37", *wide) == {"flash_fma"}
+    assert kernels("varlen_attention", "3x2x70x50", "head=16", "window=20") == {"flash_fma"}
+    assert kernels("paged_decode_attention", "2x4x77", "head=24") == {"stretches_fma"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("op", [*ROWS, *ELEMENTWISE, "rope", "adamw", "linear_cross_entropy"])
 def test_every_standard_and_edge_case(lanes, op):

@@ -75,6 +75,11 @@ spec::Tensors OperatorBenchmark::compute() {
     return results;
   }
   const c10::OperatorHandle* aten = primitive().aten_op();
+  if (variant_ == routing::STOCK && !primitive().declaration().stock_saves) {
+    spec::Tensors results = primitive().stock(fixture().host_arguments());
+    results.pop_back_n(primitive().declaration().saved_results);
+    return results;
+  }
   if (is_aten_on_host()) return spec::call_boxed(*aten, fixture().host_arguments());
   spec::Stack stack = fixture().flagos_arguments();
   const bool is_leaf =

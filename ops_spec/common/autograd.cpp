@@ -183,6 +183,7 @@ class AutogradKernel final : public c10::OperatorKernel {
                                 " has no forward-mode gradient; use PyTorch's own");
     const Stack all = std::ranges::any_of(live, needs_gradient) ? live.vec() : Stack();
     if (!all.empty() && try_plain_autograd(all, *stack)) return;
+    if (!all.empty() && !primitive_.declaration().stock_saves) stack->back() = settled(all);
     mark_updates(live);
     {
       const at::AutoDispatchBelowADInplaceOrView below;
@@ -192,15 +193,23 @@ class AutogradKernel final : public c10::OperatorKernel {
   }
 
  private:
+  std::string_view settled(Args all) const {
+    return primitive_.settled(library_variant(primitive_, all.back()),
+                              all.slice(0, all.size() - 1));
+  }
+
   /// What no kernel can take, the backward cannot either. PyTorch then records stock() itself.
   bool try_plain_autograd(Args all, Stack& stack) const {
     if (!primitive_.declaration().derivative) return false;
     const Args args = all.slice(0, all.size() - 1);
     const char* reason = objection_with_autograd(primitive_, args);
-    if (reason == nullptr) return false;
-    std::string_view variant = library_variant(primitive_, all.back());
-    if (variant == routing::AUTO) variant = primitive_.untuned_variant();
-    if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
+    if (reason != nullptr) {
+      std::string_view variant = library_variant(primitive_, all.back());
+      if (variant == routing::AUTO) variant = primitive_.untuned_variant_for(args);
+      if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
+    } else if (primitive_.declaration().stock_saves || settled(all) != routing::STOCK) {
+      return false;
+    }
     torch::jit::drop(stack, all.size());
     for (at::Tensor& result : primitive_.run(routing::STOCK, args))
       stack.emplace_back(std::move(result));

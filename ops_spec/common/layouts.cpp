@@ -111,6 +111,13 @@ at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& option
   return at::empty_symint(sizes, options);
 }
 
+at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values) {
+  bool is_alike = room.dtype() == values.dtype();
+  for (int64_t d = 0; d < room.dim(); ++d)
+    is_alike = is_alike && (room.sym_size(d) == 1 || room.sym_stride(d) == values.sym_stride(d));
+  return is_alike ? values : room.copy_(values);
+}
+
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype) {
   const at::ScalarType from = tensor.scalar_type();
   if (from == dtype) return tensor;

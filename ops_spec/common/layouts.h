@@ -34,6 +34,9 @@ Scalar as_scalar(int64_t value);
 /// Contiguous and uninitialized.
 at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
+/// `values` itself if it has the strides and dtype of `room`, or else `room` with a copy of them.
+at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values);
+
 /// `tensor` itself if it has that dtype. Autograd does not see the conversion.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype);
 

@@ -127,14 +127,14 @@ std::string_view Primitive::untuned_variant() const {
 
 std::string_view Primitive::settled(std::string_view variant, Args args) const {
   if (variant != routing::AUTO) return variant;
-  if (objection(args) != nullptr) return untuned_variant();
+  if (objection(args) != nullptr) return untuned_variant_for(args);
   const c10::Device device = common_device(name(), args);
   const bool is_on_cpu =
       device.is_cpu() || (device.type() == device::FLAGOS && device::host_type() == c10::kCPU);
   const routing::Winners& winners = routing::winners_on(
       is_on_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, device.index()));
   const auto found = winners.empty() ? winners.end() : winners.find(tuning_key(args));
-  return found != winners.end() ? found->second : untuned_variant();
+  return found != winners.end() ? found->second : untuned_variant_for(args);
 }
 
 void Primitive::decline(std::string_view variant, Args args, const char* reason) const {
@@ -214,22 +214,26 @@ bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stac
 }
 
 bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const {
-  const Args args = torch::jit::last(stack, aten_op_->schema().arguments().size());
+  const size_t given = aten_op_->schema().arguments().size();
+  Stack call = from_aten(torch::jit::last(stack, given));
+  const Args args = call;
   const char* reason = !all_on(common_device(name(), args), args) ? "devices differ"
                        : is_under_transform(args)                 ? "it has no rules for torch.func"
                                                   : objection_with_autograd(*this, args);
   if (reason != nullptr) {
-    decline(variant == routing::AUTO ? untuned_variant() : variant, args, reason);
+    if (variant == routing::AUTO) variant = untuned_variant_for(args);
+    if (variant != routing::STOCK) decline(variant, args, reason);
     return false;
   }
-  // A traced call is settled each time that it runs.
-  if (!has_any_key(args, c10::python_ks)) variant = settled(variant, args);
+  // A traced call is settled each time that it runs, unless its backward depends on the choice.
+  if (!has_any_key(args, c10::python_ks) || !declaration_.stock_saves)
+    variant = settled(variant, args);
   if (variant == routing::STOCK) return false;
-  Stack call = args.vec();
+  draw_seed(call);
   call.emplace_back(variant);
   const BackwardFollowsRoutes routed;
   at::Tensor result = call_boxed(*library_op_, std::move(call))[0];
-  torch::jit::drop(stack, args.size());
+  torch::jit::drop(stack, given);
   stack.emplace_back(std::move(result));
   return true;
 }

@@ -98,6 +98,8 @@ struct Declaration {
   std::optional<Derivative> derivative = std::nullopt;
   /// How many of the last results are only there for the backward. They have no gradient.
   size_t saved_results = 0;
+  /// False if stock() leaves those empty. Autograd then records stock() itself.
+  bool stock_saves = true;
 };
 
 class Primitive : public routing::RoutedOperator {
@@ -109,6 +111,13 @@ class Primitive : public routing::RoutedOperator {
 
   /// Why the ATen operator cannot take them as they are, or null. The harness then skips `stock`.
   virtual const char* aten_objection(Args /*args*/) const { return nullptr; }
+
+  /// A composite's arguments, followed by any that only ours has.
+  virtual Stack from_aten(Args args) const { return args.vec(); }
+
+  /// Adds a random seed to those, once it is settled that the call is not stock's, whose random
+  /// numbers must stay as they are.
+  virtual void draw_seed(Stack& /*args*/) const {}
 
   /// Checks the arguments and makes empty results. It also runs on meta tensors with symbolic
   /// sizes. A result that is not asked for is undefined.
@@ -163,6 +172,9 @@ class Primitive : public routing::RoutedOperator {
 
   /// What `auto` runs where the tuning table does not say.
   virtual std::string_view untuned_variant() const;
+
+  /// The same, where that depends on the call.
+  virtual std::string_view untuned_variant_for(Args /*args*/) const { return untuned_variant(); }
 
   /// `variant`, or in place of `auto` the one for this call.
   std::string_view settled(std::string_view variant, Args args) const;

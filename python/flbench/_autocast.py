@@ -11,3 +11,15 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
     if kind in ("cpu", "cuda", "flagos") and torch.is_autocast_enabled(kind):
         return torch.get_autocast_dtype(kind)
     return None
+
+
+def cast(first: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+    """As autocast casts the arguments of PyTorch's own products."""
+    tensors = [first, *others]
+    low = autocast_dtype(first)
+    if low is None:
+        return tensors
+    return [
+        t.to(low) if t is not None and t.is_floating_point() and t.dtype != torch.float64 else t
+        for t in tensors
+    ]

@@ -35,7 +35,11 @@ _FROM_ATEN = {
     "_fused_rms_norm_backward": "rms_norm_backward",
     "_fused_adamw_": "adamw",
 }
-_PRODUCTS_FROM_ATEN = {name: name for name in ("mm", "addmm", "bmm")}
+_PRODUCTS_FROM_ATEN = {name: name for name in ("mm", "addmm", "bmm")} | {
+    f"_scaled_dot_product_{kernel}{suffix}": f"scaled_dot_product_attention{suffix}"
+    for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+    for suffix in ("", "_backward")
+}
 _Key = tuple[str, tuple[tuple[str, str], ...]]
 
 
@@ -182,8 +186,8 @@ def capture(
     with flbench.capture("step.json"):
         model(batch).loss.backward()
 
-    With `products`, PyTorch's matrix products are cases too, as `flbench tune` wants them. Their
-    baselines are slow at a model's sizes.
+    With `products`, PyTorch's matrix products and fused attention are cases too, as `flbench tune`
+    wants them. Their baselines are slow at a model's sizes.
     """
     workload = Workload()
     recorder = _Recorder(workload, products)

@@ -21,18 +21,30 @@ PRODUCTS = (
     "scaled_mm",
 )
 
+ATTENTION = ("scaled_dot_product_attention", "varlen_attention", "paged_decode_attention")
+
 _DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _DEFAULTS = {
     "approximate": "none",
     "bias": "no",
+    "causal": "no",
+    "deterministic": "no",
     "dim": "-1",
     "dims": "1",
+    "dropout_pct": "0",
+    "group": "1",
+    "head": "64",
     "layout": "contiguous",
+    "mask": "none",
     "mode": "plain",
+    "order": "bhsd",
+    "page": "16",
     "reduction": "mean",
     "rotated": "0",
     "smoothing_pct": "0",
+    "value_head": "0",
     "weights": "none",
+    "window": "0",
 }
 
 
@@ -112,6 +124,48 @@ def _product(op: str, named: Mapping[str, Any]) -> Params | None:
     return found
 
 
+def _attention(op: str, named: Mapping[str, Any]) -> dict[str, Any] | None:
+    q = named["query"]
+    k, v = (named.get(name, named.get(f"{name}_cache")) for name in ("key", "value"))
+    ranks = {"varlen_attention": (3, 3, 3), "paged_decode_attention": (3, 4, 4)}.get(op, (4, 4, 4))
+    if (q.dim(), k.dim(), v.dim()) != ranks or q.dtype not in _DTYPES or q.is_nested:
+        return None
+    key_heads = k.shape[2 if op == "paged_decode_attention" else 1]
+    if 0 in (*q.shape, *v.shape) or max(q.shape[-1], v.shape[-1]) > 256 or q.shape[1] % key_heads:
+        return None
+    found = {
+        "dtype": dtype_name(q.dtype),
+        "head": q.shape[-1],
+        "value_head": 0 if v.shape[-1] == q.shape[-1] else v.shape[-1],
+        "group": q.shape[1] // key_heads,
+    }
+    if op == "paged_decode_attention":
+        shape = shape_name((*q.shape[:2], named["block_table"].shape[1] * k.shape[1]))
+        return found | {"shape": shape, "page": k.shape[1], "window": named.get("window") or 0}
+    is_packed = op == "varlen_attention"
+    align = named.get("align", "bottom_right" if is_packed else "top_left")
+    found |= {
+        "causal": align if named.get("is_causal") else "no",
+        "window": named.get("window_size", [-1])[0] + 1,
+        "dropout_pct": min(round(100 * named.get("dropout_p", 0)), 99),
+        "deterministic": "yes" if named.get("deterministic") else "no",
+    }
+    if is_packed:  # as many sequences and tokens
+        count = len(named["cu_seqlens"]) - 1
+        longest = [round(2 * len(t) / (count + 1)) for t in (q, k)]
+        return found | {"shape": shape_name((count, q.shape[1], *longest))}
+    mask = named.get("attn_mask", named.get("attn_bias"))
+    return found | {
+        "shape": shape_name((*q.shape[:3], k.shape[2])),
+        "mask": "none" if mask is None else "bias" if mask.requires_grad else "bool",
+        "order": "bshd" if q.stride(1) < q.stride(2) else "bhsd",
+    }
+
+
+def _without_defaults(found: Mapping[str, Any]) -> Params:
+    return {name: str(value) for name, value in found.items() if str(value) != _DEFAULTS.get(name)}
+
+
 def _options(op: str, x: torch.Tensor, named: Mapping[str, Any]) -> dict[str, Any]:
     if op == "rope":
         return _rope(x, named["cos"]) if "cos" in named else {}
@@ -143,6 +197,9 @@ def case_of(op: str, named: Mapping[str, Any]) -> Params | None:
     """But for the pass. The first argument is the input. None if no case is like it."""
     if op in PRODUCTS:
         return _product(op, named)
+    if op in ATTENTION:
+        attention = _attention(op, named)
+        return attention and _without_defaults(attention)
     first = next(iter(named.values()))
     x = first[0] if isinstance(first, list | tuple) and first else first
     if not torch.is_tensor(x) or x.dtype not in _DTYPES or x.is_nested:
@@ -151,4 +208,4 @@ def case_of(op: str, named: Mapping[str, Any]) -> Params | None:
         return None
     found = {"shape": shape_name(x.shape), "dtype": dtype_name(x.dtype)}
     found |= _adamw(first, named) if op == "adamw" else _options(op, x, named)
-    return {name: str(value) for name, value in found.items() if str(value) != _DEFAULTS.get(name)}
+    return _without_defaults(found)

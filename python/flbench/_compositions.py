@@ -162,3 +162,50 @@ def scaled_mm(
 ) -> Tensor:
     scaled = mat_a.float() @ mat_b.float() * scale_a * scale_b
     return (scaled if bias is None else scaled + bias).to(out_dtype)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    is_causal: bool,
+    enable_gqa: bool,
+) -> Tensor:
+    if is_causal and attn_mask is not None:
+        raise NotImplementedError("it takes a mask or is_causal, and not both")
+    return F.scaled_dot_product_attention(
+        query, key, value, attn_mask, is_causal=is_causal, enable_gqa=enable_gqa
+    )
+
+
+def varlen_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    cu_seqlens: Tensor,
+    cu_seqlens_k: Tensor | None,
+    is_causal: bool,
+    align: str,
+) -> Tensor:
+    if is_causal and cu_seqlens_k is not None and align != "top_left":
+        raise NotImplementedError("it aligns unequal lengths to the top left")
+    key_offsets = cu_seqlens if cu_seqlens_k is None else cu_seqlens_k
+    parts = [
+        tensor.transpose(0, 1)[None].tensor_split(offsets[1:-1].tolist(), 2)
+        for tensor, offsets in [(query, cu_seqlens), (key, key_offsets), (value, key_offsets)]
+    ]
+    results = [
+        F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
+        for q, k, v in zip(*parts, strict=True)
+    ]
+    return torch.cat(results, 2)[0].transpose(0, 1)
+
+
+def paged_decode_attention(
+    query: Tensor, key_cache: Tensor, value_cache: Tensor, block_table: Tensor, lengths: Tensor
+) -> Tensor:
+    k, v = (cache[block_table].flatten(1, 2).transpose(1, 2) for cache in (key_cache, value_cache))
+    is_seen = torch.arange(k.shape[2], device=k.device) < lengths.view(-1, 1, 1, 1)
+    groups = query.unflatten(1, (k.shape[1], -1))
+    return F.scaled_dot_product_attention(groups, k, v, is_seen).flatten(1, 2)

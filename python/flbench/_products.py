@@ -5,24 +5,12 @@ import torch
 from torch import Tensor
 
 import flbench._native  # noqa: F401  (defines torch.ops.flbench)
-from flbench._autocast import autocast_dtype
-
-
-def _cast(first: Tensor, *others: Tensor | None) -> list[Tensor | None]:
-    """As autocast casts the arguments of PyTorch's own products."""
-    tensors = [first, *others]
-    low = autocast_dtype(first)
-    if low is None:
-        return tensors
-    return [
-        t.to(low) if t is not None and t.is_floating_point() and t.dtype != torch.float64 else t
-        for t in tensors
-    ]
+from flbench._autocast import cast
 
 
 def mm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.mm."""
-    result: Tensor = torch.ops.flbench.mm.default(*_cast(input, mat2), variant=variant)
+    result: Tensor = torch.ops.flbench.mm.default(*cast(input, mat2), variant=variant)
     return result
 
 
@@ -37,14 +25,14 @@ def addmm(
 ) -> Tensor:
     """As torch.addmm."""
     result: Tensor = torch.ops.flbench.addmm.default(
-        *_cast(input, mat1, mat2), beta=beta, alpha=alpha, variant=variant
+        *cast(input, mat1, mat2), beta=beta, alpha=alpha, variant=variant
     )
     return result
 
 
 def bmm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.bmm."""
-    result: Tensor = torch.ops.flbench.bmm.default(*_cast(input, mat2), variant=variant)
+    result: Tensor = torch.ops.flbench.bmm.default(*cast(input, mat2), variant=variant)
     return result
 
 
@@ -52,7 +40,7 @@ def linear(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, variant: str | None = None
 ) -> Tensor:
     """As torch.nn.functional.linear."""
-    result: Tensor = torch.ops.flbench.linear.default(*_cast(input, weight, bias), variant=variant)
+    result: Tensor = torch.ops.flbench.linear.default(*cast(input, weight, bias), variant=variant)
     return result
 
 
@@ -66,7 +54,7 @@ def linear_act(
 ) -> Tensor:
     """gelu(linear(input, weight, bias), approximate)"""
     result: Tensor = torch.ops.flbench.linear_act.default(
-        *_cast(input, weight, bias), approximate=approximate, variant=variant
+        *cast(input, weight, bias), approximate=approximate, variant=variant
     )
     return result
 
@@ -76,7 +64,7 @@ def linear_swiglu(
 ) -> Tensor:
     """silu(linear(input, gate_weight)) * linear(input, up_weight)"""
     result: Tensor = torch.ops.flbench.linear_swiglu.default(
-        *_cast(input, gate_weight, up_weight), variant=variant
+        *cast(input, gate_weight, up_weight), variant=variant
     )
     return result
 
@@ -88,7 +76,7 @@ def grouped_mm(mat_a: Tensor, mat_b: Tensor, offs: Tensor, *, variant: str | Non
     expert's are unspecified.
     """
     result: Tensor = torch.ops.flbench.grouped_mm.default(
-        *_cast(mat_a, mat_b), offs, variant=variant
+        *cast(mat_a, mat_b), offs, variant=variant
     )
     return result
 

@@ -23,6 +23,12 @@ _USUAL = {
     "alpha": 1,
     "beta": 1,
     "out_dtype": torch.bfloat16,
+    "dropout_p": 0.0,
+    "is_causal": False,
+    "enable_gqa": False,
+    "window_size": [-1, -1],
+    "window": None,
+    "deterministic": False,
 }
 # The dispatcher hands a dtype over as c10::ScalarType's number.
 _DTYPES = {5: torch.float16, 6: torch.float32, 15: torch.bfloat16}
@@ -53,8 +59,10 @@ def parameters_of(primitive: str) -> list[Parameter]:
     ]
 
 
-def _is_usual(name: str, value: Any) -> bool:
+def _is_usual(name: str, value: Any, named: dict[str, Any]) -> bool:
     """Whether a function that is not told of it can still be right."""
+    if name == "align":
+        return bool(value == ("bottom_right" if "cu_seqlens" in named else "top_left"))
     if name == "normalized_shape":
         return len(value) == 1
     if name in _USUAL:
@@ -113,9 +121,9 @@ class Binding:
         args = [rest.pop(name) for name in self.positional]
         kwargs = {own: rest.pop(name) for own, name in self.keywords.items()}
         for name, value in rest.items():
-            is_usual = _is_usual(name, value)
+            is_usual = _is_usual(name, value, named)
             if not is_usual and not self.takes_any_keyword:
                 raise NotImplementedError(f"it takes no `{name}`")
-            if self.takes_any_keyword and (not is_usual or (name not in _USUAL and value)):
+            if self.takes_any_keyword and (not is_usual or (name not in (*_USUAL, "align") and value)):
                 kwargs[name] = value
         return args, kwargs

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 
 import flbench._native  # noqa: F401  (defines torch.ops.flbench)
+from flbench._attention import paged_decode_attention, scaled_dot_product_attention, varlen_attention
 from flbench._losses import cross_entropy, linear_cross_entropy
 from flbench._products import (
     addmm,
@@ -38,12 +39,15 @@ __all__ = [
     "linear_swiglu",
     "log_softmax",
     "mm",
+    "paged_decode_attention",
     "rms_norm",
     "rope",
+    "scaled_dot_product_attention",
     "scaled_mm",
     "silu",
     "softmax",
     "swiglu",
+    "varlen_attention",
 ]
 
 

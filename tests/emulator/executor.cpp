@@ -16,7 +16,7 @@
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace flbench::gpu {
-/// What the row kernels declare as `extern __shared__`.
+/// What dynamic_memory() declares as `extern __shared__`.
 alignas(16) thread_local unsigned char dynamic_shared[emulator::MAX_SHARED_BYTES];
 }  // namespace flbench::gpu
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "ops_optimized/common/gpu/hopper/wgmma.cuh"
+#include "ops_optimized/common/gpu/mma.cuh"
 #include "tests/hopper/fixture.cuh"
 
 namespace flbench::gpu::hopper {
@@ -12,8 +13,8 @@ namespace {
 
 constexpr int M = 64;
 
-/// out = 2 a b', for one line of K.
-template <class T, bool A_ALONG_K, bool B_ALONG_K, int N>
+/// out = 2 a b', for one line of K. If `HOLDS_A`, the second product takes a from registers.
+template <class T, bool A_ALONG_K, bool B_ALONG_K, int N, bool HOLDS_A>
 __global__ void __launch_bounds__(WARPGROUP)
     multiply_twice(const __grid_constant__ CUtensorMap a_map,
                    const __grid_constant__ CUtensorMap b_map, float* out) {
@@ -34,7 +35,19 @@ __global__ void __launch_bounds__(WARPGROUP)
   for (float& sum : sums) sum = 1000;  // which the first product must not add to
   multiply_line<T, A_ALONG_K, B_ALONG_K>(sums, a, b, false);
   end_products<1>();
-  multiply_line<T, A_ALONG_K, B_ALONG_K>(sums, a, b, true);
+  if constexpr (HOLDS_A) {
+    uint32_t held[STEPS_IN_LINE][4];
+    const int row = threadIdx.x / LANES * 16 + threadIdx.x % 16;
+#pragma unroll
+    for (int step = 0; step < STEPS_IN_LINE; ++step)
+      mma::read_squares<false>(a + swizzled(row, 2 * step + threadIdx.x % LANES / 16), held[step]);
+    begin_products();
+#pragma unroll
+    for (int step = 0; step < STEPS_IN_LINE; ++step)
+      multiply_held<T, B_ALONG_K>(sums, held[step], operand<B_ALONG_K>(b, step), true);
+  } else {
+    multiply_line<T, A_ALONG_K, B_ALONG_K>(sums, a, b, true);
+  }
   end_products<1>();
   collect(sums);
 #pragma unroll
@@ -47,7 +60,7 @@ __global__ void __launch_bounds__(WARPGROUP)
 
 class Wgmma : public OnHopper {
  protected:
-  template <class T, bool A_ALONG_K, bool B_ALONG_K, int N>
+  template <class T, bool A_ALONG_K, bool B_ALONG_K, int N, bool HOLDS_A = false>
   void check() {
     SCOPED_TRACE(__PRETTY_FUNCTION__);
     constexpr int K = LINE_BYTES / sizeof(T);
@@ -61,7 +74,7 @@ class Wgmma : public OnHopper {
     }
     const OnCard<T> a_there(a), b_there(b);
     const OnCard<float> out(std::vector<float>(M * N, -0.5F));
-    run(multiply_twice<T, A_ALONG_K, B_ALONG_K, N>, {WARPGROUP},
+    run(multiply_twice<T, A_ALONG_K, B_ALONG_K, N, HOLDS_A>, {WARPGROUP},
         A_ALONG_K ? a_there.map(K, M, K, M) : a_there.map(M, K, M, K),
         B_ALONG_K ? b_there.map(K, N, K, N) : b_there.map(N, K, N, K), out.data());
     EXPECT_EQ(out.read(), wanted);
@@ -92,6 +105,11 @@ TEST_F(Wgmma, MultipliesEveryTypeAtEveryWidth) {
   check_every_width<__half>();
   check_every_width<__nv_bfloat16>();
   check_every_width<__nv_fp8_e4m3>();
+}
+
+TEST_F(Wgmma, TakesItsLeftFactorFromRegisters) {
+  check<__nv_bfloat16, true, true, 128, true>();
+  check<__half, true, false, 64, true>();
 }
 
 TEST_F(Wgmma, ReadsTransposedOperands) {

@@ -47,11 +47,21 @@ struct ClusterLaunch {
 };
 #endif
 
+/// At least shared_bytes_limit().
+int own_shared_bytes_limit([[maybe_unused]] const void* kernel) {
+#if FLBENCH_HAS_CLUSTER_API
+  cudaFuncAttributes attributes{};
+  cudaFuncGetAttributes(&attributes, kernel);
+  if (attributes.sharedSizeBytes == 0) return shared_bytes_limit() + STATIC_SHARED_BYTES;
+#endif
+  return shared_bytes_limit();
+}
+
 int measure_capacity(const void* kernel, const BlockShape& shape) {
-  if (shape.shared_bytes > shared_bytes_limit()) return 0;
-  if (shape.shared_bytes > 0) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_limit());
-  }
+  const int limit = own_shared_bytes_limit(kernel);
+  if (shape.shared_bytes > limit) return 0;
+  if (shape.shared_bytes > 0)
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit);
   int count = 0;
   if (shape.cluster == 1) {
     cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, kernel, shape.threads.x * shape.threads.y,

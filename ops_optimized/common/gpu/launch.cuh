@@ -16,6 +16,12 @@ struct BlockShape {
   bool follows = false;
 };
 
+/// The block's `shared_bytes`.
+__device__ inline uint4* dynamic_memory() {
+  extern __shared__ uint4 dynamic_shared[];
+  return dynamic_shared;
+}
+
 __device__ inline void let_follower_start() {
 #if FLBENCH_GPU_HOPPER_PTX
   asm volatile("griddepcontrol.launch_dependents;");
@@ -35,7 +41,7 @@ bool has_clusters(const KernelCall& call);
 /// A kernel's __launch_bounds__, in the build of it that this card runs. It is remembered.
 int most_threads(const void* kernel);
 
-/// The most dynamic shared memory that one of our blocks may ask for.
+/// The most dynamic shared memory that any of our blocks may ask for.
 int shared_bytes_limit();
 
 /// How many clusters, or else blocks, run at once; 0 if the shape does not fit. The answer is

@@ -5,24 +5,14 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/math.cuh"
+#include "ops_optimized/common/gpu/mma.cuh"
 #include "ops_optimized/matmul/activation.h"
 #include "ops_optimized/matmul/tiles.h"
 
 namespace flbench::matmul {
 
-template <class Out>
-using Two = std::conditional_t<std::is_same_v<Out, __half>, __half2, __nv_bfloat162>;
-
-template <class Out>
-__device__ uint32_t rounded_pair(float first, float second) {
-  Two<Out> two;
-  if constexpr (std::is_same_v<Out, __half>) {
-    two = __floats2half2_rn(first, second);
-  } else {
-    two = __floats2bfloat162_rn(first, second);
-  }
-  return reinterpret_cast<const uint32_t&>(two);
-}
+using gpu::rounded_pair;
+using gpu::Two;
 
 /// Calls `body(i, h, column)` for sums[i]. Columns past the last give the last.
 template <int COUNT, class Body>

@@ -30,18 +30,8 @@ struct alignas(16) Panel {
     const int lane = threadIdx.x % 32;
     line += lane / 8 % 2 * 8;
     k += lane / 16 * 8;
-    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(
-        ALONG_K ? &values[line + lane % 8][k] : &values[k + lane % 8][line]));
-#define FLBENCH_LDMATRIX(form)                                                            \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
-               : "r"(address)                                                             \
-               : "memory")
-    if constexpr (ALONG_K) {
-      FLBENCH_LDMATRIX("");
-    } else {
-      FLBENCH_LDMATRIX(".trans");
-    }
+    gpu::mma::read_squares<!ALONG_K>(
+        ALONG_K ? &values[line + lane % 8][k] : &values[k + lane % 8][line], words);
   }
 
   T values[HALF * DEPTH / WIDTH][WIDTH + RUN];
@@ -94,24 +84,7 @@ struct Stage {
   Panel<T, B_ALONG_K> b[2];
 };
 
-#if __CUDA_ARCH__ >= 800
-#define FLBENCH_GPU_MMA 1
-
-/// 16 rows by 8 columns.
-template <class T>
-__device__ void multiply(float* sums, const uint32_t (&a)[4], uint32_t b_early, uint32_t b_late) {
-#define FLBENCH_MMA(type)                                          \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
-      ".f32 {%0, %1, %2, %3}, "                                    \
-      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_early), "r"(b_late))
-  if constexpr (std::is_same_v<T, __half>) {
-    FLBENCH_MMA("f16");
-  } else {
-    FLBENCH_MMA("bf16");
-  }
-}
+#if FLBENCH_GPU_MMA
 
 /// A gated warp takes the same 32 columns of both panels of b, and any other takes one panel.
 template <class T, class Stage>
@@ -128,19 +101,14 @@ __device__ void multiply_stage(const Stage& stage, int down, int across, bool is
       stage.b[is_gated ? j / 2 : across].read((is_gated ? across : j / 2) * 32 + j % 2 * 16, k, b);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        multiply<T>(&sums[i][8 * j], a[i], b[0], b[2]);
-        multiply<T>(&sums[i][8 * j + 4], a[i], b[1], b[3]);
+        gpu::mma::multiply<T>(&sums[i][8 * j], a[i], b[0], b[2]);
+        gpu::mma::multiply<T>(&sums[i][8 * j + 4], a[i], b[1], b[3]);
       }
     }
   }
 }
 
-#else
-#define FLBENCH_GPU_MMA 0
 #endif
-
-/// Its bound tells the host whether the build that the card would run has mma.sync for bf16.
-__global__ void __launch_bounds__(FLBENCH_GPU_MMA ? THREADS : THREADS / 2) probe() {}
 
 template <class T, bool A_ALONG_K, bool B_ALONG_K>
 __global__ void __launch_bounds__(THREADS, 2) multiply_tile(const __grid_constant__ Product p) {
@@ -193,11 +161,8 @@ __global__ void __launch_bounds__(THREADS, 2) multiply_tile(const __grid_constan
 }  // namespace
 
 KernelResult mma_tiles(const KernelCall& call, const Product& p) {
-  constexpr uint64_t AMPERE = HAS_PTX_SUPPORT | HAS_TF32_SUPPORT;
   const DType dtype = call.inputs[0].dtype;
-  if ((dtype != DType::F16 && dtype != DType::BF16) ||
-      (call.device->capabilities & AMPERE) != AMPERE ||
-      gpu::most_threads(reinterpret_cast<const void*>(probe)) != THREADS) {
+  if ((dtype != DType::F16 && dtype != DType::BF16) || !gpu::mma::is_usable(call)) {
     return declined("needs Ampere or later, and 16-bit factors");
   }
   return with_flag(dtype == DType::F16, [&](auto is_half) {

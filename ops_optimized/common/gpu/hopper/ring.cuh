@@ -78,6 +78,7 @@ class Ring {
   }
 
   __device__ int stage() const { return stage_; }
+  __device__ int parity() const { return parity_; }
 
   /// For the filling thread. Returns the barrier that its copies of `bytes` must signal.
   __device__ Barrier& claim(int bytes) {
@@ -96,6 +97,12 @@ class Ring {
     if (++stage_ < stages_) return;
     stage_ = 0;
     parity_ ^= 1;
+  }
+
+  /// In a ring of one block: releases the current stage, and advances.
+  __device__ void pass_on() {
+    if (is_elected()) barriers_[stage_].empty.arrive();
+    advance();
   }
 
   /// Every thread calls it last, so that no block leaves while another can still signal it.

@@ -23,6 +23,25 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// True for one lane of a whole warp, and always the same one. Unlike a test of the lane's number,
+/// it lets the compiler see that the warp stays together.
+__device__ inline bool is_elected() {
+  uint32_t is_own;
+  asm volatile("{ .reg .pred own; elect.sync _|own, 0xffffffff; selp.u32 %0, 1, 0, own; }"
+               : "=r"(is_own));
+  return is_own != 0;
+}
+
+/// A value that a warp's lanes share. By a shuffle, so that the compiler knows that they do.
+__device__ inline int agreed(int value) {
+  return __shfl_sync(~0U, value, 0);
+}
+
+/// The same of a condition. A loop that ends by it can keep its counters in uniform registers.
+__device__ inline bool agreed(bool condition) {
+  return __any_sync(~0U, condition);
+}
+
 /// A whole warpgroup gives up registers, or takes those that another gave up.
 template <int COUNT>
 __device__ void shrink_registers() {
@@ -31,6 +50,15 @@ __device__ void shrink_registers() {
 template <int COUNT>
 __device__ void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+/// A barrier for some of a block's warps, numbered from 1. It opens once `threads` have come,
+/// whether to wait or only to signal.
+__device__ inline void wait_at(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+__device__ inline void signal_at(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 }  // namespace flbench::gpu::hopper

@@ -66,7 +66,16 @@ __device__ inline void load_box(void* shared, const CUtensorMap& map, Corner at,
 #undef FLBENCH_TMA_LOAD
 }
 
-/// Each thread that has written to a box calls this before the box is stored.
+/// A plain run of memory. Its addresses and length are multiples of 16.
+__device__ inline void load_bytes(void* shared, const void* global, int bytes, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(shared)),
+      "l"(global), "r"(bytes), "r"(barrier.address())
+      : "memory");
+}
+
+/// Each thread that has written to a box calls this before TMA or wgmma reads it.
 __device__ inline void publish_to_tma() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -76,6 +85,15 @@ __device__ inline void store_box(const void* shared, const CUtensorMap& map, Cor
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; "
       "cp.async.bulk.commit_group;" ::"l"(&map),
       "r"(at.column), "r"(at.row), "r"(at.plane), "r"(shared_address(shared))
+      : "memory");
+}
+
+/// Adds a plain run of floats to those in global memory, each atomically. It counts as a store.
+__device__ inline void add_floats(const void* shared, float* global, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2; "
+      "cp.async.bulk.commit_group;" ::"l"(global),
+      "r"(shared_address(shared)), "r"(bytes)
       : "memory");
 }
 

@@ -17,13 +17,12 @@ constexpr int STEPS_IN_LINE = 4;
 constexpr int SQUARE_BYTES = 64 * LINE_BYTES;
 
 /// Describes a step of an operand to wgmma. If `ALONG_K`, the operand has a line for each of its
-/// rows. Otherwise its elements have two bytes, and it is squares of 64 rows with a line for each
-/// k.
-template <bool ALONG_K>
+/// rows. Otherwise its elements have two bytes, and it is boxes of 64 rows with a line for each k.
+template <bool ALONG_K, int BOX_BYTES = SQUARE_BYTES>
 __device__ uint64_t operand(const void* boxes, int step) {
   constexpr uint64_t SWIZZLE_128 = uint64_t{1} << 62;
   constexpr uint64_t OUTER_STRIDE = uint64_t{BOX_ALIGNMENT / 16} << 32;
-  constexpr uint32_t INNER_STRIDE = (ALONG_K ? 1 : SQUARE_BYTES / 16) << 16;
+  constexpr uint32_t INNER_STRIDE = (ALONG_K ? 1 : BOX_BYTES / 16) << 16;
   // The step comes last, so that each one costs a single addition.
   const uint32_t first = INNER_STRIDE | (shared_address(boxes) / 16 & 0x3fff);
   return SWIZZLE_128 | OUTER_STRIDE | (first + step * (ALONG_K ? 2 : LINE_BYTES));
@@ -41,12 +40,29 @@ __device__ void end_products() {
                : "memory");
 }
 
-/// Returns once every batch is done, and keeps any use of `sums` from moving above that.
+/// Ends the batch and returns at once.
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Keeps the compiler from moving work on these registers past this point, either way.
 template <int COUNT>
-__device__ void collect(float (&sums)[COUNT]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+__device__ void pin(float (&sums)[COUNT]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+template <int COUNT>
+__device__ void pin(uint32_t (&pairs)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(pairs[i])::"memory");
+}
+
+/// Returns once all but the newest `PENDING` batches are done, and keeps any use of `sums` from
+/// moving above that.
+template <int PENDING = 0, int COUNT>
+__device__ void collect(float (&sums)[COUNT]) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+  pin(sums);
 }
 
 // An asm statement needs each register spelt out.
@@ -63,12 +79,14 @@ __device__ void collect(float (&sums)[COUNT]) {
   ", %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55" \
   ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define FLBENCH_SUMS_128                             \
+#define FLBENCH_SUMS_96                             \
   FLBENCH_SUMS_64                                    \
   ", %64, %65, %66, %67, %68, %69, %70, %71"         \
   ", %72, %73, %74, %75, %76, %77, %78, %79"         \
   ", %80, %81, %82, %83, %84, %85, %86, %87"         \
-  ", %88, %89, %90, %91, %92, %93, %94, %95"         \
+  ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define FLBENCH_SUMS_128                             \
+  FLBENCH_SUMS_96                                    \
   ", %96, %97, %98, %99, %100, %101, %102, %103"     \
   ", %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119" \
@@ -78,6 +96,7 @@ __device__ void collect(float (&sums)[COUNT]) {
 #define FLBENCH_BIND_16(i) FLBENCH_BIND_8(i), FLBENCH_BIND_8(i + 8)
 #define FLBENCH_BIND_32(i) FLBENCH_BIND_16(i), FLBENCH_BIND_16(i + 16)
 #define FLBENCH_BIND_64(i) FLBENCH_BIND_32(i), FLBENCH_BIND_32(i + 32)
+#define FLBENCH_BIND_96(i) FLBENCH_BIND_64(i), FLBENCH_BIND_32(i + 64)
 #define FLBENCH_BIND_128(i) FLBENCH_BIND_64(i), FLBENCH_BIND_64(i + 64)
 #define FLBENCH_WGMMA(count, kind, operands, flag, rest)                               \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag                            \
@@ -105,6 +124,30 @@ __device__ void multiply(float (&sums)[COUNT], uint64_t a, uint64_t b, bool adds
   FLBENCH_WGMMA_OF(32, "64", "%32, %33", "%34", "%35, %36")
   FLBENCH_WGMMA_OF(64, "128", "%64, %65", "%66", "%67, %68")
   FLBENCH_WGMMA_OF(128, "256", "%128, %129", "%130", "%131, %132")
+}
+
+#define FLBENCH_WGMMA_HELD(count, kind, operands, flag, major)                              \
+  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag                                 \
+               ", 0; wgmma.mma_async.sync.aligned.m64n" kind " {" FLBENCH_SUMS_##count      \
+               "}, " operands ", adds, 1, 1, " major "; }"                                  \
+               : FLBENCH_BIND_##count(0)                                                    \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{!B_ALONG_K}))
+#define FLBENCH_WGMMA_HELD_OF(count, n, operands, flag, major)                  \
+  if constexpr (COUNT == count && std::is_same_v<T, __half>) {                  \
+    FLBENCH_WGMMA_HELD(count, n "k16.f32.f16.f16", operands, flag, major);      \
+  } else if constexpr (COUNT == count) {                                        \
+    FLBENCH_WGMMA_HELD(count, n "k16.f32.bf16.bf16", operands, flag, major);    \
+  }
+
+/// The same with `a` in four registers: pairs of 16-bit values, in the order of 16 columns of sums.
+/// They must not change until the batch is done.
+template <class T, bool B_ALONG_K, int COUNT>
+__device__ void multiply_held(float (&sums)[COUNT], const uint32_t* a, uint64_t b, bool adds) {
+  static_assert(COUNT % 32 == 0 && COUNT <= 128 && sizeof(T) == 2);
+  FLBENCH_WGMMA_HELD_OF(32, "64", "{%32, %33, %34, %35}, %36", "%37", "%38")
+  FLBENCH_WGMMA_HELD_OF(64, "128", "{%64, %65, %66, %67}, %68", "%69", "%70")
+  FLBENCH_WGMMA_HELD_OF(96, "192", "{%96, %97, %98, %99}, %100", "%101", "%102")
+  FLBENCH_WGMMA_HELD_OF(128, "256", "{%128, %129, %130, %131}, %132", "%133", "%134")
 }
 
 /// Starts the products of a whole line of K.

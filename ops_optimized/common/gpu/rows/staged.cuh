@@ -106,7 +106,7 @@ class StagedWalk {
 #pragma unroll
     for (int s = 0; s != Op::COLUMN_SUMS; ++s) {
       float* partial = partials.row(index, s);
-      float* table = reinterpret_cast<float*>(ring());  // which is idle by now
+      float* table = reinterpret_cast<float*>(dynamic_memory());  // which is idle by now
       if (ALIGNED && blockDim.y == 1) {
         put_sums<true>(s, partial);
         continue;
@@ -142,18 +142,13 @@ class StagedWalk {
   __device__ static int thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
   __device__ static int threads() { return blockDim.x * blockDim.y; }
 
-  __device__ static uint4* ring() {
-    extern __shared__ uint4 dynamic_shared[];
-    return dynamic_shared;
-  }
-
   __device__ static uint4* place(int stage, int slot, int input) {
-    return ring() + thread() / GROUP * GROUP * STAGES * PACKS_IN_STAGE + thread() % GROUP +
+    return dynamic_memory() + thread() / GROUP * GROUP * STAGES * PACKS_IN_STAGE + thread() % GROUP +
            (stage * PACKS_IN_STAGE + slot * Op::INPUTS + input) * GROUP;
   }
 
   __device__ static float* word(int stage, int i) {
-    return reinterpret_cast<float*>(ring() + threads() * STAGES * PACKS_IN_STAGE) +
+    return reinterpret_cast<float*>(dynamic_memory() + threads() * STAGES * PACKS_IN_STAGE) +
            (stage * STAGE_WORDS<Op, ALIGNED> + i) * threads() + thread();
   }
 

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: Apache-2.0
+// A tile of queries against a block of keys. Each query has a lane, so a key's scores are one
+// Floats, and the softmax needs no sum across lanes.
+#pragma once
+
+#include "ops_optimized/attention/cpu/rows.h"
+#include "ops_optimized/attention/slots.h"
+
+namespace flbench::attention {
+inline namespace CPU_CAPABILITY {
+
+constexpr int BLOCK_KEYS = 64;
+
+/// Values that are broadcast one at a time, so that they may lie in either order.
+struct Scalars {
+  Scalars transposed() const { return {data, depth_stride, row_stride}; }
+
+  const float* data;
+  int64_t row_stride, depth_stride;
+};
+
+struct Vectors {
+  Floats* data;
+  int64_t stride = 1;
+};
+
+template <int ROWS>
+void multiply_rows(Scalars a, Vectors b, int depth, Vectors sums, bool adds) {
+  Floats held[ROWS];
+#pragma GCC unroll 6
+  for (int r = 0; r < ROWS; ++r) held[r] = Floats(0);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < depth; ++i) {
+    const Floats& right = b.data[i * b.stride];
+#pragma GCC unroll 6
+    for (int r = 0; r < ROWS; ++r)
+      held[r] = Math::fma(a.data[r * a.row_stride + i * a.depth_stride], right, held[r]);
+  }
+#pragma GCC unroll 6
+  for (int r = 0; r < ROWS; ++r) {
+    Floats& sum = sums.data[r * sums.stride];
+    sum = adds ? sum + held[r] : held[r];
+  }
+}
+
+/// sums = a b, or sums += a b if `adds`. Six rows of sums fill the registers.
+[[gnu::flatten, gnu::noinline]] inline void multiply(Scalars a, Vectors b, int rows, int depth, Vectors sums, bool adds) {
+  while (rows > 0) {
+    const int count = rows >= 6 ? 6 : rows >= 4 ? 4 : 1;
+    if (count == 6) multiply_rows<6>(a, b, depth, sums, adds);
+    if (count == 4) multiply_rows<4>(a, b, depth, sums, adds);
+    if (count == 1) multiply_rows<1>(a, b, depth, sums, adds);
+    a.data += count * a.row_stride;
+    sums.data += count * sums.stride;
+    rows -= count;
+  }
+}
+
+struct Block {
+  Block(const Attention& p, const Sequence& s, int head, int query)
+      : p(p), s(s), head(head), query(query), queries(std::min(LANES, s.queries - query)), key(s.first_key(query)) {}
+
+  /// Moves on to the next keys that the tile sees, if there are any.
+  bool advance() {
+    key += keys;
+    keys = std::min(BLOCK_KEYS, s.key_end(query + queries - 1) - key);
+    return keys > 0;
+  }
+
+  int64_t offset_in(const Rows& rows, int lane) const { return rows.offset(s.batch, head, s.q_row + query + lane); }
+
+  /// The tile's rows, as a Floats for each channel. Spare lanes hold zeros.
+  void read_across(const Rows& rows, Buffer& target) const {
+    if (queries < LANES) target.clear();
+    for (int lane = 0; lane < queries; ++lane)
+      read_row(rows, p.dtype, offset_in(rows, lane), target.data() + lane, LANES);
+  }
+
+  /// The block's rows of k or v: where they lie if they are dense fp32, and otherwise in `spare`.
+  Scalars read_keys(const Rows& rows, Buffer& spare) const {
+    const int64_t first = rows.offset(s.batch, head / p.group, s.k_row + key);
+    if (p.dtype == DType::F32 && rows.channel_stride == 1 && rows.row_stride == rows.width)
+      return {static_cast<const float*>(rows.data) + first, rows.width, 1};
+    for (int64_t j = 0; j < keys; ++j)
+      read_row(rows, p.dtype, first + j * rows.row_stride, spare.data() + j * rows.width);
+    return {spare.data(), rows.width, 1};
+  }
+
+  /// Scaled, with the mask added, and -inf where the key is not seen.
+  void make_scores(Scalars k, Buffer& q, Buffer& scores) const {
+    multiply(k, {&q[0]}, keys, p.q.width, {&scores[0]}, false);
+    for (int j = 0; j < keys; ++j) scores[j] = scores[j] * p.scale;
+    for (int lane = 0; p.mask.data != nullptr && lane < queries; ++lane) {
+      for (int j = 0; j < keys; ++j)
+        scores.data()[j * LANES + lane] += p.bias<c10::Half, c10::BFloat16>(s.batch, head, query + lane, key + j);
+    }
+    if (s.sees_all(query, LANES, key, keys)) return;
+    for (int j = 0; j < keys; ++j) {
+      float* lanes = scores.data() + int64_t{j} * LANES;
+      std::fill(lanes, lanes + clamped(s.first_query(key + j) - query, 0, LANES), -INFINITY);
+      std::fill(lanes + clamped(s.query_end(key + j) - query, 0, LANES), lanes + LANES, -INFINITY);
+    }
+  }
+
+  Floats dropout(int j) const {
+    float factors[LANES];
+    for (int lane = 0; lane < LANES; ++lane)
+      factors[lane] = p.dropout.factor(*p.seed, p.plane(s, head), s.q_row + query + lane, key + j);
+    return cpu::load(factors);
+  }
+
+  const Attention& p;
+  const Sequence s;
+  const int head, query, queries;
+  int key, keys = 0;
+};
+
+}  // namespace CPU_CAPABILITY
+}  // namespace flbench::attention

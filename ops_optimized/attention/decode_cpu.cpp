@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: Apache-2.0
+// Decoding on a CPU. The bound is reading the cache. The baseline reads a key once for each head of
+// its group, and a value one channel at a time. Here each row is read once, and the lanes are its
+// channels.
+#include <cfloat>
+
+#include "ops_optimized/attention/cpu/rows.h"
+#include "ops_spec/attention/paged_operands.h"
+
+namespace flbench::attention {
+namespace {
+
+float sum_of(const Floats& values) {
+  cpu::Vec sum = values.parts[0];
+  for (int r = 1; r < Floats::REGISTERS; ++r) sum = sum + values.parts[r];
+  return at::vec::vec_reduce_all<float>(std::plus<>(), sum);
+}
+
+/// A task is one key head of one sequence.
+class Decode {
+ public:
+  explicit Decode(const Paged& p) : p_(p) {}
+
+  [[gnu::flatten]] void operator()(int64_t task) {
+    const auto batch = static_cast<int>(task / p_.k.heads);
+    const auto key_head = static_cast<int>(task % p_.k.heads);
+    const int first = p_.first_key(batch);
+    const int keys = p_.key_end(batch) - first;
+    const int64_t pitch = tiles_in(keys, LANES);
+    Buffer scores(p_.group * pitch * LANES);
+    const auto score = [&](int member, int64_t j) -> float& { return scores.data()[member * pitch * LANES + j]; };
+    const auto each_key = [&](const Rows& cache, Buffer& row, auto body) {
+      constexpr int AHEAD = 4;
+      for (int j = 0; j < keys; ++j) {
+        prefetch(cache, p_.offset(cache, batch, key_head, first + std::min(j + AHEAD, keys - 1)));
+        read_row(cache, p_.dtype, p_.offset(cache, batch, key_head, first + j), row.data());
+        for (int member = 0; member < p_.group; ++member) body(member, j);
+      }
+    };
+
+    for (int member = 0; member < p_.group; ++member) {
+      read_row(p_.q, p_.dtype, p_.q.offset(batch, key_head * p_.group + member, 0), q_.data() + member * key_pitch_ * LANES);
+    }
+    each_key(p_.k, key_, [&](int member, int j) {
+      Floats sum = 0;
+      for (int c = 0; c < key_pitch_; ++c) sum = Math::fma(q_[member * key_pitch_ + c], key_[c], sum);
+      score(member, j) = sum_of(sum) * p_.scale;
+    });
+    for (int member = 0; member < p_.group && keys > 0; ++member) softmax(&score(member, 0), keys);
+    sums_.clear();
+    each_key(p_.v, value_, [&](int member, int j) {
+      const Floats weight = score(member, j);
+      Floats* sums = &sums_[member * value_pitch_];
+      for (int c = 0; c < value_pitch_; ++c) sums[c] = Math::fma(weight, value_[c], sums[c]);
+    });
+    for (int member = 0; member < p_.group; ++member) {
+      write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, 0), p_.v.width,
+                sums_.data() + member * value_pitch_ * LANES, 1, 1);
+    }
+  }
+
+ private:
+  void prefetch(const Rows& cache, int64_t offset) const {
+    const int64_t size = p_.dtype == DType::F32 ? 4 : 2;
+    for (int64_t byte = 0; byte < cache.width * size; byte += cpu::CACHE_LINE)
+      __builtin_prefetch(static_cast<const char*>(cache.data) + offset * size + byte);
+  }
+
+  /// `scores` has room for whole Floats.
+  static void softmax(float* scores, int count) {
+    const int room = tiles_in(count, LANES) * LANES;
+    std::fill(scores + count, scores + room, -INFINITY);
+    const float peak = std::max(-FLT_MAX, *std::max_element(scores, scores + count));
+    Floats totals = 0;
+    for (int j = 0; j < room; j += LANES) {
+      const Floats weights = Math::exp(cpu::load(scores + j) - peak);
+      totals = totals + weights;
+      cpu::store(weights, scores + j);
+    }
+    const float total = sum_of(totals);
+    for (int j = 0; j < count; ++j) scores[j] = total == 0 ? 0 : scores[j] / total;
+  }
+
+  const Paged& p_;
+  const int64_t key_pitch_ = tiles_in(p_.k.width, LANES), value_pitch_ = tiles_in(p_.v.width, LANES);
+  Buffer q_{p_.group * key_pitch_ * LANES}, sums_{p_.group * value_pitch_ * LANES};
+  Buffer key_{p_.k.width}, value_{p_.v.width};
+};
+
+KernelResult decode(const KernelCall& call) {
+  const Paged p(call);
+  const double products = static_cast<double>(p.batches) * p.q.heads * p.most_keys() * p.q.width;
+  share_tasks(int64_t{p.batches} * p.k.heads, products, [&] { return Decode(p); });
+  return ran("rows_once_" FLBENCH_ISA);
+}
+
+FLBENCH_CPU_KERNEL("paged_decode_attention", decode);
+
+}  // namespace
+}  // namespace flbench::attention

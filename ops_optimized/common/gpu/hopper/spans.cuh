@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: Apache-2.0
+// Boxes that stop at the end of a span of rows, as they would at the end of a tensor. A span is one
+// of several batches, or any run of a packed tensor's rows.
+//
+// TMA clips only at a dimension's end. So the map of a packed tensor claims 2^30 rows, and a run is
+// addressed as the last of them. A fourth coordinate then moves on by whole rows to the run's end,
+// and a fifth moves back by 2^30 rows, by way of an address that wraps round at 2^64.
+#pragma once
+
+#include "ops_optimized/common/gpu/hopper/tma.cuh"
+
+namespace flbench::gpu::hopper {
+
+struct Span {
+  static constexpr int ROWS = 1 << 30;
+  /// A packed tensor's rows lie less far apart.
+  static constexpr int64_t ROW_BYTES_LIMIT = int64_t{1} << 34;
+
+  __device__ static Span batch(int index) { return {0, index, 0}; }
+  __device__ static Span run(int first, int count) { return {ROWS - count, first + count, ROWS}; }
+
+  int first_row, fourth, fifth;
+};
+
+CUtensorMap map_of_batches(const Layout& layout, int64_t batches, int64_t batch_stride,
+                           int box_rows);
+CUtensorMap map_of_runs(const Layout& layout, int box_rows);
+
+/// The corner's row counts from the span's first, and is not negative.
+__device__ inline void load_box(void* shared, const CUtensorMap& map, Span span, Corner at,
+                                Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.column), "r"(span.first_row + at.row), "r"(at.plane), "r"(span.fourth),
+      "r"(span.fifth), "r"(barrier.address())
+      : "memory");
+}
+
+__device__ inline void store_box(const void* shared, const CUtensorMap& map, Span span, Corner at) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6]; "
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.column), "r"(span.first_row + at.row), "r"(at.plane), "r"(span.fourth),
+      "r"(span.fifth), "r"(shared_address(shared))
+      : "memory");
+}
+
+}  // namespace flbench::gpu::hopper

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "ops_spec/attention/cases.h"
+
+#include <c10/util/accumulate.h>
+#include <fmt/format.h>
+
+#include "ops_spec/attention/kernel_operands.h"
+
+namespace flbench::spec::of_attention {
+namespace {
+
+int64_t within(const Problem& problem, const std::string& option, int64_t least, int64_t most) {
+  const int64_t value = problem.integer_option(option);
+  if (value >= least && value <= most) return value;
+  throw std::invalid_argument(
+      fmt::format("{} {} is out of range; give {} to {}", option, value, least, most));
+}
+
+/// The size at `place` from the end, or `absent`.
+int64_t size_at(const Problem& problem, size_t place, int64_t absent) {
+  return problem.shape().size() > place ? *(problem.shape().rbegin() + static_cast<int64_t>(place)) : absent;
+}
+
+}  // namespace
+
+std::vector<Option> head_options() {
+  return {{"head", "64", {}}, {"value_head", "0", {}}, {"group", "1", {}}, {"window", "0", {}}};
+}
+
+std::vector<Option> attention_options() {
+  std::vector<Option> options = head_options();
+  options.insert(options.end(), {{"causal", "no", {"no", "top_left", "bottom_right"}},
+                                 {"dropout_pct", "0", {}},
+                                 {"deterministic", "no", {"no", "yes"}}});
+  return options;
+}
+
+Heads::Heads(const Problem& problem, int64_t heads)
+    : of_queries(heads),
+      of_keys(heads / within(problem, "group", 1, attention::MAX_LENGTH)),
+      width(within(problem, "head", 1, attention::MAX_WIDTH)),
+      value_width(within(problem, "value_head", 0, attention::MAX_WIDTH)),
+      window(within(problem, "window", 0, attention::MAX_LENGTH)) {
+  if (value_width == 0) value_width = width;
+  if (of_keys * problem.integer_option("group") != heads) {
+    throw std::invalid_argument(fmt::format("group {} does not divide {} heads; choose one that does",
+                                            problem.option("group"), heads));
+  }
+  if (std::ranges::max(problem.shape()) >= attention::MAX_LENGTH)
+    throw std::invalid_argument("a size is too large for attention; keep each under 2^28");
+}
+
+Case::Case(const Problem& problem, InputMaker& make)
+    : heads(problem, size_at(problem, 2, 1)),
+      queries(size_at(problem, 1, problem.shape().back())),
+      keys(problem.shape().back()),
+      is_causal(problem.option("causal") != "no"),
+      align(is_causal ? problem.option("causal") : "top_left"),
+      window_size{heads.window - 1, is_causal ? -1 : heads.window - 1},
+      dropout(static_cast<double>(within(problem, "dropout_pct", 0, 99)) / 100),
+      is_deterministic(problem.option("deterministic") == "yes") {
+  const std::vector<int64_t>& sizes = problem.shape();
+  if (sizes.size() > 3) batches = c10::multiply_integers(sizes.begin(), sizes.end() - 3);
+  if (dropout > 0) seed = make.integers({1}, INT64_MAX);
+}
+
+std::vector<Params> attention_edge_cases() {
+  return cases_of({"2x2x65x129", "1x2x200x17"}) +
+         cases_of({"2x2x131x131", "1x2x70x150", "1x2x150x70"}, {{"causal", "top_left"}}) +
+         cases_of({"2x2x70x150", "1x2x150x70"}, {{"causal", "bottom_right"}}) +
+         cases_of({"2x1x200x200"}, {{"causal", "top_left"}, {"window", "33"}}) +
+         cases_of({"1x2x150x90"}, {{"window", "20"}}) +
+         cases_of({"2x6x70x70"}, {{"group", "3"}, {"head", "40"}, {"causal", "top_left"}}) +
+         cases_of({"1x4x33x70"}, {{"group", "4"}, {"head", "192"}, {"value_head", "128"}}) +
+         cases_of({"2x1x70x33"}, {{"head", "256"}}) +
+         cases_of({"2x2x33x70"}, {{"head", "19"}, {"value_head", "133"}}) +
+         cases_of({"2x4x70x70"}, {{"dropout_pct", "30"}, {"group", "2"}, {"causal", "top_left"}}) +
+         cases_of({"2x2x131x131"}, {{"deterministic", "yes"}});
+}
+
+std::vector<Params> gpu_attention_edge_cases() {
+  std::vector<Params> cases;
+  for (const auto& [head, value_head] :
+       {std::pair("64", "0"), {"128", "0"}, {"192", "128"}, {"256", "0"}, {"72", "24"}}) {
+    const auto with = [&](Params options) {
+      options.insert({{"head", head}, {"value_head", value_head}});
+      return options;
+    };
+    cases = cases + cases_of({"3x20x513x385"}, with({})) +
+            cases_of({"3x20x777x777"}, with({{"causal", "top_left"}, {"group", "4"}})) +
+            cases_of({"3x20x900x600"}, with({{"causal", "bottom_right"}, {"window", "300"}}));
+  }
+  return cases;
+}
+
+}  // namespace flbench::spec::of_attention

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: Apache-2.0
+// scaled_dot_product_attention: PyTorch's arguments, and after them those that only ours has.
+//
+// Kernels see the form that ops_spec/attention/kernel_operands.h describes.
+#include <ATen/Context.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/randint.h>
+#include <fmt/format.h>
+
+#include <bit>
+
+#include "backends/routing/kernel_table.h"
+#include "ops_spec/attention/cases.h"
+#include "ops_spec/attention/composition.h"
+#include "ops_spec/attention/fused.h"
+#include "ops_spec/attention/reference.h"
+#include "ops_spec/common/layouts.h"
+
+namespace flbench::spec::of_attention::dense {
+namespace {
+
+// The backward has the gradient first, then these, and then out, lse and what is wanted.
+enum { Q, K, V, MASK, DROPOUT, CAUSAL, SCALE, GQA, ALIGN, WINDOW, SEED, DETERMINISTIC, COUNT };
+enum { OUT = COUNT + 1, LSE, WANTED };
+
+Terms terms_of(Args args) {
+  Terms t{.q = args[Q].toTensor(),
+          .k = args[K].toTensor(),
+          .v = args[V].toTensor(),
+          .mask = tensor_or_none(args[MASK]),
+          .scale = args[SCALE].toOptional<double>(),
+          .is_deterministic = args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms()};
+  t.set_band(args[CAUSAL].toBool(), args[ALIGN], args[WINDOW]);
+  t.set_dropout(args[DROPOUT].toDouble(), args[SEED]);
+  return t;
+}
+
+/// PyTorch broadcasts, or rejects, whatever this objects to.
+const char* unless_regular(const Terms& t, bool enable_gqa) {
+  for (const at::Tensor& tensor : {t.q, t.k, t.v}) {
+    if (tensor.is_nested() || tensor.layout() != at::kStrided || tensor.dim() != 4)
+      return "operands are not [batch, heads, rows, channels]";
+  }
+  const c10::SymInt heads = t.q.sym_size(1);
+  const c10::SymInt key_heads = t.k.sym_size(1);
+  const bool are_grouped = heads == key_heads || (heads > 0 && key_heads > 0 && (enable_gqa ? heads % key_heads == 0 : key_heads == 1));
+  if (!are_grouped || t.q.sym_size(0) != t.k.sym_size(0) || t.q.sym_size(3) != t.k.sym_size(3) ||
+      t.k.sym_sizes().slice(0, 3) != t.v.sym_sizes().slice(0, 3)) {
+    return "the operands' shapes differ";
+  }
+  if (t.mask.defined()) {
+    const at::ScalarType dtype = t.mask.scalar_type();
+    if (dtype != at::kBool && dtype != at::kFloat && dtype != t.q.scalar_type())
+      return "the mask is not bool, f32 or of the query's type";
+    if (t.mask.is_nested() || !at::is_expandable_to(t.mask.sym_sizes(), {t.q.sym_size(0), heads, t.q.sym_size(2), t.k.sym_size(2)}))
+      return "the mask does not broadcast to the scores";
+  }
+  return unless_in_range(t);
+}
+
+/// Whether PyTorch has arguments for all that the call asks.
+bool is_pytorchs(const Terms& t) {
+  return t.has_plain_band() && !t.seed.defined();
+}
+
+/// What both passes share. `FIRST` is the query's place.
+template <size_t FIRST>
+class Pass : public Primitive {
+ public:
+  using Primitive::Primitive;
+
+  static Terms terms(Args args) {
+    Terms t = terms_of(args.slice(FIRST));
+    if (FIRST == 0) return t;
+    t.dout = args[0].toTensor();
+    t.out = args[OUT].toTensor();
+    t.lse = args[LSE].toTensor();
+    return t;
+  }
+
+  const char* objection(Args args) const override {
+    return unless_regular(terms(args), args[FIRST + GQA].toBool());
+  }
+
+  const char* aten_objection(Args args) const override {
+    return terms(args).dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
+  }
+
+  bool finish_if_empty(Args args, Tensors& outputs) const override {
+    return finish_without_pairs(terms(args), outputs);
+  }
+
+  Operands operands(Args args, const Tensors& outputs) const override {
+    return operands_of(terms(args), outputs);
+  }
+
+  /// Dropout depends on where a head lies, and grouped heads are summed.
+  std::optional<RowSlicing> row_slicing(Args args) const override {
+    const Terms t = terms(args);
+    const bool is_grouped = t.q.size(1) != t.k.size(1);
+    std::vector<size_t> cut = {FIRST + Q, FIRST + K, FIRST + V, FIRST + MASK};
+    if (FIRST > 0) cut.insert(cut.end(), {0, OUT, LSE});
+    return RowSlicing{cut, t.dropout > 0 ? 0 : is_grouped ? 1 : 2,
+                      (is_grouped ? t.q.size(1) : 1) * (t.q.size(2) + t.k.size(2)) * t.q.size(3)};
+  }
+
+  Work work(Args args) const override { return work_of(terms(args)); }
+
+  /// A mask's cost depends on how it broadcasts, so no timing stands for another.
+  TuningKey tuning_key(Args args) const override {
+    const Terms t = terms(args);
+    const auto is_symbolic = [](const at::Tensor& tensor) {
+      return tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+    };
+    if (std::ranges::any_of(Tensors{t.q, t.k, t.v}, is_symbolic) || t.q.numel() == 0 || t.mask.defined() || t.dropout > 0 ||
+        !t.has_plain_band() || t.is_deterministic || t.q.stride(3) != 1) {
+      return {};
+    }
+    // With sdpa_kernel(), the caller has chosen.
+    const at::Context& context = at::globalContext();
+    if (!context.userEnabledFlashSDP() || !context.userEnabledMemEfficientSDP() || !context.userEnabledMathSDP())
+      return {};
+    const auto rough = [](int64_t size) { return std::bit_ceil(static_cast<uint64_t>(size)); };
+    return {name(), dtype_name(t.q.scalar_type()),
+            fmt::format("{}x{}x{} {}/{}{}{}", rough(t.q.size(0) * t.q.size(1)), rough(t.q.size(2)),
+                        rough(t.k.size(2)), t.q.size(3), t.v.size(3), t.is_banded() ? " causal" : "",
+                        t.q.size(1) > t.k.size(1) ? fmt::format(" group {}", t.q.size(1) / t.k.size(1)) : "")};
+  }
+};
+
+class Backward final : public Pass<1> {
+ public:
+  Backward()
+      : Pass({"scaled_dot_product_attention_backward",
+              "(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? attn_mask, "
+              "float dropout_p, bool is_causal, float? scale, bool enable_gqa, str align, "
+              "int[2] window_size, Tensor? seed, bool deterministic, Tensor output, Tensor lse, "
+              "bool[4] output_mask) -> (Tensor, Tensor, Tensor, Tensor)"}) {}
+
+  /// The mask's gradient has a value for every score. Autograd sums it to the mask's shape.
+  Tensors allocate(Args args) const override {
+    const Terms t = terms(args);
+    check_saved(name(), t);
+    const auto like = [](const at::Tensor& tensor) { return new_rows(tensor, tensor.sym_size(3)); };
+    return {like(t.q), like(t.k), like(t.v),
+            wants_mask(args) ? t.mask.new_zeros_symint({t.q.sym_size(0), t.q.sym_size(1), t.q.sym_size(2), t.k.sym_size(2)})
+                             : at::Tensor()};
+  }
+
+  Tensors stock(Args args) const override {
+    const Terms t = terms(args);
+    Tensors results = allocate(args);
+    const std::optional<Tensors> fused = fused_backward(t);
+    const Tensors found = fused ? *fused : Composition(t).gradients(t.dout);
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (results[i].defined()) results[i] = laid_out_as(results[i], found[i]);
+    }
+    return results;
+  }
+
+  std::optional<Tape> record_stock(Args args) const override {
+    Terms t = terms(args);
+    for (at::Tensor* tensor : {&t.q, &t.k, &t.v}) *tensor = leaf(*tensor);
+    if (wants_mask(args)) t.mask = leaf(t.mask);
+    return Tape{{pytorch_attention(t, args[1 + GQA].toBool())},
+                {on_boundary(t.dout)},
+                {t.q, t.k, t.v, wants_mask(args) ? t.mask : at::Tensor()}};
+  }
+
+  std::vector<Reference> reference(Args args) const override {
+    return backward_reference(terms(args), wants_mask(args));
+  }
+
+  void recompute_saved(Stack& args) const override {
+    const Terms t = terms(args);
+    const Tensors results = exact_results(t);
+    args[OUT] = results[0].to(t.q.scalar_type());
+    args[LSE] = results[1].to(at::kFloat);
+  }
+
+ private:
+  static bool wants_mask(Args args) {
+    return args[WANTED].toListRef()[MASK].toBool() && tensor_or_none(args[1 + MASK]).defined() &&
+           args[1 + MASK].toTensor().is_floating_point();
+  }
+};
+
+Derivative derivative_by(const Primitive& backward) {
+  Derivative derivative = derivative_with_saved(backward, COUNT, {Q, K, V, MASK});
+  derivative.arguments.push_back({Source::Wanted});
+  return derivative;
+}
+
+const Primitive& BACKWARD = define<Backward>();
+
+class Forward final : public Pass<0> {
+ public:
+  Forward()
+      : Pass({.name = "scaled_dot_product_attention",
+              .signature = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
+                           "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
+                           "bool enable_gqa=False, str align=\"top_left\", int[2] window_size=[-1, -1], "
+                           "Tensor? seed=None, bool deterministic=False) -> (Tensor, Tensor)",
+              .aten = {"scaled_dot_product_attention", "", true},
+              .derivative = derivative_by(BACKWARD),
+              .saved_results = 1,
+              .stock_saves = false}) {}
+
+  Stack from_aten(Args args) const override {
+    Stack all = args.vec();
+    all.insert(all.end(), {"top_left", std::vector<int64_t>{-1, -1}, c10::IValue(), false});
+    return all;
+  }
+
+  void draw_seed(Stack& args) const override {
+    if (args[DROPOUT].toDouble() > 0)
+      args[SEED] = at::randint(INT64_MAX, {1}, args[Q].toTensor().options().dtype(at::kLong));
+  }
+
+  Tensors allocate(Args args) const override {
+    const Terms t = terms(args);
+    return {new_rows(t.q, t.v.sym_size(3)), new_lse(t.q)};
+  }
+
+  Tensors stock(Args args) const override {
+    const Terms t = terms(args);
+    const at::Tensor out = t.seed.defined() ? seeded(t) : pytorch_attention(t, args[GQA].toBool());
+    return {out, out.is_nested() ? at::Tensor() : new_lse(out)};
+  }
+
+  std::vector<Reference> reference(Args args) const override {
+    return forward_reference(terms(args));
+  }
+
+  /// cuDNN is level with our kernels or ahead on many shapes.
+  std::string_view untuned_variant_for(Args args) const override {
+    return is_pytorchs(terms(args)) && !args[DETERMINISTIC].toBool() ? routing::STOCK : routing::OPTIMIZED;
+  }
+
+ private:
+  static at::Tensor new_lse(const at::Tensor& rows) {
+    return rows.new_empty_symint(rows.sym_sizes().slice(0, rows.dim() - 1), at::kFloat);
+  }
+
+  static at::Tensor seeded(const Terms& t) {
+    const Composition all(t);
+    return all.weights().matmul(all.v).to(t.q.scalar_type());
+  }
+};
+
+Stack arguments(const Problem& problem, InputMaker& make) {
+  const Case c(problem, make);
+  const auto rows = [&](int64_t heads, int64_t count, int64_t width) {
+    return problem.option("order") == "bhsd" ? make.normal({c.batches, heads, count, width})
+                                             : make.normal({c.batches, count, heads, width}).transpose(1, 2);
+  };
+  const at::Tensor q = make.laid_out(rows(c.heads.of_queries, c.queries, c.heads.width));
+  const at::Tensor k = make.placed(rows(c.heads.of_keys, c.keys, c.heads.width));
+  const at::Tensor v = make.placed(rows(c.heads.of_keys, c.keys, c.heads.value_width));
+  const std::string& kind = problem.option("mask");
+  c10::IValue mask;
+  if (kind == "bool") mask = make.integers({c.batches, 1, c.queries, c.keys}, 4) > 0;
+  if (kind == "bias") mask = make.normal({c.batches, c.heads.of_queries, c.queries, c.keys});
+  Stack args = {q, k, v, mask, c.dropout, c.is_causal, c10::IValue(), c.heads.of_keys != c.heads.of_queries,
+                c.align, c.window_size, c.seed, c.is_deterministic};
+  if (!problem.is_backward()) return args;
+  args.insert(args.begin(), make.placed(rows(c.heads.of_queries, c.queries, c.heads.value_width)));
+  args.insert(args.end(), {new_rows(q, c.heads.value_width).zero_(), q.new_zeros(q.sizes().slice(0, 3), at::kFloat),
+                           c10::List<bool>{true, true, true, kind == "bias"}});
+  return args;
+}
+
+std::vector<Option> options() {
+  std::vector<Option> all = attention_options();
+  all.insert(all.end(), {{"mask", "none", {"none", "bool", "bias"}}, {"order", "bhsd", {"bhsd", "bshd"}}});
+  return all;
+}
+
+std::vector<Params> standard(const char* shape, Params options) {
+  options["dtype"] = "bf16";
+  return cases_of({shape}, options);
+}
+
+[[maybe_unused]] const bool IS_DEFINED = define({
+    .summary = "attention, on batch x heads x queries x keys",
+    .forward = &define<Forward>(),
+    .backward = &BACKWARD,
+    .options = options(),
+    .arguments = arguments,
+    .standard_cpu_cases = cases_of({"1x4x256x256"}),
+    .standard_gpu_cases =
+        standard("4x16x4096x4096", {{"head", "128"}}) +
+        standard("4x16x4096x4096", {{"head", "128"}, {"causal", "top_left"}}) +
+        standard("4x32x4096x4096", {{"causal", "top_left"}}) +
+        standard("4x16x4096x4096", {{"head", "192"}, {"value_head", "128"}, {"causal", "top_left"}}),
+    .edge_cases = attention_edge_cases() + cases_of({"2x2x70x131", "2x2x70x2"}, {{"mask", "bool"}}) +
+                  cases_of({"2x4x70x131"}, {{"mask", "bias"}, {"group", "2"}}) +
+                  cases_of({"2x2x131x70"}, {{"mask", "bias"}, {"causal", "top_left"}}) +
+                  cases_of({"2x2x70x131"}, {{"mask", "bool"}, {"causal", "bottom_right"}}) +
+                  cases_of({"2x4x70x131"}, {{"order", "bshd"}, {"group", "2"}}),
+    .gpu_edge_cases = gpu_attention_edge_cases() + cases_of({"300x250x3x5"}) +
+                      cases_of({"2x8x1100x1100"}, {{"order", "bshd"}, {"head", "128"}}),
+});
+
+}  // namespace
+}  // namespace flbench::spec::of_attention::dense

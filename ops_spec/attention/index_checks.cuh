@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+// On a GPU the host does not read offsets, lengths or page tables. A small kernel checks them, and
+// if they are wrong it ends the process's use of the GPU, as PyTorch's assertions do.
+#pragma once
+
+#include <cstdio>
+
+#include "flbench/gpu_kernel.cuh"
+#include "ops_spec/attention/paged_operands.h"
+
+namespace flbench::attention {
+namespace {
+
+constexpr int CHECKING_THREADS = 256;
+
+/// The first block takes the queries', and the second the keys'.
+__global__ void check_offsets(const Attention p) {
+  const int32_t* offsets = blockIdx.x == 0 ? p.q_offsets : p.k_offsets;
+  const int rows = blockIdx.x == 0 ? p.q.rows : p.k.rows;
+  const int most = blockIdx.x == 0 ? p.most_queries : p.most_keys;
+  for (int i = threadIdx.x; i < p.sequences; i += blockDim.x) {
+    const int64_t length = offsets[i] - int64_t{i == 0 ? 0 : offsets[i - 1]};
+    if (length >= 0 && length <= (i == 0 ? 0 : most) && offsets[i] <= rows) continue;
+    printf(
+        "flbench: varlen_attention: offset %d is out of order or range; give a list that rises "
+        "from 0 to at most %d, in steps of at most %d\n",
+        offsets[i], rows, most);
+    __trap();
+  }
+}
+
+/// A block for each sequence.
+__global__ void check_pages(const Paged p) {
+  const int batch = blockIdx.x;
+  if (threadIdx.x == 0 && p.lengths[batch] != p.key_end(batch)) {
+    printf("flbench: paged_decode_attention: length %d is out of range; give 0 to %d\n",
+           p.lengths[batch], p.most_keys());
+    __trap();
+  }
+  const int end = tiles_in(p.key_end(batch), p.k.rows);
+  for (int i = p.first_key(batch) / p.k.rows + threadIdx.x; i < end; i += blockDim.x) {
+    const int page = p.table[int64_t{batch} * p.most_pages + i];
+    if (page >= 0 && page < p.pages) continue;
+    printf("flbench: paged_decode_attention: page %d is out of range; give 0 to %d\n", page,
+           p.pages - 1);
+    __trap();
+  }
+}
+
+/// Follows a kernel that ran with the check of its indices.
+inline KernelResult checked(const KernelCall& call, const Attention& p, KernelResult result) {
+  if (result.code != KernelResult::Ran || !p.is_packed()) return result;
+  return gpu::launch(call, result.text, check_offsets, 2, CHECKING_THREADS, p);
+}
+
+inline KernelResult checked(const KernelCall& call, const Paged& p, KernelResult result) {
+  if (result.code != KernelResult::Ran) return result;
+  return gpu::launch(call, result.text, check_pages, p.batches, CHECKING_THREADS, p);
+}
+
+}  // namespace
+}  // namespace flbench::attention

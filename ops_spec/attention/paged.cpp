@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: Apache-2.0
+// paged_decode_attention: one new query for each sequence, against keys and values in pages.
+//
+// Kernels see the form that ops_spec/attention/paged_operands.h describes.
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/where.h>
+#include <c10/util/accumulate.h>
+
+#include "ops_spec/attention/cases.h"
+#include "ops_spec/attention/fused.h"
+#include "ops_spec/attention/reference.h"
+#include "ops_spec/common/layouts.h"
+
+namespace flbench::spec::of_attention::paged {
+namespace {
+
+enum { Q, K, V, TABLE, LENGTHS, SCALE, WINDOW };
+
+struct Call {
+  explicit Call(Args args)
+      : q(args[Q].toTensor()),
+        k(args[K].toTensor()),
+        v(args[V].toTensor()),
+        table(args[TABLE].toTensor()),
+        lengths(args[LENGTHS].toTensor()),
+        scale(args[SCALE].toOptional<double>()),
+        window(std::min<int64_t>(args[WINDOW].toOptional<int64_t>().value_or(INT64_MAX), attention::MAX_LENGTH)) {
+    TORCH_CHECK(q.dim() == 3 && k.dim() == 4 && v.dim() == 4 && q.sym_size(2) == k.sym_size(3) &&
+                    k.sym_sizes().slice(0, 3) == v.sym_sizes().slice(0, 3) && k.sym_size(1) > 0 &&
+                    (k.sym_size(2) > 0 ? q.sym_size(1) % k.sym_size(2) : q.sym_size(1)) == 0,
+                "paged_decode_attention: the shapes are ", q.sym_sizes(), ", ", k.sym_sizes(), " and ", v.sym_sizes(),
+                "; give [batch, heads, d], [pages, page size, key heads, d] and [pages, page size, "
+                "key heads, dv], where the key heads divide the heads");
+    TORCH_CHECK(table.scalar_type() == at::kInt && lengths.scalar_type() == at::kInt && table.dim() == 2 &&
+                    lengths.dim() == 1 && table.sym_size(0) == q.sym_size(0) && lengths.sym_size(0) == q.sym_size(0) &&
+                    table.device() == q.device() && lengths.device() == q.device(),
+                "paged_decode_attention: block_table is ", table.scalar_type(), " ", table.sym_sizes(),
+                " and lengths is ", lengths.scalar_type(), " ", lengths.sym_sizes(),
+                "; give int32 [batch, most pages] and [batch], on ", q.device());
+    TORCH_CHECK(window > 0, "paged_decode_attention: window is ", window, "; give at least 1, or None");
+  }
+
+  Terms as_pages() const {
+    return {.q = q.unsqueeze(2), .k = k.transpose(1, 2), .v = v.transpose(1, 2), .scale = scale};
+  }
+
+  /// On a GPU, the kernels check instead.
+  void check_indices() const {
+    if (!table.is_cpu()) return;
+    const auto pages = table.accessor<int32_t, 2>();
+    const int64_t size = k.size(1);
+    for (int64_t b = 0; b < table.size(0); ++b) {
+      const int64_t length = lengths.accessor<int32_t, 1>()[b];
+      TORCH_CHECK(length >= 0 && length <= table.size(1) * size, "paged_decode_attention: length ",
+                  length, " is out of range; give 0 to ", table.size(1) * size);
+      for (int64_t i = std::max<int64_t>(0, length - window) / size; i * size < length; ++i) {
+        TORCH_CHECK(pages[b][i] >= 0 && pages[b][i] < k.size(0), "paged_decode_attention: page ",
+                    pages[b][i], " is out of range; give 0 to ", k.size(0) - 1);
+      }
+    }
+  }
+
+  /// As dense attention with a mask. A sequence's last key stands in for those that it lacks, so
+  /// that nothing else in the cache is read.
+  Terms gathered() const {
+    const int64_t size = k.size(1);
+    const int64_t count = k.size(0) > 0 ? std::min(window, table.size(1) * size) : 0;
+    const at::Tensor ends = lengths.to(at::kLong).unsqueeze(1);
+    const at::Tensor keys = (ends - window).clamp_min(0) + at::arange(count, ends.options());
+    const at::Tensor held = keys.minimum(ends - 1).clamp_min(0);
+    const at::Tensor pages = at::where(ends > 0, table.gather(1, held.div(size, "floor")), 0).to(at::kLong);
+    const auto gather = [&](const at::Tensor& cache) {
+      return cache.index(c10::List<std::optional<at::Tensor>>{pages, held.remainder(size)}).transpose(1, 2);
+    };
+    return {.q = q.unsqueeze(2), .k = gather(k), .v = gather(v), .mask = (keys < ends).unsqueeze(1).unsqueeze(1), .scale = scale};
+  }
+
+  at::Tensor q, k, v, table, lengths;
+  std::optional<double> scale;
+  int64_t window;
+};
+
+class Decode final : public Primitive {
+ public:
+  Decode()
+      : Primitive({"paged_decode_attention",
+                   "(Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_table, "
+                   "Tensor lengths, *, float? scale=None, int? window=None) -> Tensor"}) {}
+
+  const char* objection(Args args) const override {
+    const Call call(args);
+    if (call.table.sym_size(1) * call.k.sym_size(1) >= attention::MAX_LENGTH)
+      return "a sequence has room for 2^28 keys or more";
+    return unless_in_range(call.as_pages());
+  }
+
+  Tensors allocate(Args args) const override {
+    const Call call(args);
+    return {new_rows(call.q, call.v.sym_size(3))};
+  }
+
+  bool finish_if_empty(Args args, Tensors& outputs) const override {
+    const Call call(args);
+    call.check_indices();
+    const bool is_empty = call.q.numel() == 0 || call.k.numel() == 0 || call.table.numel() == 0;
+    if (is_empty) outputs[0].zero_();
+    return is_empty;
+  }
+
+  Operands operands(Args args, const Tensors& outputs) const override {
+    const Call call(args);
+    const Terms t = call.as_pages();
+    return {{as_given(t.q), as_given(t.k), as_given(t.v), as_given(call.table.contiguous()), as_vector(call.lengths)},
+            {as_given(outputs[0].unsqueeze(2))},
+            {as_scalar(t.softmax_scale()), as_scalar(call.window - 1)}};
+  }
+
+  /// It gathers the pages for PyTorch's attention. A group's heads go as the rows of one, so that
+  /// no key is copied for each.
+  Tensors stock(Args args) const override {
+    const Call call(args);
+    if (call.q.is_meta()) return allocate(args);
+    call.check_indices();
+    if (call.q.numel() == 0) return allocate(args);
+    Terms t = call.gathered();
+    t.q = call.q.unflatten(1, {call.k.size(2), -1});
+    const at::Tensor out = pytorch_attention(t, false).flatten(1, 2);
+    return {out.masked_fill((call.lengths == 0).view({-1, 1, 1}), 0).contiguous()};
+  }
+
+  std::vector<Reference> reference(Args args) const override {
+    const Reference out = forward_reference(Call(args).gathered())[0];
+    return {{out.value.squeeze(2), out.slack.squeeze(2)}};
+  }
+
+  std::optional<RowSlicing> row_slicing(Args args) const override {
+    const Call call(args);
+    return RowSlicing{{Q, TABLE, LENGTHS}, 1, call.table.size(1) * call.k.size(1) * call.k.size(2) * call.k.size(3)};
+  }
+
+  /// Each sequence is taken to reach its last page.
+  Work work(Args args) const override {
+    const Call call(args);
+    const auto keys = static_cast<double>(std::clamp<int64_t>((call.table.size(1) - 1) * call.k.size(1) + 1, 0, call.window));
+    const auto channels = static_cast<double>(call.q.size(0) * (call.k.size(3) + call.v.size(3)));
+    const auto heads = static_cast<double>(call.q.size(1));
+    return {channels * (keys * static_cast<double>(call.k.size(2)) + heads) * static_cast<double>(call.q.element_size()),
+            2 * channels * keys * heads, call.q.scalar_type()};
+  }
+
+  /// The time depends on lengths that the host does not see.
+  TuningKey tuning_key(Args /*args*/) const override { return {}; }
+};
+
+/// Pages lie in a random order, and the sequences end at different places in their last.
+Stack arguments(const Problem& problem, InputMaker& make) {
+  const std::vector<int64_t>& sizes = problem.shape();
+  const int64_t keys = sizes.back();
+  const Heads heads(problem, sizes.size() > 1 ? sizes[sizes.size() - 2] : 1);
+  const int64_t batches = sizes.size() > 2 ? c10::multiply_integers(sizes.begin(), sizes.end() - 2) : 1;
+  if (problem.integer_option("page") < 1) throw std::invalid_argument("page is under 1; give the keys in a page");
+  const int64_t size = std::clamp<int64_t>(keys, 1, problem.integer_option("page"));
+  const int64_t each = (keys + size - 1) / size;
+  const at::Tensor q = make.laid_out(make.normal({batches, heads.of_queries, heads.width}));
+  const auto cache = [&](int64_t width) {
+    return make.placed(make.normal({batches * each, size, heads.of_keys, width}));
+  };
+  const at::Tensor k = cache(heads.width);
+  const at::Tensor v = cache(heads.value_width);
+  const at::Tensor table = make.integers({batches * each}, INT64_MAX).argsort().view({batches, each});
+  const int64_t in_last = keys == 0 ? 1 : keys - (each - 1) * size;
+  const at::Tensor lengths = keys - make.integers({batches}, in_last);
+  return {q, k, v, table.to(at::kInt), lengths.to(at::kInt), c10::IValue(),
+          heads.window > 0 ? c10::IValue(heads.window) : c10::IValue()};
+}
+
+std::vector<Option> options() {
+  std::vector<Option> all = head_options();
+  all.push_back({"page", "16", {}});
+  return all;
+}
+
+[[maybe_unused]] const bool IS_DEFINED = define({
+    .summary = "one query against a paged cache, on batch x heads x keys",
+    .forward = &define<Decode>(),
+    .backward = nullptr,
+    .options = options(),
+    .arguments = arguments,
+    .standard_cpu_cases = cases_of({"4x8x1024"}, {{"group", "4"}}),
+    // Llama 3 8B's heads.
+    .standard_gpu_cases = cases_of({"32x32x8192"}, {{"dtype", "bf16"}, {"head", "128"}, {"group", "4"}}),
+    .edge_cases = cases_of({"3x8x333"}, {{"group", "4"}, {"head", "128"}}) +
+                  cases_of({"2x40x150"}, {{"group", "40"}, {"page", "7"}}) +
+                  cases_of({"3x4x333"}, {{"window", "100"}, {"page", "256"}}) +
+                  cases_of({"2x2x150"}, {{"head", "192"}, {"value_head", "128"}, {"page", "1"}}) +
+                  cases_of({"2x2x150"}, {{"head", "19"}, {"value_head", "256"}}),
+    .gpu_edge_cases = cases_of({"70x16x3001", "1x8x40001"}, {{"group", "2"}, {"head", "128"}}),
+});
+
+}  // namespace
+}  // namespace flbench::spec::of_attention::paged

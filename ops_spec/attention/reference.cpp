@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "ops_spec/attention/reference.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "ops_spec/attention/composition.h"
+
+namespace flbench::spec::of_attention {
+namespace {
+
+/// Calls `body(part)` for parts that hold every pair of a query and a key that it sees.
+template <class Body>
+void each_part(const Terms& whole, Body body) {
+  if (whole.q.numel() == 0 || whole.k.numel() == 0) return;
+  const int64_t most = int64_t{1} << (whole.q.is_cpu() ? 19 : 24);
+  const int64_t group = whole.q.size(1) / whole.k.size(1);
+  for (const Terms& t : whole.sequences()) {
+    const attention::Sequence s = t.sequence();
+    if (s.queries == 0 || s.keys == 0) continue;
+    const int64_t rows = std::clamp<int64_t>(most / group / s.keys, 1, s.queries);
+    const int64_t planes = std::max<int64_t>(1, most / group / s.keys / rows);
+    const int64_t heads = std::min(planes, t.k.size(1));
+    const int64_t batches = planes / heads;
+    const auto range = [](int64_t first, int64_t count, int64_t end) {
+      return Range{first, std::min(count, end - first)};
+    };
+    for (int64_t row = 0; row < s.queries; row += rows) {
+      const Range queries = range(row, rows, s.queries);
+      const int first = s.first_key(static_cast<int>(row));
+      const Range keys{first, s.key_end(static_cast<int>(row + queries.count - 1)) - first};
+      for (int64_t batch = 0; batch < t.q.size(0) && keys.count > 0; batch += batches) {
+        for (int64_t head = 0; head < t.k.size(1); head += heads)
+          body(t.part(range(batch, batches, t.q.size(0)), range(head, heads, t.k.size(1)), queries, keys));
+      }
+    }
+  }
+}
+
+constexpr auto QUERIES = attention::Side::Queries;
+constexpr auto KEYS = attention::Side::Keys;
+
+/// A part's rows, of a tensor that has the whole's.
+at::Tensor share_of(const at::Tensor& all, const Terms& part, attention::Side side) {
+  const at::Tensor& own = side == KEYS ? part.k : part.q;
+  return all.narrow(0, part.origin.batch, own.size(0))
+      .narrow(1, part.origin.head / (part.q.size(1) / own.size(1)), own.size(1))
+      .narrow(2, side == KEYS ? part.origin.k_row : part.origin.q_row, own.size(2));
+}
+
+/// A result and its slack, as they are put together from parts.
+class Total {
+ public:
+  Total(const at::Tensor& model, c10::IntArrayRef sizes)
+      : value_(model.new_zeros(sizes, at::kDouble)), squares_(value_.clone()) {}
+
+  /// `squares` is the square of the part's slack.
+  void add(const Terms& part, attention::Side side, const at::Tensor& value, const at::Tensor& squares,
+           int64_t column = 0) {
+    share_of(value_, part, side).narrow(3, column, value.size(3)).add_(value);
+    share_of(squares_, part, side).narrow(3, column, value.size(3)).add_(squares);
+  }
+
+  /// `shared` is a relative error that all the terms of a sum may have in common.
+  Reference finish(double shared) const { return {value_, squares_.sqrt() + value_.abs() * shared}; }
+
+ private:
+  at::Tensor value_, squares_;
+};
+
+at::Tensor lengths(const at::Tensor& rows) {
+  return rows.square().sum(-1, true).sqrt();
+}
+
+/// A part's forward pass, with what a kernel may lose in it.
+struct Exact : Composition {
+  Exact(const Terms& part, int64_t terms) : Composition(part, at::kDouble), kept(weights()), out(kept.matmul(v)) {
+    const at::ScalarType dtype = part.q.scalar_type();
+    const at::Tensor largest_score =
+        std::abs(scale) * lengths(q) * lengths(k).nan_to_num(0, 0).amax(-2, true);
+    exponent_error = summing_error(q.size(3)) * (largest_score + 1) +
+                     4 * F32_EPSILON * lse.unsqueeze(-1).abs().nan_to_num(0, 0) + summing_error(terms);
+    relative = 2 * (exponent_error + epsilon(dtype));
+    if (dtype == at::kHalf) underflow = (softmax > 0).to(at::kDouble) * 0x1p-23;
+    weight_squares = squared(relative * kept);
+    out_squares = weight_squares.matmul(v.square()) + (exponent_error * out).square();
+  }
+
+  /// Of the error in values that are rounded for the tensor cores.
+  at::Tensor squared(at::Tensor error) const {
+    return (underflow.defined() ? error.add_(underflow) : error).square_();
+  }
+
+  at::Tensor kept, out;
+  at::Tensor exponent_error, relative;  ///< For each query.
+  at::Tensor underflow;                 ///< f16 has few digits for small weights.
+  at::Tensor weight_squares, out_squares;
+};
+
+/// PyTorch's kernel then has a rough exponential, and rounds its gradients after every block.
+bool is_narrow_on_cpu(const Terms& t) {
+  return t.q.is_cpu() && t.q.element_size() == 2;
+}
+
+/// As it is for a query that sees nothing.
+at::Tensor blind_lse(const Terms& t) {
+  return t.q.new_full(t.q.sizes().slice(0, 3), -INFINITY, at::kDouble);
+}
+
+}  // namespace
+
+Tensors exact_results(const Terms& t) {
+  const at::Tensor out = t.q.new_zeros({t.q.size(0), t.q.size(1), t.q.size(2), t.v.size(3)}, at::kDouble);
+  const at::Tensor lse = blind_lse(t);
+  each_part(t, [&](const Terms& part) {
+    const Composition exact(part, at::kDouble);
+    share_of(out, part, QUERIES).copy_(exact.weights().matmul(exact.v));
+    share_of(lse, part, QUERIES).copy_(exact.lse);
+  });
+  return {out, lse};
+}
+
+std::vector<Reference> forward_reference(const Terms& t) {
+  Total out(t.q, {t.q.size(0), t.q.size(1), t.q.size(2), t.v.size(3)});
+  Reference lse{blind_lse(t), blind_lse(t).zero_()};
+  each_part(t, [&](const Terms& part) {
+    const Exact exact(part, part.k.size(2));
+    out.add(part, QUERIES, exact.out, exact.out_squares);
+    share_of(lse.value, part, QUERIES).copy_(exact.lse);
+    share_of(lse.slack, part, QUERIES).copy_(exact.exponent_error.squeeze(-1));
+  });
+  if (is_narrow_on_cpu(t)) lse.stock_slack = blind_lse(t).fill_(0x1p-12);
+  return {out.finish(epsilon(t.q.scalar_type()) / 2), lse};
+}
+
+std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
+  Total dq(t.q, t.q.sizes());
+  Total dk(t.q, t.k.sizes());
+  Total dv(t.q, t.v.sizes());
+  Total dmask(t.q, {wants_mask ? t.q.size(0) : 0, t.q.size(1), t.q.size(2), t.k.size(2)});
+  const double unit = epsilon(t.q.scalar_type());
+  const int64_t queries_to_a_key = t.q.size(2) * t.q.size(1) / std::max<int64_t>(1, t.k.size(1));
+  each_part(t, [&](const Terms& part) {
+    const Exact exact(part, std::max(part.k.size(2), queries_to_a_key));
+    const at::Tensor dout = part.dout.to(at::kDouble);
+    const at::Tensor slopes = exact.slopes(dout);
+    // Kernels take the sum of dout * out from the rounded out. Its error is common to a query's keys.
+    const at::Tensor row_error =
+        (dout.square() * (exact.out_squares + 4 * storing_error(exact.out, t.q.scalar_type()).square())).sum(-1, true).sqrt() +
+        summing_error(t.v.size(3)) * attention::Dropout(t.dropout).gain * lengths(dout) * lengths(exact.v).amax(-2, true);
+    const at::Tensor squares =
+        exact.squared((1.5 * exact.relative * slopes.abs()).addcmul_(exact.softmax, row_error));
+    const double scale_squared = exact.scale * exact.scale;
+    dq.add(part, QUERIES, slopes.matmul(exact.k) * exact.scale,
+           (squares.matmul(exact.k.square()) + (row_error * exact.softmax.matmul(exact.k)).square()) * scale_squared);
+    dk.add(part, KEYS, exact.by_key_head(slopes.mT().matmul(exact.q)) * exact.scale,
+           exact.by_key_head(squares.mT().matmul(exact.q.square())) * scale_squared);
+    dv.add(part, KEYS, exact.by_key_head(exact.kept.mT().matmul(dout)),
+           exact.by_key_head(exact.weight_squares.mT().matmul(dout.square())));
+    if (wants_mask) dmask.add(part, QUERIES, slopes, squares, part.origin.k_row);
+  });
+  std::vector<Reference> all = {dq.finish(unit / 2), dk.finish(unit / 2), dv.finish(unit / 2)};
+  for (size_t i = 0; i < all.size() && is_narrow_on_cpu(t); ++i) {
+    constexpr double IN_BLOCK = 256;
+    const auto terms = static_cast<double>(i == 0 ? t.k.size(2) : queries_to_a_key);
+    all[i].stock_slack = all[i].slack * std::sqrt(terms / IN_BLOCK);
+  }
+  if (wants_mask) all.push_back(dmask.finish(0));
+  return all;
+}
+
+}  // namespace flbench::spec::of_attention

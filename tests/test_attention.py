@@ -1,0 +1,400 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Attention through flbench.ops and autograd. test_kernels.py has each kernel's every case."""
+
+import math
+from itertools import pairwise
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import flbench
+from flbench import ops
+from helpers import python
+from operator_calls import DTYPES, OURS
+
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
+
+attend = ops.scaled_dot_product_attention
+ALL = [*OURS, "stock"]
+LIMITS = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2, torch.float64: 1e-12}
+
+
+@pytest.fixture
+def new(platform):
+    def make(*shape, dtype=torch.bfloat16):
+        return torch.randn(*shape).to(platform, dtype).requires_grad_()
+
+    return make
+
+
+def plainly(q, k, v, mask=None, is_causal=False, align="top_left", window_size=(-1, -1), **more):
+    """The result and lse, from the definition."""
+    k, v = (t.repeat_interleave(q.shape[-3] // t.shape[-3], -3) for t in (k, v))
+    scores = q @ k.mT * more.get("scale", q.shape[-1] ** -0.5)
+    rows, keys = (torch.arange(n, device=q.device) for n in scores.shape[-2:])
+    ahead = keys - rows[:, None] - (len(keys) - len(rows)) * (align == "bottom_right")
+    left, right = (math.inf if side < 0 else side for side in window_size)
+    is_seen = (ahead >= -left) & (ahead <= (0 if is_causal else right))
+    if mask is not None:
+        is_seen = is_seen & (mask if mask.dtype == torch.bool else mask > -math.inf)
+        scores = scores if mask.dtype == torch.bool else scores + mask
+    scores = scores.masked_fill(~is_seen, -1e30)
+    lse = scores.logsumexp(-1)
+    return (scores.softmax(-1) * is_seen) @ v, lse.masked_fill(lse < -1e29, -math.inf)
+
+
+def with_gradients(function, tensors):
+    out = function(*tensors)
+    seed = torch.linspace(0, 999, out.numel()).sin().bfloat16().view(out.shape).to(out)
+    return [out, *torch.autograd.grad(out, [t for t in tensors if t.requires_grad], seed)]
+
+
+def assert_alike(ours, exact, tensors):
+    """The result and each gradient, to a share of its largest value."""
+    wide = [t.detach().double().requires_grad_() if t.requires_grad else t for t in tensors]
+    pairs = zip(with_gradients(ours, tensors), with_gradients(exact, wide), strict=True)
+    for found, wanted in pairs:
+        limit = LIMITS[tensors[0].dtype] * wanted.abs().max().item()
+        torch.testing.assert_close(found.double(), wanted, rtol=0, atol=limit)
+
+
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"is_causal": True, "scale": 0.3},
+        {"is_causal": True, "align": "bottom_right"},
+        {"window_size": (9, 2), "scale": -0.1},
+        {"window_size": (0, -1), "align": "bottom_right"},
+    ],
+    ids=str,
+)
+def test_each_band_with_grouped_heads_of_two_widths(new, variant, dtype, options):
+    sizes = [(70, 4, 48), (150, 2, 48), (150, 2, 32)]
+    assert_alike(
+        lambda *qkv: attend(*qkv, enable_gqa=True, variant=variant, **options),
+        lambda *qkv: plainly(*qkv, **options)[0],
+        [new(2, *size, dtype=dtype).transpose(1, 2) for size in sizes],
+    )
+
+
+@pytest.mark.parametrize("variant", OURS)
+@pytest.mark.parametrize("shape", [(40, 50), (2, 1, 1, 50), (3, 40, 50)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_bias_that_broadcasts_has_its_gradient(new, variant, shape, dtype):
+    assert_alike(
+        lambda *args: attend(*args, is_causal=True, variant=variant),
+        lambda *args: plainly(*args, is_causal=True)[0],
+        [new(2, 3, 40, 16), new(2, 3, 50, 16), new(2, 3, 50, 16), new(*shape, dtype=dtype)],
+    )
+
+
+@pytest.mark.parametrize("variant", OURS)
+@pytest.mark.parametrize("kind", ["bool", "bias", "band"])
+def test_a_query_that_sees_nothing_gets_zeros(new, platform, variant, kind):
+    qkv = [new(1, 2, rows, 64) for rows in (300, 40, 40)]
+    seen = (torch.arange(300, device=platform) >= 260).view(-1, 1)
+    options = {
+        "bool": {"attn_mask": seen},
+        "bias": {"attn_mask": seen.float().log()},
+        "band": {"is_causal": True, "align": "bottom_right"},
+    }[kind]
+    out, dq, dk, dv = with_gradients(lambda *x: attend(*x, variant=variant, **options), qkv)
+    assert not torch.cat([out, dq])[:, :, :260].any()
+    assert all(t.isfinite().all() and t.any() for t in (out, dq, dk, dv))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("slope", [-1, 0.05, 1])
+def test_scores_that_climb_or_fall_far(new, platform, dtype, slope):
+    q, k, v = (new(1, 1, 600, 64, dtype=dtype) for _ in range(3))
+    with torch.no_grad():
+        q[..., 0], k[..., 0] = 8, slope * torch.arange(600, device=platform)
+    wanted = plainly(q.double(), k.double(), v.double())[0]
+    limit = 3 * LIMITS[dtype] + 16 * 2**-23 * abs(600 * slope)  # what fp32 loses in such a score
+    torch.testing.assert_close(attend(q, k, v).double(), wanted, rtol=0, atol=limit)
+
+
+def test_a_nan_stays_in_its_query(new):
+    q, k, v = (new(1, 1, 200, 64).detach() for _ in range(3))
+    q[0, 0, 77, 3] = math.nan
+    assert attend(q, k, v)[0, 0].isnan().any(-1).nonzero().tolist() == [[77]]
+
+
+@pytest.mark.parametrize("shape", [(9, 8), (3, 9, 8)])
+def test_lesser_ranks(new, shape):
+    qkv = [new(*shape, dtype=torch.float32) for _ in range(3)]
+    assert_alike(attend, F.scaled_dot_product_attention, qkv)
+
+
+def test_what_no_kernel_takes_goes_to_pytorch(new, monkeypatch):
+    monkeypatch.delenv("FLAGOS_STRICT", raising=False)
+    code = """
+import torch, flbench
+for shapes in [[(2, 3, 4, 5, 8)] * 3, [(2, 3, 5, 8), (1, 3, 5, 8), (1, 3, 5, 8)], [(1, 1, 3, 300)] * 3]:
+    qkv = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    ours = flbench.ops.scaled_dot_product_attention(*qkv)
+    assert torch.equal(ours, torch.nn.functional.scaled_dot_product_attention(*qkv))
+    ours.sum().backward()
+print(sum(count.calls for count in flbench.kernel_counts() if count.declined))
+"""
+    assert python(code).stdout.split() == ["3"]
+
+
+def test_a_result_is_stored_as_its_query_is(new):
+    q = new(2, 33, 4, 64).transpose(1, 2)
+    assert all(t.stride() == q.stride() for t in with_gradients(lambda x: attend(x, x, x), [q]))
+
+
+def test_autocast_is_followed(new, platform):
+    q = new(1, 2, 9, 16, dtype=torch.float32)
+    with torch.autocast(platform, torch.bfloat16):
+        assert attend(q, q, q).dtype == torch.bfloat16
+
+
+def kept_weights(platform, **options):
+    """With equal scores and values that are one-hot, the result is the weights."""
+    zeros, values = torch.zeros(2, 3, 128, 128), torch.eye(128).expand(2, 3, -1, -1)
+    qkv = (t.to(platform, torch.bfloat16) for t in (zeros, zeros, values))
+    return attend(*qkv, dropout_p=0.25, **options).cpu().float() * 128
+
+
+def test_dropout_repeats_from_a_seed_in_every_variant_and_on_every_device(platform):
+    weights = kept_weights("cpu", seed=-7, variant="stock")
+    assert all(torch.equal(kept_weights(platform, seed=-7, variant=v), weights) for v in ALL)
+    assert weights.unique().tolist() == pytest.approx([0, 4 / 3], rel=0.01)
+    kept = (weights > 0).float() - 0.75
+    assert abs(kept.mean()) < 0.006
+    others = [kept.roll(1, dim) for dim in range(4)]
+    others += [kept.mT, *(kept_weights(platform, seed=s).sign() - 0.75 for s in (-6, 2**32 - 7))]
+    assert all(abs((kept * other).mean()) < 0.004 for other in others)
+
+
+def test_dropout_follows_pytorchs_seed(platform):
+    torch.manual_seed(1)
+    first, second = kept_weights(platform), kept_weights(platform)
+    torch.manual_seed(1)
+    assert torch.equal(kept_weights(platform), first)
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("variant", OURS)
+def test_dropout_has_its_gradients(new, variant):
+    options = {"dropout_p": 0.4, "seed": 3, "is_causal": True}
+    assert_alike(
+        lambda *qkv: attend(*qkv, variant=variant, **options),
+        lambda *qkv: attend(*qkv, variant="stock", **options),
+        [new(2, 2, 70, 32) for _ in range(3)],
+    )
+
+
+def test_a_deterministic_backward_repeats_bit_for_bit(new, platform):
+    qkv = [new(1, 8, 2048 if platform == "cuda" else 200, 64) for _ in range(3)]
+    runs = [with_gradients(lambda *x: attend(*x, deterministic=True), qkv) for _ in range(4)]
+    assert all(torch.equal(a, b) for run in runs[1:] for a, b in zip(run, runs[0], strict=True))
+
+
+@pytest.mark.parametrize("backward", ALL)
+@pytest.mark.parametrize("forward", OURS)
+def test_any_backward_follows_any_forward_of_ours(new, forward, backward):
+    def routed(*qkv):
+        with flbench.route(
+            scaled_dot_product_attention=forward, scaled_dot_product_attention_backward=backward
+        ):
+            return attend(*qkv, is_causal=True)
+
+    qkv = [new(2, 2, 136, 64) for _ in range(3)]
+    assert_alike(routed, lambda *x: plainly(*x, is_causal=True)[0], qkv)
+    ran = {(count.op, count.variant) for count in flbench.kernel_counts()}
+    assert ("scaled_dot_product_attention_backward", backward) in ran
+
+
+def test_second_derivatives(new):
+    def slope(function):
+        def call(q, k, v):
+            return torch.autograd.grad(function(q, k, v).square().sum(), q, create_graph=True)[0]
+
+        return call
+
+    qkv = [new(1, 2, 9, 8, dtype=torch.float32) for _ in range(3)]
+    assert_alike(slope(attend), slope(lambda *x: plainly(*x)[0]), qkv)
+
+
+def offsets(platform, *values):
+    return torch.tensor(values, dtype=torch.int32, device=platform)
+
+
+def by_sequence(q, k, v, q_offsets, k_offsets, **options):
+    """Rows after the last offset are one more sequence, with no keys."""
+    spans = zip(pairwise([*q_offsets, len(q)]), pairwise([*k_offsets, k_offsets[-1]]), strict=True)
+    parts = [
+        plainly(*(t.transpose(0, 1) for t in (q[a:b], k[c:d], v[c:d])), **options)
+        for (a, b), (c, d) in spans
+    ]
+    outs, lses = zip(*parts, strict=True)
+    return torch.cat(outs, 1).transpose(0, 1), torch.cat(lses, 1)
+
+
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize(
+    ("queries", "keys"),
+    [([0, 0, 1208, 2048, 2048], None), ([0, 3, 3, 140, 141, 400], [0, 200, 210, 210, 340, 345])],
+)
+def test_packed_sequences(new, platform, variant, queries, keys):
+    given = offsets(platform, *queries), keys and offsets(platform, *keys)
+    qkv = [new(queries[-1], 2, 16), *(new((keys or queries)[-1], 1, 16) for _ in "kv")]
+    ours = lambda *x: ops.varlen_attention(*x, *given, is_causal=True, variant=variant)  # noqa: E731
+    options = {"is_causal": True, "align": "bottom_right"}
+    exact = lambda *x: by_sequence(*x, queries, keys or queries, **options)  # noqa: E731
+    assert_alike(lambda *x: ours(*x)[0], lambda *x: exact(*x)[0], qkv)
+    lse = ours(*qkv)[1]
+    assert not lse.requires_grad
+    torch.testing.assert_close(lse, exact(*(t.double() for t in qkv))[1].float(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("variant", OURS)
+@pytest.mark.parametrize("width", [64, 20])
+def test_no_sequence_reads_another_and_unused_rows_get_zeros(new, platform, variant, width):
+    qkv = [new(500, 2, width) for _ in range(3)]
+    given = offsets(platform, 0, 77, 200, 333)
+    call = lambda *x: ops.varlen_attention(*x, given, variant=variant)[0]  # noqa: E731
+    clean = with_gradients(call, qkv)
+    for tensor in qkv:
+        tensor.detach()[77:200] = tensor.detach()[333:] = math.nan
+    for found, wanted in zip(with_gradients(call, qkv), clean, strict=True):
+        for rows in (slice(77), slice(200, 333)):
+            torch.testing.assert_close(found[rows], wanted[rows], atol=0.01, rtol=0.01)
+        assert not found[333:].any()
+
+
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("window", [None, 50])
+def test_decoding_reads_only_a_sequences_own_keys(new, platform, variant, dtype, window):
+    lengths, size = [300, 0, 1, 48], 16
+    q = new(4, 6, 64, dtype=dtype).detach()
+    caches = [torch.full((80, size, 2, n), math.nan, dtype=dtype, device=platform) for n in (64, 32)]
+    table, free = torch.full((4, 20), -1, dtype=torch.int32), torch.randperm(80).tolist()
+    wanted = []
+    for b, length in enumerate(lengths):
+        first = max(0, length - (window or length))
+        own = [new(length, 2, cache.shape[-1], dtype=dtype).detach() for cache in caches]
+        for key in range(first, length):
+            if table[b, key // size] < 0:
+                table[b, key // size] = free.pop()
+            for cache, rows in zip(caches, own, strict=True):
+                cache[table[b, key // size], key % size] = rows[key]
+        k, v = (rows[first:].transpose(0, 1).double() for rows in own)
+        wanted.append(plainly(q[b, :, None].double(), k, v)[0][:, 0])
+    found = ops.paged_decode_attention(
+        q, *caches, table.to(platform), offsets(platform, *lengths), window=window, variant=variant
+    )
+    torch.testing.assert_close(found.double(), torch.stack(wanted), atol=LIMITS[dtype], rtol=0)
+
+
+Q, TOKENS, CACHE = torch.ones(1, 2, 4, 8), torch.ones(6, 2, 8), torch.ones(3, 4, 2, 8)
+
+
+def packed(*values, tokens=TOKENS, **options):
+    return ops.varlen_attention(TOKENS, tokens, tokens, offsets("cpu", *values), **options)
+
+
+def decode(pages, length, **options):
+    table, lengths = offsets("cpu", *pages)[None], offsets("cpu", length)
+    return ops.paged_decode_attention(TOKENS[:1], CACHE, CACHE, table, lengths, **options)
+
+
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: attend(Q, Q, Q, align="middle"), "align is 'middle'"),
+        (lambda: attend(Q, Q, Q, window_size=(-2, 0)), "window_size is"),
+        (lambda: attend(Q, Q, Q, dropout_p=1.5), "dropout_p is 1.5"),
+        (lambda: attend(Q, Q, Q, dropout_p=0.5, seed=torch.ones(1)), "give one int64"),
+        (lambda: packed(0, 4, 2), "offset 2 is out of order"),
+        (lambda: packed(0, 7), "offset 7 is out of order or range"),
+        (lambda: packed(1, 6), "offset 1 is out of order"),
+        (lambda: packed(0, 6, max_seqlen=5), "in steps of at most 5"),
+        (lambda: packed(0, 6, tokens=TOKENS[0]), r"give \[tokens, heads, channels\]"),
+        (lambda: packed(0, 6, tokens=torch.ones(6, 3, 8)), "key heads divide the heads"),
+        (lambda: packed(0, 6, tokens=TOKENS.half()), "give one floating type"),
+        (lambda: ops.varlen_attention(*[TOKENS] * 3, torch.tensor([0, 6])), "give an int32"),
+        (lambda: decode([0, 3], 5), "page 3 is out of range"),
+        (lambda: decode([0, 1], 9), "length 9 is out of range"),
+        (lambda: decode([0, 1], 5, window=0), "window is 0"),
+    ],
+)
+def test_bad_input_is_named(variant, call, message):
+    with flbench.route(variant), pytest.raises(RuntimeError, match=message):
+        call()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("varlen_attention(x, x, x, i([0, 9, 3]))[0]", "offset 3 is out of order"),
+        ("paged_decode_attention(x[:1], x[None], x[None], i([[5]]), i([2]))", "page 5 is out of"),
+    ],
+)
+def test_bad_indices_on_a_gpu_are_named(call, message):
+    code = f"""
+import torch, flbench
+x = torch.ones(16, 2, 64, dtype=torch.bfloat16, device="cuda")
+i = lambda values: torch.tensor(values, dtype=torch.int32, device="cuda")
+flbench.ops.{call}.cpu()
+"""
+    assert message in python(code, status=1).stdout
+
+
+def test_the_operators_keep_their_contracts(new, platform):
+    q, tokens = new(2, 9, 2, 8, dtype=torch.float32).transpose(1, 2), new(9, 2, 8, dtype=torch.float32)
+    cache, ends = new(3, 4, 2, 8).detach(), offsets(platform, 0, 4, 9)
+    for op, args in [
+        ("scaled_dot_product_attention", (q, q, q, new(9, 9, dtype=torch.float32))),
+        ("varlen_attention", (tokens, tokens, tokens, ends)),
+        ("paged_decode_attention", (cache[0, :1], cache, cache, ends[None] // 4, ends[2:])),
+    ]:
+        assert set(torch.library.opcheck(getattr(torch.ops.flbench, op), args).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("variant", ["optimized", "stock", "auto"])
+def test_it_compiles_whole(new, variant):
+    def layer(q, k, v):
+        return attend(q * 2, k, v, is_causal=True, variant=variant)
+
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
+    qkv = [new(2, 3, 24, 16, dtype=torch.float32) for _ in range(3)]
+    assert_alike(compiled, lambda q, k, v: plainly(q * 2, k, v, is_causal=True)[0], qkv)
+
+
+@pytest.mark.gpu
+def test_a_graph_follows_new_offsets():
+    x = torch.randn(40000, 2, 64, dtype=torch.bfloat16, device="cuda")
+    ends, graph = offsets("cuda", 0, 100, 40000), torch.cuda.CUDAGraph()
+    ops.varlen_attention(x, x, x, ends)
+    with torch.cuda.graph(graph):
+        out = ops.varlen_attention(x, x, x, ends)[0]
+    for middle in (30000, 7):
+        ends[1] = middle
+        graph.replay()
+        assert torch.equal(out, ops.varlen_attention(x, x, x, ends)[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_memory_grows_linearly(is_packed):
+    def peak(length):
+        qkv = [torch.randn(length, 8, 128, dtype=torch.bfloat16, device="cuda") for _ in range(3)]
+        ends, before = offsets("cuda", 0, length), torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        qkv = [t.requires_grad_() if is_packed else t.requires_grad_().transpose(0, 1) for t in qkv]
+        out = ops.varlen_attention(*qkv, ends)[0] if is_packed else attend(*qkv)
+        torch.autograd.grad(out, qkv, out)
+        return (torch.cuda.max_memory_allocated() - before) / out.nbytes
+
+    assert peak(40960) <= 1.02 * peak(4096) < 7

@@ -24,7 +24,7 @@ os.environ["FLAGOS_STRICT"] = "1"
 from flbench import ops
 
 Function = Callable[..., Tensor]
-ours = ops.scaled_dot_product_attention
+ours: Function = ops.scaled_dot_product_attention
 
 
 def normal(*shape: int) -> Tensor:
@@ -33,18 +33,22 @@ def normal(*shape: int) -> Tensor:
 
 def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
     flush = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(35):
         for name, call in calls.items():
             flush.zero_()
-            torch.cuda._sleep(4_000_000)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(4_000_000)
             start.record()
             call()
             end.record()
             end.synchronize()
             samples[name].append(1000 * start.elapsed_time(end))
     return {name: statistics.median(times[5:]) for name, times in samples.items()}
+
+
+def forward_of(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
+    return partial(function, *tensors)
 
 
 def backward_of(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
@@ -57,12 +61,14 @@ def compare(case: str, pairs: float, rivals: dict[str, tuple[Function, Sequence[
     """`pairs` counts each query with each key that it sees. The first rival is ours."""
     width, _, value_width = (tensor.shape[-1] for tensor in next(iter(rivals.values()))[1])
     for name, channels, make in [
-        ("forward", width + value_width, lambda function, tensors: partial(function, *tensors)),
+        ("forward", width + value_width, forward_of),
         ("backward", 3 * width + 2 * value_width, backward_of),
     ]:
         times = microseconds({rival: make(*call) for rival, call in rivals.items()})
         own = times.pop("ours")
-        others = ", ".join(f"{rival} {time:.0f} us ({time / own:.2f}x)" for rival, time in times.items())
+        others = ", ".join(
+            f"{rival} {time:.0f} us ({time / own:.2f}x)" for rival, time in times.items()
+        )
         print(f"{case} {name}: {own:.0f} us, {2e-6 * pairs * channels / own:.0f} TFLOP/s; {others}")
 
 
@@ -96,8 +102,8 @@ def packed() -> None:
     padded = [normal(32, 16, 4096, 128) for _ in range(3)]
 
     def by_variant(variant: str) -> Function:
-        options = {"max_seqlen": 4096, "is_causal": True, "variant": variant}
-        return lambda *qkv: ops.varlen_attention(*qkv, offsets, **options)[0]  # type: ignore[arg-type, call-arg]
+        call = partial(ops.varlen_attention, max_seqlen=4096, is_causal=True, variant=variant)
+        return lambda q, k, v: call(q, k, v, offsets)[0]
 
     rivals: dict[str, tuple[Function, Sequence[Tensor]]] = {
         "ours": (by_variant("optimized"), tokens),

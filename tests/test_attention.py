@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import flbench
 from flbench import ops
-from helpers import python
+from helpers import measure, python
 from operator_calls import DTYPES, OURS
 
 pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
@@ -130,18 +130,44 @@ def test_lesser_ranks(new, shape):
     assert_alike(attend, F.scaled_dot_product_attention, qkv)
 
 
-def test_what_no_kernel_takes_goes_to_pytorch(new, monkeypatch):
-    monkeypatch.delenv("FLAGOS_STRICT", raising=False)
+def test_what_no_kernel_takes_goes_to_pytorch():
     code = """
 import torch, flbench
-for shapes in [[(2, 3, 4, 5, 8)] * 3, [(2, 3, 5, 8), (1, 3, 5, 8), (1, 3, 5, 8)], [(1, 1, 3, 300)] * 3]:
-    qkv = [torch.randn(shape, requires_grad=True) for shape in shapes]
+for q, k in [((2, 3, 4, 5, 8),) * 2, ((2, 3, 5, 8), (1, 3, 5, 8)), ((1, 1, 3, 300),) * 2]:
+    qkv = [torch.randn(shape, requires_grad=True) for shape in (q, k, k)]
     ours = flbench.ops.scaled_dot_product_attention(*qkv)
     assert torch.equal(ours, torch.nn.functional.scaled_dot_product_attention(*qkv))
     ours.sum().backward()
 print(sum(count.calls for count in flbench.kernel_counts() if count.declined))
 """
-    assert python(code).stdout.split() == ["3"]
+    assert python(code, FLAGOS_STRICT="0").stdout.split() == ["3"]
+
+
+def test_a_capture_has_cases_that_run(new, platform, tmp_path):
+    q, kv, tokens = new(2, 20, 4, 32).transpose(1, 2), new(2, 2, 20, 32), new(30, 2, 16)
+    cache, ends = new(3, 4, 2, 16).detach(), offsets(platform, 0, 8, 30)
+    with flbench.capture(tmp_path / "step.json", products=True) as workload:
+        F.scaled_dot_product_attention(q, kv, kv, is_causal=True, enable_gqa=True).sum().backward()
+        ops.varlen_attention(tokens, tokens, tokens, ends, window_size=(4, 4))
+        ops.paged_decode_attention(cache[0, :1], cache, cache, ends[None] // 15, ends[1:2])
+    dense = {
+        "head": "32",
+        "group": "2",
+        "causal": "top_left",
+        "order": "bshd",
+        "shape": "2x4x20x20",
+    }
+    wanted = [
+        dense | {"pass": "forward"},
+        dense | {"pass": "backward"},
+        {"head": "16", "window": "5", "shape": "2x2x20x20", "pass": "forward"},
+        {"head": "16", "page": "4", "shape": "1x2x12", "pass": "forward"},
+    ]
+    assert [entry["params"] for entry in workload.entries] == [
+        w | {"dtype": "bf16"} for w in wanted
+    ]
+    run = measure("--workload", tmp_path / "step.json", "--platform", platform, command="verify")
+    assert [result["status"] for result in run["results"]] == ["ok"] * 8
 
 
 def test_a_result_is_stored_as_its_query_is(new):
@@ -276,7 +302,9 @@ def test_no_sequence_reads_another_and_unused_rows_get_zeros(new, platform, vari
 def test_decoding_reads_only_a_sequences_own_keys(new, platform, variant, dtype, window):
     lengths, size = [300, 0, 1, 48], 16
     q = new(4, 6, 64, dtype=dtype).detach()
-    caches = [torch.full((80, size, 2, n), math.nan, dtype=dtype, device=platform) for n in (64, 32)]
+    caches = [
+        torch.full((80, size, 2, n), math.nan, dtype=dtype, device=platform) for n in (64, 32)
+    ]
     table, free = torch.full((4, 20), -1, dtype=torch.int32), torch.randperm(80).tolist()
     wanted = []
     for b, length in enumerate(lengths):
@@ -348,18 +376,25 @@ x = torch.ones(16, 2, 64, dtype=torch.bfloat16, device="cuda")
 i = lambda values: torch.tensor(values, dtype=torch.int32, device="cuda")
 flbench.ops.{call}.cpu()
 """
-    assert message in python(code, status=1).stdout
+    done = python(code)
+    assert done.returncode != 0
+    assert message in done.stdout
 
 
 def test_the_operators_keep_their_contracts(new, platform):
-    q, tokens = new(2, 9, 2, 8, dtype=torch.float32).transpose(1, 2), new(9, 2, 8, dtype=torch.float32)
+    q, tokens = (
+        new(2, 9, 2, 8, dtype=torch.float32).transpose(1, 2),
+        new(9, 2, 8, dtype=torch.float32),
+    )
     cache, ends = new(3, 4, 2, 8).detach(), offsets(platform, 0, 4, 9)
     for op, args in [
         ("scaled_dot_product_attention", (q, q, q, new(9, 9, dtype=torch.float32))),
         ("varlen_attention", (tokens, tokens, tokens, ends)),
         ("paged_decode_attention", (cache[0, :1], cache, cache, ends[None] // 4, ends[2:])),
     ]:
-        assert set(torch.library.opcheck(getattr(torch.ops.flbench, op), args).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(getattr(torch.ops.flbench, op), args).values()) == {
+            "SUCCESS"
+        }
 
 
 @pytest.mark.parametrize("variant", ["optimized", "stock", "auto"])

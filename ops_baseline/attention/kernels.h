@@ -87,9 +87,12 @@ struct Row {
 /// A value for each query and each key of its sequence.
 struct Matrix {
   Matrix(const KernelCall& call, int64_t rows, int width)
-      : rows(rows), width(width), data(static_cast<float*>(call.workspace(sizeof(float) * rows * width))) {}
+      : rows(rows),
+        width(width),
+        data(static_cast<float*>(call.workspace(sizeof(float) * rows * width))) {}
   Matrix(const KernelCall& call, const Attention& p)
-      : Matrix(call, int64_t{p.batches} * p.q.heads * p.q.rows, p.most_keys > 0 ? p.most_keys : 1) {}
+      : Matrix(call, int64_t{p.batches} * p.q.heads * p.q.rows, p.most_keys > 0 ? p.most_keys : 1) {
+  }
 
   int64_t rows;
   int width;
@@ -104,9 +107,11 @@ KernelResult sum_over_keys(const KernelCall& call, const Attention& p, const Mat
     const Row query(p, Side::Queries, i / result.width);
     const float* factors = matrix.data + i / result.width * matrix.width;
     Team::Sum sum = 0;
-    for (int key = query.s.first_key(query.own); key < query.s.key_end(query.own) && key < matrix.width; ++key)
+    for (int key = query.s.first_key(query.own);
+         key < query.s.key_end(query.own) && key < matrix.width; ++key)
       sum += factors[key] * channel<T>(source, query.key_in(p, source, key), i % result.width);
-    static_cast<T*>(result.data)[query.in(result) + i % result.width] = T(scale * static_cast<float>(sum));
+    static_cast<T*>(result.data)[query.in(result) + i % result.width] =
+        T(scale * static_cast<float>(sum));
   });
 }
 
@@ -119,91 +124,104 @@ KernelResult sum_over_queries(const KernelCall& call, const Attention& p, const 
     const Row key(p, Side::Keys, i / result.width);
     const attention::Sequence& s = key.s;
     Team::Sum sum = 0;
-    for (int head = key.head * p.group; head < (key.head + 1) * p.group && key.own < matrix.width; ++head) {
+    for (int head = key.head * p.group; head < (key.head + 1) * p.group && key.own < matrix.width;
+         ++head) {
       for (int query = s.first_query(key.own); query < s.query_end(key.own); ++query) {
         sum += matrix.data[p.place(s, head, query) * matrix.width + key.own] *
                channel<T>(source, source.offset(s.batch, head, s.q_row + query), i % result.width);
       }
     }
-    static_cast<T*>(result.data)[key.in(result) + i % result.width] = T(scale * static_cast<float>(sum));
+    static_cast<T*>(result.data)[key.in(result) + i % result.width] =
+        T(scale * static_cast<float>(sum));
   });
 }
 
 template <class T>
 struct Forward {
-  static KernelResult write_weights(const KernelCall& call, const Attention& p, const Matrix& weights) {
-    return each_row(call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
-      const Row query(p, Side::Queries, i);
-      float* row = weights.data + i * weights.width;
-      team_each(weights.width, [&](int64_t key) { row[key] = query.score<T>(p, static_cast<int>(key)); });
-      const float lse = softmax_in_place(row, weights.width);
-      team_each(weights.width, [&](int64_t key) { row[key] *= query.dropout(p, static_cast<int>(key)); });
-      if (Team::member() == 0) p.lse[i] = lse;
-    });
+  static KernelResult write_weights(const KernelCall& call, const Attention& p,
+                                    const Matrix& weights) {
+    return each_row(
+        call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
+          const Row query(p, Side::Queries, i);
+          float* row = weights.data + i * weights.width;
+          team_each(weights.width,
+                    [&](int64_t key) { row[key] = query.score<T>(p, static_cast<int>(key)); });
+          const float lse = softmax_in_place(row, weights.width);
+          team_each(weights.width,
+                    [&](int64_t key) { row[key] *= query.dropout(p, static_cast<int>(key)); });
+          if (Team::member() == 0) p.lse[i] = lse;
+        });
   }
 
   static KernelResult run(const KernelCall& call) {
     const Attention p(call);
     const Matrix weights(call, p);
-    return checked(call, p, in_turn([&] { return write_weights(call, p, weights); },
-                                    [&] { return sum_over_keys<T>(call, p, weights, p.v, 1, p.out); }));
+    return checked(call, p,
+                   in_turn([&] { return write_weights(call, p, weights); },
+                           [&] { return sum_over_keys<T>(call, p, weights, p.v, 1, p.out); }));
   }
 };
 
 template <class T>
 struct Backward {
   /// `slopes` are the gradients of the scores.
-  static KernelResult write_slopes(const KernelCall& call, const Attention& p, const Matrix& weights,
-                                   const Matrix& slopes) {
-    return each_row(call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
-      const Row query(p, Side::Queries, i);
-      const float delta = team_sum(p.v.width, [&](int64_t c) {
-        return channel<T>(p.dout, query.in(p.dout), c) * channel<T>(p.out, query.in(p.out), c);
-      });
-      team_each(weights.width, [&](int64_t column) {
-        const auto key = static_cast<int>(column);
-        const int64_t at = i * weights.width + key;
-        const float score = query.score<T>(p, key);
-        weights.data[at] = slopes.data[at] = 0;
-        if (score == -INFINITY) return;
-        const float weight = expf(score - p.lse[i]);
-        weights.data[at] = weight * query.dropout(p, key);
-        slopes.data[at] = weights.data[at] * dot<T>(p.dout, query.in(p.dout), p.v, query.key_in(p, p.v, key)) - weight * delta;
-        if (p.dmask.data == nullptr) return;
-        if (p.mask_dtype == DType::F32) {
-          static_cast<float*>(p.dmask.data)[at] = slopes.data[at];
-        } else {
-          static_cast<T*>(p.dmask.data)[at] = T(slopes.data[at]);
-        }
-      });
-    });
+  static KernelResult write_slopes(const KernelCall& call, const Attention& p,
+                                   const Matrix& weights, const Matrix& slopes) {
+    return each_row(
+        call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
+          const Row query(p, Side::Queries, i);
+          const float delta = team_sum(p.v.width, [&](int64_t c) {
+            return channel<T>(p.dout, query.in(p.dout), c) * channel<T>(p.out, query.in(p.out), c);
+          });
+          team_each(weights.width, [&](int64_t column) {
+            const auto key = static_cast<int>(column);
+            const int64_t at = i * weights.width + key;
+            const float score = query.score<T>(p, key);
+            weights.data[at] = slopes.data[at] = 0;
+            if (score == -INFINITY) return;
+            const float weight = expf(score - p.lse[i]);
+            weights.data[at] = weight * query.dropout(p, key);
+            slopes.data[at] = weights.data[at] *
+                                  dot<T>(p.dout, query.in(p.dout), p.v, query.key_in(p, p.v, key)) -
+                              weight * delta;
+            if (p.dmask.data == nullptr) return;
+            if (p.mask_dtype == DType::F32) {
+              static_cast<float*>(p.dmask.data)[at] = slopes.data[at];
+            } else {
+              static_cast<T*>(p.dmask.data)[at] = T(slopes.data[at]);
+            }
+          });
+        });
   }
 
   static KernelResult run(const KernelCall& call) {
     const Attention p(call);
     const Matrix weights(call, p);
     const Matrix slopes(call, p);
-    return checked(call, p, in_turn([&] { return write_slopes(call, p, weights, slopes); },
-                   [&] { return sum_over_keys<T>(call, p, slopes, p.k, p.scale, p.dq); },
-                   [&] { return sum_over_queries<T>(call, p, slopes, p.q, p.scale, p.dk); },
-                   [&] { return sum_over_queries<T>(call, p, weights, p.dout, 1, p.dv); }));
+    return checked(call, p,
+                   in_turn([&] { return write_slopes(call, p, weights, slopes); },
+                           [&] { return sum_over_keys<T>(call, p, slopes, p.k, p.scale, p.dq); },
+                           [&] { return sum_over_queries<T>(call, p, slopes, p.q, p.scale, p.dk); },
+                           [&] { return sum_over_queries<T>(call, p, weights, p.dout, 1, p.dv); }));
   }
 };
 
 template <class T>
 struct Decode {
   static KernelResult write_weights(const KernelCall& call, const Paged& p, const Matrix& weights) {
-    return each_row(call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
-      const auto batch = static_cast<int>(i / p.q.heads);
-      const auto head = static_cast<int>(i % p.q.heads);
-      const int first = p.first_key(batch);
-      float* row = weights.data + i * weights.width;
-      team_each(p.key_end(batch) - first, [&](int64_t j) {
-        row[j] = p.scale * dot<T>(p.q, p.q.offset(batch, head, 0), p.k,
-                                  p.offset(p.k, batch, head / p.group, first + static_cast<int>(j)));
-      });
-      softmax_in_place(row, p.key_end(batch) - first);
-    });
+    return each_row(
+        call, weights.rows, int64_t{weights.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
+          const auto batch = static_cast<int>(i / p.q.heads);
+          const auto head = static_cast<int>(i % p.q.heads);
+          const int first = p.first_key(batch);
+          float* row = weights.data + i * weights.width;
+          team_each(p.key_end(batch) - first, [&](int64_t j) {
+            row[j] =
+                p.scale * dot<T>(p.q, p.q.offset(batch, head, 0), p.k,
+                                 p.offset(p.k, batch, head / p.group, first + static_cast<int>(j)));
+          });
+          softmax_in_place(row, p.key_end(batch) - first);
+        });
   }
 
   static KernelResult sum_values(const KernelCall& call, const Paged& p, const Matrix& weights) {
@@ -222,8 +240,9 @@ struct Decode {
   static KernelResult run(const KernelCall& call) {
     const Paged p(call);
     const Matrix weights(call, int64_t{p.batches} * p.q.heads, p.most_keys());
-    return checked(call, p, in_turn([&] { return write_weights(call, p, weights); },
-                                    [&] { return sum_values(call, p, weights); }));
+    return checked(call, p,
+                   in_turn([&] { return write_weights(call, p, weights); },
+                           [&] { return sum_values(call, p, weights); }));
   }
 };
 

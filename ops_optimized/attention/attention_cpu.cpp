@@ -29,7 +29,8 @@ class Forward {
     const int count = TILES.count(p_);
     const auto plane = static_cast<int>(task / count);
     // Under a causal mask, the longest come first.
-    const Tile tile = TILES.tile(p_, plane / p_.q.heads, count - 1 - static_cast<int>(task % count));
+    const Tile tile =
+        TILES.tile(p_, plane / p_.q.heads, count - 1 - static_cast<int>(task % count));
     if (tile.first >= tile.sequence.queries) return;
     Block block(p_, tile.sequence, plane % p_.q.heads, tile.first);
     block.read_across(p_.q, q_);
@@ -45,16 +46,20 @@ class Forward {
         scores_[j] = Math::exp(scores_[j] - peak);
         own_total = own_total + scores_[j];
       }
-      for (int j = 0; p_.seed != nullptr && j < block.keys; ++j) scores_[j] = scores_[j] * block.dropout(j);
+      for (int j = 0; p_.seed != nullptr && j < block.keys; ++j)
+        scores_[j] = scores_[j] * block.dropout(j);
       const Floats factor = Math::exp(before - peak);
       total = Math::fma(total, factor, own_total);
       for (int c = 0; c < p_.v.width; ++c) sums_[c] = sums_[c] * factor;
-      multiply(block.read_keys(p_.v, spare_).transposed(), {&scores_[0]}, p_.v.width, block.keys, {&sums_[0]}, true);
+      multiply(block.read_keys(p_.v, spare_).transposed(), {&scores_[0]}, p_.v.width, block.keys,
+               {&sums_[0]}, true);
     }
     for (int lane = 0; lane < block.queries; ++lane) {
       const float own = lane_of(total, lane);
-      write_row(p_.out.data, p_.dtype, block.offset_in(p_.out, lane), p_.v.width, sums_.data() + lane, LANES, own == 0 ? 0 : 1 / own);
-      p_.lse[p_.place(block.s, block.head, block.query + lane)] = lane_of(peak, lane) + std::log(own);
+      write_row(p_.out.data, p_.dtype, block.offset_in(p_.out, lane), p_.v.width,
+                sums_.data() + lane, LANES, own == 0 ? 0 : 1 / own);
+      p_.lse[p_.place(block.s, block.head, block.query + lane)] =
+          lane_of(peak, lane) + std::log(own);
     }
   }
 
@@ -72,7 +77,8 @@ struct Operand {
   void read(const Block& block) {
     block.read_across(rows, across);
     for (int lane = 0; lane < block.queries; ++lane)
-      read_row(rows, block.p.dtype, block.offset_in(rows, lane), along.data() + int64_t{lane} * pitch * LANES);
+      read_row(rows, block.p.dtype, block.offset_in(rows, lane),
+               along.data() + int64_t{lane} * pitch * LANES);
   }
 
   /// `factors` has a Floats for each of the block's keys.
@@ -83,7 +89,8 @@ struct Operand {
     }
   }
 
-  void write_keys(const Attention& p, const Sequence& s, int key_head, const Rows& target, float factor) {
+  void write_keys(const Attention& p, const Sequence& s, int key_head, const Rows& target,
+                  float factor) {
     for (int key = 0; key < s.keys; ++key) {
       write_row(target.data, p.dtype, target.offset(s.batch, key_head, s.k_row + key), target.width,
                 gradient.data() + int64_t{key} * pitch * LANES, 1, factor);
@@ -104,7 +111,8 @@ class Backward {
   void operator()(int64_t task) {
     const Sequence s = p_.sequence(static_cast<int>(task / p_.k.heads));
     const auto key_head = static_cast<int>(task % p_.k.heads);
-    for (Operand* operand : {&q_, &dout_}) operand->gradient = Buffer(int64_t{s.keys} * operand->pitch * LANES);
+    for (Operand* operand : {&q_, &dout_})
+      operand->gradient = Buffer(int64_t{s.keys} * operand->pitch * LANES);
     for (int head = key_head * p_.group; head < (key_head + 1) * p_.group; ++head) {
       for (int query = 0; query < s.queries; query += LANES) add_tile({p_, s, head, query});
     }
@@ -115,7 +123,8 @@ class Backward {
  private:
   /// It is +inf for a query that is absent or sees nothing, whose weights are then 0.
   Floats read_lse(const Block& block) const {
-    const Floats lse = cpu::load_some(p_.lse + p_.place(block.s, block.head, block.query), block.queries, 1, INFINITY);
+    const Floats lse = cpu::load_some(p_.lse + p_.place(block.s, block.head, block.query),
+                                      block.queries, 1, INFINITY);
     return Math::where_negative(lse + FLT_MAX, INFINITY, lse);
   }
 
@@ -128,7 +137,8 @@ class Backward {
     const Floats lse = read_lse(block);
     dq_.clear();
     while (block.advance()) {
-      multiply(block.read_keys(p_.v, spare_), {&dout_.across[0]}, block.keys, p_.v.width, {&slopes_[0]}, false);
+      multiply(block.read_keys(p_.v, spare_), {&dout_.across[0]}, block.keys, p_.v.width,
+               {&slopes_[0]}, false);
       const Scalars k = block.read_keys(p_.k, spare_);
       block.make_scores(k, q_.across, weights_);
       for (int j = 0; j < block.keys; ++j) {
@@ -137,15 +147,16 @@ class Backward {
         slopes_[j] = weights_[j] * slopes_[j] - weight * delta;
       }
       for (int lane = 0; p_.dmask.data != nullptr && lane < block.queries; ++lane) {
-        write_row(p_.dmask.data, p_.mask_dtype, block.offset_in(p_.dmask, lane) + block.key, block.keys,
-                  slopes_.data() + lane, LANES, 1);
+        write_row(p_.dmask.data, p_.mask_dtype, block.offset_in(p_.dmask, lane) + block.key,
+                  block.keys, slopes_.data() + lane, LANES, 1);
       }
       multiply(k.transposed(), {&slopes_[0]}, p_.q.width, block.keys, {&dq_[0]}, true);
       q_.add_to_keys(block, slopes_);
       dout_.add_to_keys(block, weights_);
     }
     for (int lane = 0; lane < block.queries; ++lane)
-      write_row(p_.dq.data, p_.dtype, block.offset_in(p_.dq, lane), p_.q.width, dq_.data() + lane, LANES, p_.scale);
+      write_row(p_.dq.data, p_.dtype, block.offset_in(p_.dq, lane), p_.q.width, dq_.data() + lane,
+                LANES, p_.scale);
   }
 
   const Attention& p_;
@@ -157,7 +168,8 @@ class Backward {
 
 KernelResult forward(const KernelCall& call) {
   const Attention p(call);
-  share_tasks(int64_t{p.batches} * p.q.heads * TILES.count(p), products(p), [&] { return Forward(p); });
+  share_tasks(int64_t{p.batches} * p.q.heads * TILES.count(p), products(p),
+              [&] { return Forward(p); });
   return ran("flash_" FLBENCH_ISA);
 }
 

@@ -43,7 +43,8 @@ constexpr auto decode = first_of<Paged, fma_decode>;
 #endif
 
 FLBENCH_KERNEL("scaled_dot_product_attention", FLBENCH_GPU_PLATFORM, "optimized", forward);
-FLBENCH_KERNEL("scaled_dot_product_attention_backward", FLBENCH_GPU_PLATFORM, "optimized", backward);
+FLBENCH_KERNEL("scaled_dot_product_attention_backward", FLBENCH_GPU_PLATFORM, "optimized",
+               backward);
 FLBENCH_KERNEL("varlen_attention", FLBENCH_GPU_PLATFORM, "optimized", forward);
 FLBENCH_KERNEL("varlen_attention_backward", FLBENCH_GPU_PLATFORM, "optimized", backward);
 FLBENCH_KERNEL("paged_decode_attention", FLBENCH_GPU_PLATFORM, "optimized", decode);

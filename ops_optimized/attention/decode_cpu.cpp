@@ -28,7 +28,9 @@ class Decode {
     const int keys = p_.key_end(batch) - first;
     const int64_t pitch = tiles_in(keys, LANES);
     Buffer scores(p_.group * pitch * LANES);
-    const auto score = [&](int member, int64_t j) -> float& { return scores.data()[member * pitch * LANES + j]; };
+    const auto score = [&](int member, int64_t j) -> float& {
+      return scores.data()[member * pitch * LANES + j];
+    };
     const auto each_key = [&](const Rows& cache, Buffer& row, auto body) {
       constexpr int AHEAD = 4;
       for (int j = 0; j < keys; ++j) {
@@ -39,11 +41,13 @@ class Decode {
     };
 
     for (int member = 0; member < p_.group; ++member) {
-      read_row(p_.q, p_.dtype, p_.q.offset(batch, key_head * p_.group + member, 0), q_.data() + member * key_pitch_ * LANES);
+      read_row(p_.q, p_.dtype, p_.q.offset(batch, key_head * p_.group + member, 0),
+               q_.data() + member * key_pitch_ * LANES);
     }
     each_key(p_.k, key_, [&](int member, int j) {
       Floats sum = 0;
-      for (int c = 0; c < key_pitch_; ++c) sum = Math::fma(q_[member * key_pitch_ + c], key_[c], sum);
+      for (int c = 0; c < key_pitch_; ++c)
+        sum = Math::fma(q_[member * key_pitch_ + c], key_[c], sum);
       score(member, j) = sum_of(sum) * p_.scale;
     });
     for (int member = 0; member < p_.group && keys > 0; ++member) softmax(&score(member, 0), keys);
@@ -54,8 +58,8 @@ class Decode {
       for (int c = 0; c < value_pitch_; ++c) sums[c] = Math::fma(weight, value_[c], sums[c]);
     });
     for (int member = 0; member < p_.group; ++member) {
-      write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, 0), p_.v.width,
-                sums_.data() + member * value_pitch_ * LANES, 1, 1);
+      write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, 0),
+                p_.v.width, sums_.data() + member * value_pitch_ * LANES, 1, 1);
     }
   }
 
@@ -82,7 +86,8 @@ class Decode {
   }
 
   const Paged& p_;
-  const int64_t key_pitch_ = tiles_in(p_.k.width, LANES), value_pitch_ = tiles_in(p_.v.width, LANES);
+  const int64_t key_pitch_ = tiles_in(p_.k.width, LANES),
+                value_pitch_ = tiles_in(p_.v.width, LANES);
   Buffer q_{p_.group * key_pitch_ * LANES}, sums_{p_.group * value_pitch_ * LANES};
   Buffer key_{p_.k.width}, value_{p_.v.width};
 };

@@ -18,7 +18,8 @@ int64_t within(const Problem& problem, const std::string& option, int64_t least,
 
 /// The size at `place` from the end, or `absent`.
 int64_t size_at(const Problem& problem, size_t place, int64_t absent) {
-  return problem.shape().size() > place ? *(problem.shape().rbegin() + static_cast<int64_t>(place)) : absent;
+  return problem.shape().size() > place ? *(problem.shape().rbegin() + static_cast<int64_t>(place))
+                                        : absent;
 }
 
 }  // namespace
@@ -43,8 +44,8 @@ Heads::Heads(const Problem& problem, int64_t heads)
       window(within(problem, "window", 0, attention::MAX_LENGTH)) {
   if (value_width == 0) value_width = width;
   if (of_keys * problem.integer_option("group") != heads) {
-    throw std::invalid_argument(fmt::format("group {} does not divide {} heads; choose one that does",
-                                            problem.option("group"), heads));
+    throw std::invalid_argument(fmt::format(
+        "group {} does not divide {} heads; choose one that does", problem.option("group"), heads));
   }
   if (std::ranges::max(problem.shape()) >= attention::MAX_LENGTH)
     throw std::invalid_argument("a size is too large for attention; keep each under 2^28");

@@ -20,7 +20,8 @@ struct Heads {
   int64_t window;  ///< The most keys that a causal query sees, or 0 for all.
 };
 
-/// A problem whose shape is read as [batch..., heads, queries, keys]. A single size is both lengths.
+/// A problem whose shape is read as [batch..., heads, queries, keys]. A single size is both
+/// lengths.
 struct Case {
   Case(const Problem& problem, InputMaker& make);
 

@@ -26,14 +26,16 @@ at::Tensor dropout_factors(const Terms& t, const at::Tensor& scores) {
   const auto count = [&](int64_t dim, int64_t first) {
     c10::DimVector sizes(4, 1);
     sizes[dim] = -1;
-    return (at::arange(scores.sym_size(dim), scores.options().dtype(at::kLong)) + first).view(sizes);
+    return (at::arange(scores.sym_size(dim), scores.options().dtype(at::kLong)) + first)
+        .view(sizes);
   };
   const at::Tensor seed = t.seed.reshape({}).to(scores.device());
   const c10::SymInt heads = t.origin.heads > 0 ? t.origin.heads : scores.sym_size(1);
   const Words planes{count(0, t.origin.batch) * heads + count(1, t.origin.head)};
   const Words draws = attention::mixed(
       attention::query_hash(Words::low_half(seed), planes, Words{count(2, t.origin.q_row)}) ^
-      attention::key_hash(Words::low_half(seed.bitwise_right_shift(32)), Words{count(3, t.origin.key)}));
+      attention::key_hash(Words::low_half(seed.bitwise_right_shift(32)),
+                          Words{count(3, t.origin.key)}));
   const attention::Dropout dropout(t.dropout);
   return (draws.values >= int64_t{dropout.least_kept}).to(scores.dtype()) *
          (t.dropout < 1 ? 1 / (1 - t.dropout) : 0);

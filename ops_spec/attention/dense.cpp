@@ -30,7 +30,8 @@ Terms terms_of(Args args) {
           .v = args[V].toTensor(),
           .mask = tensor_or_none(args[MASK]),
           .scale = args[SCALE].toOptional<double>(),
-          .is_deterministic = args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms()};
+          .is_deterministic =
+              args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms()};
   t.set_band(args[CAUSAL].toBool(), args[ALIGN], args[WINDOW]);
   t.set_dropout(args[DROPOUT].toDouble(), args[SEED]);
   return t;
@@ -44,7 +45,9 @@ const char* unless_regular(const Terms& t, bool enable_gqa) {
   }
   const c10::SymInt heads = t.q.sym_size(1);
   const c10::SymInt key_heads = t.k.sym_size(1);
-  const bool are_grouped = heads == key_heads || (heads > 0 && key_heads > 0 && (enable_gqa ? heads % key_heads == 0 : key_heads == 1));
+  const bool are_grouped =
+      heads == key_heads ||
+      (heads > 0 && key_heads > 0 && (enable_gqa ? heads % key_heads == 0 : key_heads == 1));
   if (!are_grouped || t.q.sym_size(0) != t.k.sym_size(0) || t.q.sym_size(3) != t.k.sym_size(3) ||
       t.k.sym_sizes().slice(0, 3) != t.v.sym_sizes().slice(0, 3)) {
     return "the operands' shapes differ";
@@ -53,7 +56,9 @@ const char* unless_regular(const Terms& t, bool enable_gqa) {
     const at::ScalarType dtype = t.mask.scalar_type();
     if (dtype != at::kBool && dtype != at::kFloat && dtype != t.q.scalar_type())
       return "the mask is not bool, f32 or of the query's type";
-    if (t.mask.is_nested() || !at::is_expandable_to(t.mask.sym_sizes(), {t.q.sym_size(0), heads, t.q.sym_size(2), t.k.sym_size(2)}))
+    if (t.mask.is_nested() ||
+        !at::is_expandable_to(t.mask.sym_sizes(),
+                              {t.q.sym_size(0), heads, t.q.sym_size(2), t.k.sym_size(2)}))
       return "the mask does not broadcast to the scores";
   }
   return unless_in_range(t);
@@ -101,7 +106,10 @@ class Pass : public Primitive {
     const bool is_grouped = t.q.size(1) != t.k.size(1);
     std::vector<size_t> cut = {FIRST + Q, FIRST + K, FIRST + V, FIRST + MASK};
     if (FIRST > 0) cut.insert(cut.end(), {0, OUT, LSE});
-    return RowSlicing{cut, t.dropout > 0 ? 0 : is_grouped ? 1 : 2,
+    return RowSlicing{cut,
+                      t.dropout > 0 ? 0
+                      : is_grouped  ? 1
+                                    : 2,
                       (is_grouped ? t.q.size(1) : 1) * (t.q.size(2) + t.k.size(2)) * t.q.size(3)};
   }
 
@@ -113,19 +121,23 @@ class Pass : public Primitive {
     const auto is_symbolic = [](const at::Tensor& tensor) {
       return tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
     };
-    if (std::ranges::any_of(Tensors{t.q, t.k, t.v}, is_symbolic) || t.q.numel() == 0 || t.mask.defined() || t.dropout > 0 ||
-        !t.has_plain_band() || t.is_deterministic || t.q.stride(3) != 1) {
+    if (std::ranges::any_of(Tensors{t.q, t.k, t.v}, is_symbolic) || t.q.numel() == 0 ||
+        t.mask.defined() || t.dropout > 0 || !t.has_plain_band() || t.is_deterministic ||
+        t.q.stride(3) != 1) {
       return {};
     }
     // With sdpa_kernel(), the caller has chosen.
     const at::Context& context = at::globalContext();
-    if (!context.userEnabledFlashSDP() || !context.userEnabledMemEfficientSDP() || !context.userEnabledMathSDP())
+    if (!context.userEnabledFlashSDP() || !context.userEnabledMemEfficientSDP() ||
+        !context.userEnabledMathSDP())
       return {};
     const auto rough = [](int64_t size) { return std::bit_ceil(static_cast<uint64_t>(size)); };
-    return {name(), dtype_name(t.q.scalar_type()),
-            fmt::format("{}x{}x{} {}/{}{}{}", rough(t.q.size(0) * t.q.size(1)), rough(t.q.size(2)),
-                        rough(t.k.size(2)), t.q.size(3), t.v.size(3), t.is_banded() ? " causal" : "",
-                        t.q.size(1) > t.k.size(1) ? fmt::format(" group {}", t.q.size(1) / t.k.size(1)) : "")};
+    return {
+        name(), dtype_name(t.q.scalar_type()),
+        fmt::format(
+            "{}x{}x{} {}/{}{}{}", rough(t.q.size(0) * t.q.size(1)), rough(t.q.size(2)),
+            rough(t.k.size(2)), t.q.size(3), t.v.size(3), t.is_banded() ? " causal" : "",
+            t.q.size(1) > t.k.size(1) ? fmt::format(" group {}", t.q.size(1) / t.k.size(1)) : "")};
   }
 };
 
@@ -144,7 +156,8 @@ class Backward final : public Pass<1> {
     check_saved(name(), t);
     const auto like = [](const at::Tensor& tensor) { return new_rows(tensor, tensor.sym_size(3)); };
     return {like(t.q), like(t.k), like(t.v),
-            wants_mask(args) ? t.mask.new_zeros_symint({t.q.sym_size(0), t.q.sym_size(1), t.q.sym_size(2), t.k.sym_size(2)})
+            wants_mask(args) ? t.mask.new_zeros_symint({t.q.sym_size(0), t.q.sym_size(1),
+                                                        t.q.sym_size(2), t.k.sym_size(2)})
                              : at::Tensor()};
   }
 
@@ -198,10 +211,11 @@ class Forward final : public Pass<0> {
  public:
   Forward()
       : Pass({.name = "scaled_dot_product_attention",
-              .signature = "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
-                           "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
-                           "bool enable_gqa=False, str align=\"top_left\", int[2] window_size=[-1, -1], "
-                           "Tensor? seed=None, bool deterministic=False) -> (Tensor, Tensor)",
+              .signature =
+                  "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
+                  "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
+                  "bool enable_gqa=False, str align=\"top_left\", int[2] window_size=[-1, -1], "
+                  "Tensor? seed=None, bool deterministic=False) -> (Tensor, Tensor)",
               .aten = {"scaled_dot_product_attention", "", true},
               .derivative = derivative_by(BACKWARD),
               .saved_results = 1,
@@ -235,7 +249,8 @@ class Forward final : public Pass<0> {
 
   /// cuDNN is level with our kernels or ahead on many shapes.
   std::string_view untuned_variant_for(Args args) const override {
-    return is_pytorchs(terms(args)) && !args[DETERMINISTIC].toBool() ? routing::STOCK : routing::OPTIMIZED;
+    return is_pytorchs(terms(args)) && !args[DETERMINISTIC].toBool() ? routing::STOCK
+                                                                     : routing::OPTIMIZED;
   }
 
  private:
@@ -252,8 +267,9 @@ class Forward final : public Pass<0> {
 Stack arguments(const Problem& problem, InputMaker& make) {
   const Case c(problem, make);
   const auto rows = [&](int64_t heads, int64_t count, int64_t width) {
-    return problem.option("order") == "bhsd" ? make.normal({c.batches, heads, count, width})
-                                             : make.normal({c.batches, count, heads, width}).transpose(1, 2);
+    return problem.option("order") == "bhsd"
+               ? make.normal({c.batches, heads, count, width})
+               : make.normal({c.batches, count, heads, width}).transpose(1, 2);
   };
   const at::Tensor q = make.laid_out(rows(c.heads.of_queries, c.queries, c.heads.width));
   const at::Tensor k = make.placed(rows(c.heads.of_keys, c.keys, c.heads.width));
@@ -262,18 +278,30 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   c10::IValue mask;
   if (kind == "bool") mask = make.integers({c.batches, 1, c.queries, c.keys}, 4) > 0;
   if (kind == "bias") mask = make.normal({c.batches, c.heads.of_queries, c.queries, c.keys});
-  Stack args = {q, k, v, mask, c.dropout, c.is_causal, c10::IValue(), c.heads.of_keys != c.heads.of_queries,
-                c.align, c.window_size, c.seed, c.is_deterministic};
+  Stack args = {q,
+                k,
+                v,
+                mask,
+                c.dropout,
+                c.is_causal,
+                c10::IValue(),
+                c.heads.of_keys != c.heads.of_queries,
+                c.align,
+                c.window_size,
+                c.seed,
+                c.is_deterministic};
   if (!problem.is_backward()) return args;
   args.insert(args.begin(), make.placed(rows(c.heads.of_queries, c.queries, c.heads.value_width)));
-  args.insert(args.end(), {new_rows(q, c.heads.value_width).zero_(), q.new_zeros(q.sizes().slice(0, 3), at::kFloat),
+  args.insert(args.end(), {new_rows(q, c.heads.value_width).zero_(),
+                           q.new_zeros(q.sizes().slice(0, 3), at::kFloat),
                            c10::List<bool>{true, true, true, kind == "bias"}});
   return args;
 }
 
 std::vector<Option> options() {
   std::vector<Option> all = attention_options();
-  all.insert(all.end(), {{"mask", "none", {"none", "bool", "bias"}}, {"order", "bhsd", {"bhsd", "bshd"}}});
+  all.insert(all.end(),
+             {{"mask", "none", {"none", "bool", "bias"}}, {"order", "bhsd", {"bhsd", "bshd"}}});
   return all;
 }
 
@@ -293,8 +321,10 @@ std::vector<Params> standard(const char* shape, Params options) {
         standard("4x16x4096x4096", {{"head", "128"}}) +
         standard("4x16x4096x4096", {{"head", "128"}, {"causal", "top_left"}}) +
         standard("4x32x4096x4096", {{"causal", "top_left"}}) +
-        standard("4x16x4096x4096", {{"head", "192"}, {"value_head", "128"}, {"causal", "top_left"}}),
-    .edge_cases = attention_edge_cases() + cases_of({"2x2x70x131", "2x2x70x2"}, {{"mask", "bool"}}) +
+        standard("4x16x4096x4096",
+                 {{"head", "192"}, {"value_head", "128"}, {"causal", "top_left"}}),
+    .edge_cases = attention_edge_cases() +
+                  cases_of({"2x2x70x131", "2x2x70x2"}, {{"mask", "bool"}}) +
                   cases_of({"2x4x70x131"}, {{"mask", "bias"}, {"group", "2"}}) +
                   cases_of({"2x2x131x70"}, {{"mask", "bias"}, {"causal", "top_left"}}) +
                   cases_of({"2x2x70x131"}, {{"mask", "bool"}, {"causal", "bottom_right"}}) +

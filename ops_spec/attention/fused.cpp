@@ -29,8 +29,10 @@ bool is_aligned(const at::Tensor& tensor) {
 
 /// The kernel that F.scaled_dot_product_attention would choose.
 Backend choice_for(const Terms& t) {
-  const bool is_fusable = !t.mask.defined() && t.dropout == 0 && t.q.numel() > 0 && t.k.numel() > 0 &&
-                          (!is_on_gpu(t.q) || (is_aligned(t.q) && is_aligned(t.k) && is_aligned(t.v)));
+  const bool is_fusable =
+      !t.mask.defined() && t.dropout == 0 && t.scale.value_or(1) > 0 && t.q.numel() > 0 &&
+      t.k.numel() > 0 &&
+      (!is_on_gpu(t.q) || (is_aligned(t.q) && is_aligned(t.k) && is_aligned(t.v)));
   if (!is_fusable) return Backend::math;
   return static_cast<Backend>(at::_fused_sdp_choice(t.q, t.k, t.v, {}, 0, t.is_causal(), t.scale,
                                                     t.q.size(1) != t.k.size(1)));
@@ -74,7 +76,8 @@ bool suits_cpu_kernel(const Terms& t) {
 }  // namespace
 
 at::Tensor on_boundary(const at::Tensor& tensor) {
-  const bool is_off = is_on_gpu(tensor) && !tensor.is_nested() && tensor.sym_storage_offset() % 8 != 0;
+  const bool is_off =
+      is_on_gpu(tensor) && !tensor.is_nested() && tensor.sym_storage_offset() % 8 != 0;
   return is_off ? tensor.clone() : tensor;
 }
 
@@ -87,27 +90,37 @@ at::Tensor pytorch_attention(const Terms& t, bool enable_gqa) {
            : mask.scalar_type() == at::kBool ? at::where(mask, band, -INFINITY)
                                              : mask + band;
   }
+  // cuDNN gives NaN for a masked score unless the scale is positive.
+  const double scale = t.scale.value_or(1);
+  const at::Tensor q = scale > 0 ? on_boundary(t.q) : t.q * (scale < 0 ? -1 : 0);
   // The composite itself, which on the flagos device no route then leads back from.
   return at::native::scaled_dot_product_attention(
-      on_boundary(t.q), on_boundary(t.k), on_boundary(t.v), mask.defined() ? std::optional(mask) : std::nullopt, t.dropout,
-      t.is_banded() && !needs_band, t.scale, enable_gqa);
+      q, on_boundary(t.k), on_boundary(t.v), mask.defined() ? std::optional(mask) : std::nullopt,
+      t.dropout, t.is_banded() && !needs_band,
+      scale > 0   ? t.scale
+      : scale < 0 ? -scale
+                  : 1,
+      enable_gqa);
 }
 
 std::optional<Tensors> fused_forward(const Terms& t) {
   if (suits_cpu_kernel(t)) {
-    auto [out, lse] = at::_scaled_dot_product_flash_attention_for_cpu(t.q, t.k, t.v, 0, t.is_causal(), {}, t.scale);
+    auto [out, lse] = at::_scaled_dot_product_flash_attention_for_cpu(t.q, t.k, t.v, 0,
+                                                                      t.is_causal(), {}, t.scale);
     return Tensors{out, lse};
   }
   if (!t.q_offsets.defined() || !Flash::takes(t)) return std::nullopt;
   const Flash flash(t);
   const auto results = at::_flash_attention_forward(
       flash.theirs(t.q), flash.theirs(t.k), flash.theirs(t.v), flash.offsets, flash.offsets,
-      flash.longest, flash.longest, 0, t.is_causal(), false, t.softmax_scale(), flash.left, flash.right);
+      flash.longest, flash.longest, 0, t.is_causal(), false, t.softmax_scale(), flash.left,
+      flash.right);
   return Tensors{flash.ours(std::get<0>(results)), std::get<1>(results).unsqueeze(0)};
 }
 
 std::optional<Tensors> fused_backward(const Terms& t) {
-  if (at::GradMode::is_enabled() && (t.q.requires_grad() || t.k.requires_grad() || t.v.requires_grad() || t.dout.requires_grad()))
+  if (at::GradMode::is_enabled() &&
+      (t.q.requires_grad() || t.k.requires_grad() || t.v.requires_grad() || t.dout.requires_grad()))
     return std::nullopt;
   if (suits_cpu_kernel(t)) {
     auto [dq, dk, dv] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
@@ -119,8 +132,8 @@ std::optional<Tensors> fused_backward(const Terms& t) {
   if (!t.q_offsets.defined() && t.has_plain_band() && choice_for(t) == Backend::cudnn_attention) {
     auto [dq, dk, dv] = at::_scaled_dot_product_cudnn_attention_backward(
         laid_out_as(new_rows(t.out, t.out.size(3)), on_boundary(t.dout)), t.q, t.k, t.v, t.out,
-        t.lse.unsqueeze(-1), unused_seed[0], unused_seed[1], {}, {}, {}, t.q.size(2), t.k.size(2), 0,
-        t.is_causal(), t.scale);
+        t.lse.unsqueeze(-1), unused_seed[0], unused_seed[1], {}, {}, {}, t.q.size(2), t.k.size(2),
+        0, t.is_causal(), t.scale);
     return Tensors{dq, dk, dv};
   }
   if (!Flash::takes(t)) return std::nullopt;
@@ -128,8 +141,8 @@ std::optional<Tensors> fused_backward(const Terms& t) {
   auto [dq, dk, dv] = at::_flash_attention_backward(
       flash.theirs(on_boundary(t.dout)), flash.theirs(t.q), flash.theirs(t.k), flash.theirs(t.v),
       flash.theirs(t.out), flash.offsets.defined() ? t.lse[0] : t.lse, flash.offsets, flash.offsets,
-      flash.longest, flash.longest, 0, t.is_causal(), unused_seed, unused_seed[0], t.softmax_scale(),
-      flash.left, flash.right);
+      flash.longest, flash.longest, 0, t.is_causal(), unused_seed, unused_seed[0],
+      t.softmax_scale(), flash.left, flash.right);
   return Tensors{flash.ours(dq), flash.ours(dk), flash.ours(dv)};
 }
 

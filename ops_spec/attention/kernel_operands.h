@@ -48,7 +48,8 @@ struct Rows {
         rows(static_cast<int>(view.sizes[2])),
         width(static_cast<int>(view.sizes[3])) {
     const int run = view.dtype == DType::F32 ? 4 : 8;
-    is_aligned = reinterpret_cast<uintptr_t>(data) % 16 == 0 && channel_stride == 1 && width % run == 0;
+    is_aligned =
+        reinterpret_cast<uintptr_t>(data) % 16 == 0 && channel_stride == 1 && width % run == 0;
     for (int d = 0; d < 3; ++d) is_aligned &= view.sizes[d] == 1 || view.strides[d] % run == 0;
   }
 

@@ -18,7 +18,22 @@ namespace flbench::spec::of_attention::packed {
 namespace {
 
 // The backward has the gradient first, then these, and then out and lse.
-enum { Q, K, V, OFFSETS, K_OFFSETS, LONGEST, DROPOUT, CAUSAL, SCALE, ALIGN, WINDOW, SEED, DETERMINISTIC, COUNT };
+enum {
+  Q,
+  K,
+  V,
+  OFFSETS,
+  K_OFFSETS,
+  LONGEST,
+  DROPOUT,
+  CAUSAL,
+  SCALE,
+  ALIGN,
+  WINDOW,
+  SEED,
+  DETERMINISTIC,
+  COUNT
+};
 enum { OUT = COUNT + 1, LSE };
 
 at::Tensor as_batch(const at::Tensor& tokens) {
@@ -46,27 +61,32 @@ Terms terms_of(Args args) {
           .q_offsets = args[OFFSETS].toTensor(),
           .k_offsets = tensor_or_none(args[K_OFFSETS]),
           .scale = args[SCALE].toOptional<double>(),
-          .is_deterministic = args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms(),
+          .is_deterministic =
+              args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms(),
           .longest = args[LONGEST].toOptional<int64_t>().value_or(attention::MAX_LENGTH)};
   if (!t.k_offsets.defined()) t.k_offsets = t.q_offsets;
   t.set_band(args[CAUSAL].toBool(), args[ALIGN], args[WINDOW]);
   t.set_dropout(args[DROPOUT].toDouble(), args[SEED]);
-  TORCH_CHECK(t.q.sym_size(3) == t.k.sym_size(3) && t.k.sym_sizes().slice(0, 3) == t.v.sym_sizes().slice(0, 3) &&
-                  t.k.sym_size(1) > 0 && t.q.sym_size(1) % t.k.sym_size(1) == 0,
-              "varlen_attention: the shapes are ", args[Q].toTensor().sym_sizes(), ", ",
-              args[K].toTensor().sym_sizes(), " and ", args[V].toTensor().sym_sizes(),
-              "; give [queries, heads, d], [keys, key heads, d] and [keys, key heads, dv], where the "
-              "key heads divide the heads");
+  TORCH_CHECK(
+      t.q.sym_size(3) == t.k.sym_size(3) &&
+          t.k.sym_sizes().slice(0, 3) == t.v.sym_sizes().slice(0, 3) && t.k.sym_size(1) > 0 &&
+          t.q.sym_size(1) % t.k.sym_size(1) == 0,
+      "varlen_attention: the shapes are ", args[Q].toTensor().sym_sizes(), ", ",
+      args[K].toTensor().sym_sizes(), " and ", args[V].toTensor().sym_sizes(),
+      "; give [queries, heads, d], [keys, key heads, d] and [keys, key heads, dv], where the "
+      "key heads divide the heads");
   TORCH_CHECK(t.q.dtype() == t.k.dtype() && t.q.dtype() == t.v.dtype() && t.q.is_floating_point(),
               "varlen_attention: the operands are ", t.q.dtype(), ", ", t.k.dtype(), " and ",
               t.v.dtype(), "; give one floating type");
   for (const at::Tensor& offsets : {t.q_offsets, t.k_offsets}) {
-    TORCH_CHECK(offsets.scalar_type() == at::kInt && offsets.dim() == 1 && offsets.sym_size(0) > 0 &&
-                    offsets.sym_size(0) == t.q_offsets.sym_size(0) && offsets.device() == t.q.device(),
-                "varlen_attention: cu_seqlens is ", offsets.scalar_type(), " ", offsets.sym_sizes(), " on ", offsets.device(),
-                "; give an int32 for each sequence and one more, on ", t.q.device());
+    TORCH_CHECK(
+        offsets.scalar_type() == at::kInt && offsets.dim() == 1 && offsets.sym_size(0) > 0 &&
+            offsets.sym_size(0) == t.q_offsets.sym_size(0) && offsets.device() == t.q.device(),
+        "varlen_attention: cu_seqlens is ", offsets.scalar_type(), " ", offsets.sym_sizes(), " on ",
+        offsets.device(), "; give an int32 for each sequence and one more, on ", t.q.device());
   }
-  TORCH_CHECK(t.longest >= 0, "varlen_attention: max_seqlen is negative; give the longest length, or None");
+  TORCH_CHECK(t.longest >= 0,
+              "varlen_attention: max_seqlen is negative; give the longest length, or None");
   return t;
 }
 
@@ -76,7 +96,9 @@ Tensors by_sequence(const Terms& t, size_t results, Compute compute) {
   std::vector<std::vector<at::Tensor>> parts(results);
   for (const Terms& sequence : t.sequences()) {
     const Tensors own = compute(sequence);
-    for (size_t i = 0; i < results; ++i) parts[i].push_back(own[i].dim() == 4 ? as_tokens(own[i]).to(t.q.dtype()) : own[i][0].to(at::kFloat));
+    for (size_t i = 0; i < results; ++i)
+      parts[i].push_back(own[i].dim() == 4 ? as_tokens(own[i]).to(t.q.dtype())
+                                           : own[i][0].to(at::kFloat));
   }
   Tensors joined;
   for (const std::vector<at::Tensor>& all : parts)
@@ -155,7 +177,8 @@ class Backward final : public Pass<1> {
   Backward()
       : Pass({"varlen_attention_backward",
               "(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor cu_seqlens, "
-              "Tensor? cu_seqlens_k, int? max_seqlen, float dropout_p, bool is_causal, float? scale, "
+              "Tensor? cu_seqlens_k, int? max_seqlen, float dropout_p, bool is_causal, float? "
+              "scale, "
               "str align, int[2] window_size, Tensor? seed, bool deterministic, Tensor output, "
               "Tensor lse) -> (Tensor, Tensor, Tensor)"}) {}
 
@@ -195,11 +218,12 @@ class Forward final : public Pass<0> {
  public:
   Forward()
       : Pass({.name = "varlen_attention",
-              .signature = "(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens, "
-                           "Tensor? cu_seqlens_k=None, int? max_seqlen=None, *, float dropout_p=0.0, "
-                           "bool is_causal=False, float? scale=None, str align=\"bottom_right\", "
-                           "int[2] window_size=[-1, -1], Tensor? seed=None, bool deterministic=False) "
-                           "-> (Tensor, Tensor)",
+              .signature =
+                  "(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens, "
+                  "Tensor? cu_seqlens_k=None, int? max_seqlen=None, *, float dropout_p=0.0, "
+                  "bool is_causal=False, float? scale=None, str align=\"bottom_right\", "
+                  "int[2] window_size=[-1, -1], Tensor? seed=None, bool deterministic=False) "
+                  "-> (Tensor, Tensor)",
               .derivative = derivative_with_saved(BACKWARD, COUNT, {Q, K, V}),
               .saved_results = 1}) {}
 
@@ -216,7 +240,8 @@ class Forward final : public Pass<0> {
 
   std::vector<Reference> reference(Args args) const override {
     const std::vector<Reference> all = forward_reference(terms(args));
-    return {viewed(all[0], as_tokens), viewed(all[1], [](const at::Tensor& lse) { return lse[0]; })};
+    return {viewed(all[0], as_tokens),
+            viewed(all[1], [](const at::Tensor& lse) { return lse[0]; })};
   }
 };
 
@@ -237,20 +262,33 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   if (c.heads.of_keys == 0) throw std::invalid_argument("there are no heads; give at least one");
   const std::vector<int32_t> queries = spread_offsets(c.batches, c.queries);
   const std::vector<int32_t> keys = spread_offsets(c.batches, c.keys);
-  const at::Tensor q = make.laid_out(make.normal({queries.back(), c.heads.of_queries, c.heads.width}));
+  const at::Tensor q =
+      make.laid_out(make.normal({queries.back(), c.heads.of_queries, c.heads.width}));
   const at::Tensor k = make.placed(make.normal({keys.back(), c.heads.of_keys, c.heads.width}));
-  const at::Tensor v = make.placed(make.normal({keys.back(), c.heads.of_keys, c.heads.value_width}));
+  const at::Tensor v =
+      make.placed(make.normal({keys.back(), c.heads.of_keys, c.heads.value_width}));
   const auto placed = [&](const std::vector<int32_t>& offsets) -> c10::IValue {
     return at::tensor(offsets, at::kInt).to(q.device());
   };
-  Stack args = {q, k, v, placed(queries), c.queries == c.keys ? c10::IValue() : placed(keys),
-                std::max(c.queries, c.keys), c.dropout, c.is_causal, c10::IValue(),
-                c.queries == c.keys || (!c.is_causal && c.heads.window == 0) ? "bottom_right" : c.align,
-                c.window_size, c.seed, c.is_deterministic};
+  Stack args = {
+      q,
+      k,
+      v,
+      placed(queries),
+      c.queries == c.keys ? c10::IValue() : placed(keys),
+      std::max(c.queries, c.keys),
+      c.dropout,
+      c.is_causal,
+      c10::IValue(),
+      c.queries == c.keys || (!c.is_causal && c.heads.window == 0) ? "bottom_right" : c.align,
+      c.window_size,
+      c.seed,
+      c.is_deterministic};
   if (!problem.is_backward()) return args;
   const at::Tensor dout = make.normal({q.size(0), q.size(1), c.heads.value_width});
   args.insert(args.begin(), make.placed(dout));
-  args.insert(args.end(), {dout.new_zeros(dout.sizes()), q.new_zeros({q.size(1), q.size(0)}, at::kFloat)});
+  args.insert(args.end(),
+              {dout.new_zeros(dout.sizes()), q.new_zeros({q.size(1), q.size(0)}, at::kFloat)});
   return args;
 }
 
@@ -265,7 +303,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
         cases_of({"32x8x4096x4096"}, {{"dtype", "bf16"}, {"head", "128"}, {"causal", "top_left"}}),
     // With more sequences than rows, some are empty.
     .edge_cases = attention_edge_cases() + cases_of({"9x2x5x5", "9x2x40x3", "9x2x3x40"}),
-    .gpu_edge_cases = gpu_attention_edge_cases() + cases_of({"300x2x200x200"}, {{"causal", "top_left"}}),
+    .gpu_edge_cases =
+        gpu_attention_edge_cases() + cases_of({"300x2x200x200"}, {{"causal", "top_left"}}),
 });
 
 }  // namespace

@@ -25,20 +25,25 @@ struct Call {
         table(args[TABLE].toTensor()),
         lengths(args[LENGTHS].toTensor()),
         scale(args[SCALE].toOptional<double>()),
-        window(std::min<int64_t>(args[WINDOW].toOptional<int64_t>().value_or(INT64_MAX), attention::MAX_LENGTH)) {
+        window(std::min<int64_t>(args[WINDOW].toOptional<int64_t>().value_or(INT64_MAX),
+                                 attention::MAX_LENGTH)) {
     TORCH_CHECK(q.dim() == 3 && k.dim() == 4 && v.dim() == 4 && q.sym_size(2) == k.sym_size(3) &&
                     k.sym_sizes().slice(0, 3) == v.sym_sizes().slice(0, 3) && k.sym_size(1) > 0 &&
                     (k.sym_size(2) > 0 ? q.sym_size(1) % k.sym_size(2) : q.sym_size(1)) == 0,
-                "paged_decode_attention: the shapes are ", q.sym_sizes(), ", ", k.sym_sizes(), " and ", v.sym_sizes(),
+                "paged_decode_attention: the shapes are ", q.sym_sizes(), ", ", k.sym_sizes(),
+                " and ", v.sym_sizes(),
                 "; give [batch, heads, d], [pages, page size, key heads, d] and [pages, page size, "
                 "key heads, dv], where the key heads divide the heads");
-    TORCH_CHECK(table.scalar_type() == at::kInt && lengths.scalar_type() == at::kInt && table.dim() == 2 &&
-                    lengths.dim() == 1 && table.sym_size(0) == q.sym_size(0) && lengths.sym_size(0) == q.sym_size(0) &&
-                    table.device() == q.device() && lengths.device() == q.device(),
-                "paged_decode_attention: block_table is ", table.scalar_type(), " ", table.sym_sizes(),
-                " and lengths is ", lengths.scalar_type(), " ", lengths.sym_sizes(),
-                "; give int32 [batch, most pages] and [batch], on ", q.device());
-    TORCH_CHECK(window > 0, "paged_decode_attention: window is ", window, "; give at least 1, or None");
+    TORCH_CHECK(table.scalar_type() == at::kInt && lengths.scalar_type() == at::kInt &&
+                    table.dim() == 2 && lengths.dim() == 1 && table.sym_size(0) == q.sym_size(0) &&
+                    lengths.sym_size(0) == q.sym_size(0) && table.device() == q.device() &&
+                    lengths.device() == q.device(),
+                "paged_decode_attention: block_table is ", table.scalar_type(), " ",
+                table.sym_sizes(), " and lengths is ", lengths.scalar_type(), " ",
+                lengths.sym_sizes(), "; give int32 [batch, most pages] and [batch], on ",
+                q.device());
+    TORCH_CHECK(window > 0, "paged_decode_attention: window is ", window,
+                "; give at least 1, or None");
   }
 
   Terms as_pages() const {
@@ -69,11 +74,17 @@ struct Call {
     const at::Tensor ends = lengths.to(at::kLong).unsqueeze(1);
     const at::Tensor keys = (ends - window).clamp_min(0) + at::arange(count, ends.options());
     const at::Tensor held = keys.minimum(ends - 1).clamp_min(0);
-    const at::Tensor pages = at::where(ends > 0, table.gather(1, held.div(size, "floor")), 0).to(at::kLong);
+    const at::Tensor pages =
+        at::where(ends > 0, table.gather(1, held.div(size, "floor")), 0).to(at::kLong);
     const auto gather = [&](const at::Tensor& cache) {
-      return cache.index(c10::List<std::optional<at::Tensor>>{pages, held.remainder(size)}).transpose(1, 2);
+      return cache.index(c10::List<std::optional<at::Tensor>>{pages, held.remainder(size)})
+          .transpose(1, 2);
     };
-    return {.q = q.unsqueeze(2), .k = gather(k), .v = gather(v), .mask = (keys < ends).unsqueeze(1).unsqueeze(1), .scale = scale};
+    return {.q = q.unsqueeze(2),
+            .k = gather(k),
+            .v = gather(v),
+            .mask = (keys < ends).unsqueeze(1).unsqueeze(1),
+            .scale = scale};
   }
 
   at::Tensor q, k, v, table, lengths;
@@ -111,7 +122,8 @@ class Decode final : public Primitive {
   Operands operands(Args args, const Tensors& outputs) const override {
     const Call call(args);
     const Terms t = call.as_pages();
-    return {{as_given(t.q), as_given(t.k), as_given(t.v), as_given(call.table.contiguous()), as_vector(call.lengths)},
+    return {{as_given(t.q), as_given(t.k), as_given(t.v), as_given(call.table.contiguous()),
+             as_vector(call.lengths)},
             {as_given(outputs[0].unsqueeze(2))},
             {as_scalar(t.softmax_scale()), as_scalar(call.window - 1)}};
   }
@@ -136,16 +148,20 @@ class Decode final : public Primitive {
 
   std::optional<RowSlicing> row_slicing(Args args) const override {
     const Call call(args);
-    return RowSlicing{{Q, TABLE, LENGTHS}, 1, call.table.size(1) * call.k.size(1) * call.k.size(2) * call.k.size(3)};
+    return RowSlicing{{Q, TABLE, LENGTHS},
+                      1,
+                      call.table.size(1) * call.k.size(1) * call.k.size(2) * call.k.size(3)};
   }
 
   /// Each sequence is taken to reach its last page.
   Work work(Args args) const override {
     const Call call(args);
-    const auto keys = static_cast<double>(std::clamp<int64_t>((call.table.size(1) - 1) * call.k.size(1) + 1, 0, call.window));
+    const auto keys = static_cast<double>(
+        std::clamp<int64_t>((call.table.size(1) - 1) * call.k.size(1) + 1, 0, call.window));
     const auto channels = static_cast<double>(call.q.size(0) * (call.k.size(3) + call.v.size(3)));
     const auto heads = static_cast<double>(call.q.size(1));
-    return {channels * (keys * static_cast<double>(call.k.size(2)) + heads) * static_cast<double>(call.q.element_size()),
+    return {channels * (keys * static_cast<double>(call.k.size(2)) + heads) *
+                static_cast<double>(call.q.element_size()),
             2 * channels * keys * heads, call.q.scalar_type()};
   }
 
@@ -158,8 +174,10 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   const std::vector<int64_t>& sizes = problem.shape();
   const int64_t keys = sizes.back();
   const Heads heads(problem, sizes.size() > 1 ? sizes[sizes.size() - 2] : 1);
-  const int64_t batches = sizes.size() > 2 ? c10::multiply_integers(sizes.begin(), sizes.end() - 2) : 1;
-  if (problem.integer_option("page") < 1) throw std::invalid_argument("page is under 1; give the keys in a page");
+  const int64_t batches =
+      sizes.size() > 2 ? c10::multiply_integers(sizes.begin(), sizes.end() - 2) : 1;
+  if (problem.integer_option("page") < 1)
+    throw std::invalid_argument("page is under 1; give the keys in a page");
   const int64_t size = std::clamp<int64_t>(keys, 1, problem.integer_option("page"));
   const int64_t each = (keys + size - 1) / size;
   const at::Tensor q = make.laid_out(make.normal({batches, heads.of_queries, heads.width}));
@@ -168,10 +186,16 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   };
   const at::Tensor k = cache(heads.width);
   const at::Tensor v = cache(heads.value_width);
-  const at::Tensor table = make.integers({batches * each}, INT64_MAX).argsort().view({batches, each});
+  const at::Tensor table =
+      make.integers({batches * each}, INT64_MAX).argsort().view({batches, each});
   const int64_t in_last = keys == 0 ? 1 : keys - (each - 1) * size;
   const at::Tensor lengths = keys - make.integers({batches}, in_last);
-  return {q, k, v, table.to(at::kInt), lengths.to(at::kInt), c10::IValue(),
+  return {q,
+          k,
+          v,
+          table.to(at::kInt),
+          lengths.to(at::kInt),
+          c10::IValue(),
           heads.window > 0 ? c10::IValue(heads.window) : c10::IValue()};
 }
 
@@ -189,7 +213,8 @@ std::vector<Option> options() {
     .arguments = arguments,
     .standard_cpu_cases = cases_of({"4x8x1024"}, {{"group", "4"}}),
     // Llama 3 8B's heads.
-    .standard_gpu_cases = cases_of({"32x32x8192"}, {{"dtype", "bf16"}, {"head", "128"}, {"group", "4"}}),
+    .standard_gpu_cases =
+        cases_of({"32x32x8192"}, {{"dtype", "bf16"}, {"head", "128"}, {"group", "4"}}),
     .edge_cases = cases_of({"3x8x333"}, {{"group", "4"}, {"head", "128"}}) +
                   cases_of({"2x40x150"}, {{"group", "40"}, {"page", "7"}}) +
                   cases_of({"3x4x333"}, {{"window", "100"}, {"page", "256"}}) +

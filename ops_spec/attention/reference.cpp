@@ -30,7 +30,8 @@ void each_part(const Terms& whole, Body body) {
       const Range keys{first, s.key_end(static_cast<int>(row + queries.count - 1)) - first};
       for (int64_t batch = 0; batch < t.q.size(0) && keys.count > 0; batch += batches) {
         for (int64_t head = 0; head < t.k.size(1); head += heads)
-          body(t.part(range(batch, batches, t.q.size(0)), range(head, heads, t.k.size(1)), queries, keys));
+          body(t.part(range(batch, batches, t.q.size(0)), range(head, heads, t.k.size(1)), queries,
+                      keys));
       }
     }
   }
@@ -54,14 +55,16 @@ class Total {
       : value_(model.new_zeros(sizes, at::kDouble)), squares_(value_.clone()) {}
 
   /// `squares` is the square of the part's slack.
-  void add(const Terms& part, attention::Side side, const at::Tensor& value, const at::Tensor& squares,
-           int64_t column = 0) {
+  void add(const Terms& part, attention::Side side, const at::Tensor& value,
+           const at::Tensor& squares, int64_t column = 0) {
     share_of(value_, part, side).narrow(3, column, value.size(3)).add_(value);
     share_of(squares_, part, side).narrow(3, column, value.size(3)).add_(squares);
   }
 
   /// `shared` is a relative error that all the terms of a sum may have in common.
-  Reference finish(double shared) const { return {value_, squares_.sqrt() + value_.abs() * shared}; }
+  Reference finish(double shared) const {
+    return {value_, squares_.sqrt() + value_.abs() * shared};
+  }
 
  private:
   at::Tensor value_, squares_;
@@ -73,12 +76,14 @@ at::Tensor lengths(const at::Tensor& rows) {
 
 /// A part's forward pass, with what a kernel may lose in it.
 struct Exact : Composition {
-  Exact(const Terms& part, int64_t terms) : Composition(part, at::kDouble), kept(weights()), out(kept.matmul(v)) {
+  Exact(const Terms& part, int64_t terms)
+      : Composition(part, at::kDouble), kept(weights()), out(kept.matmul(v)) {
     const at::ScalarType dtype = part.q.scalar_type();
     const at::Tensor largest_score =
         std::abs(scale) * lengths(q) * lengths(k).nan_to_num(0, 0).amax(-2, true);
     exponent_error = summing_error(q.size(3)) * (largest_score + 1) +
-                     4 * F32_EPSILON * lse.unsqueeze(-1).abs().nan_to_num(0, 0) + summing_error(terms);
+                     4 * F32_EPSILON * lse.unsqueeze(-1).abs().nan_to_num(0, 0) +
+                     summing_error(terms);
     relative = 2 * (exponent_error + epsilon(dtype));
     if (dtype == at::kHalf) underflow = (softmax > 0).to(at::kDouble) * 0x1p-23;
     weight_squares = squared(relative * kept);
@@ -109,7 +114,8 @@ at::Tensor blind_lse(const Terms& t) {
 }  // namespace
 
 Tensors exact_results(const Terms& t) {
-  const at::Tensor out = t.q.new_zeros({t.q.size(0), t.q.size(1), t.q.size(2), t.v.size(3)}, at::kDouble);
+  const at::Tensor out =
+      t.q.new_zeros({t.q.size(0), t.q.size(1), t.q.size(2), t.v.size(3)}, at::kDouble);
   const at::Tensor lse = blind_lse(t);
   each_part(t, [&](const Terms& part) {
     const Composition exact(part, at::kDouble);
@@ -143,15 +149,22 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
     const Exact exact(part, std::max(part.k.size(2), queries_to_a_key));
     const at::Tensor dout = part.dout.to(at::kDouble);
     const at::Tensor slopes = exact.slopes(dout);
-    // Kernels take the sum of dout * out from the rounded out. Its error is common to a query's keys.
+    // Kernels take the sum of dout * out from the rounded out. Its error is common to a query's
+    // keys.
     const at::Tensor row_error =
-        (dout.square() * (exact.out_squares + 4 * storing_error(exact.out, t.q.scalar_type()).square())).sum(-1, true).sqrt() +
-        summing_error(t.v.size(3)) * attention::Dropout(t.dropout).gain * lengths(dout) * lengths(exact.v).amax(-2, true);
+        (dout.square() *
+         (exact.out_squares + 4 * storing_error(exact.out, t.q.scalar_type()).square()))
+            .sum(-1, true)
+            .sqrt() +
+        summing_error(t.v.size(3)) * attention::Dropout(t.dropout).gain * lengths(dout) *
+            lengths(exact.v).amax(-2, true);
     const at::Tensor squares =
         exact.squared((1.5 * exact.relative * slopes.abs()).addcmul_(exact.softmax, row_error));
     const double scale_squared = exact.scale * exact.scale;
-    dq.add(part, QUERIES, slopes.matmul(exact.k) * exact.scale,
-           (squares.matmul(exact.k.square()) + (row_error * exact.softmax.matmul(exact.k)).square()) * scale_squared);
+    dq.add(
+        part, QUERIES, slopes.matmul(exact.k) * exact.scale,
+        (squares.matmul(exact.k.square()) + (row_error * exact.softmax.matmul(exact.k)).square()) *
+            scale_squared);
     dk.add(part, KEYS, exact.by_key_head(slopes.mT().matmul(exact.q)) * exact.scale,
            exact.by_key_head(squares.mT().matmul(exact.q.square())) * scale_squared);
     dv.add(part, KEYS, exact.by_key_head(exact.kept.mT().matmul(dout)),

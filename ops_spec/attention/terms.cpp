@@ -34,14 +34,13 @@ std::vector<int64_t> read_offsets(const at::Tensor& offsets, int64_t rows, int64
 /// Of one batch and head.
 double seen_pairs(const Terms& t) {
   const int64_t count = t.q_offsets.defined() ? std::max<int64_t>(1, t.q_offsets.numel() - 1) : 1;
-  const attention::Sequence s =
-      Terms{.q = t.q.narrow(2, 0, t.q.size(2) / count),
-            .k = t.k.narrow(2, 0, t.k.size(2) / count),
-            .v = t.v,
-            .left = t.left,
-            .right = t.right,
-            .is_bottom_right = t.is_bottom_right}
-          .sequence();
+  const attention::Sequence s = Terms{.q = t.q.narrow(2, 0, t.q.size(2) / count),
+                                      .k = t.k.narrow(2, 0, t.k.size(2) / count),
+                                      .v = t.v,
+                                      .left = t.left,
+                                      .right = t.right,
+                                      .is_bottom_right = t.is_bottom_right}
+                                    .sequence();
   int64_t pairs = 0;
   for (int query = 0; query < s.queries; ++query) pairs += s.key_end(query) - s.first_key(query);
   return static_cast<double>(pairs * count);
@@ -73,7 +72,8 @@ void Terms::set_dropout(double chance, const c10::IValue& given_seed) {
 }
 
 double Terms::softmax_scale() const {
-  return scale ? *scale : 1 / std::sqrt(std::max<double>(1, static_cast<double>(known(q.sym_size(-1)))));
+  return scale ? *scale
+               : 1 / std::sqrt(std::max<double>(1, static_cast<double>(known(q.sym_size(-1)))));
 }
 
 bool Terms::has_plain_band() const {
@@ -84,7 +84,13 @@ attention::Sequence Terms::sequence() const {
   const int64_t queries = known(q.sym_size(-2));
   const int64_t keys = known(k.sym_size(-2));
   const int64_t shift = is_bottom_right ? keys - queries : 0;
-  return {0, 0, 0, static_cast<int>(queries), static_cast<int>(keys), static_cast<int>(shift - left), static_cast<int>(shift + right)};
+  return {0,
+          0,
+          0,
+          static_cast<int>(queries),
+          static_cast<int>(keys),
+          static_cast<int>(shift - left),
+          static_cast<int>(shift + right)};
 }
 
 Terms Terms::part(Range batches, Range key_heads, Range queries, Range keys) const {
@@ -125,8 +131,9 @@ std::vector<Terms> Terms::sequences() const {
   const std::vector<int64_t> keys = read_offsets(k_offsets, k.size(2), longest);
   std::vector<Terms> all;
   for (size_t i = 0; i + 1 < queries.size(); ++i) {
-    Terms& one = all.emplace_back(part({0, 1}, {0, k.size(1)}, {queries[i], queries[i + 1] - queries[i]},
-                                       {keys[i], keys[i + 1] - keys[i]}));
+    Terms& one =
+        all.emplace_back(part({0, 1}, {0, k.size(1)}, {queries[i], queries[i + 1] - queries[i]},
+                              {keys[i], keys[i + 1] - keys[i]}));
     const bool is_tail = i + 2 == queries.size();
     one.q_offsets = one.k_offsets = at::Tensor();
     one.origin.key = 0;
@@ -144,19 +151,23 @@ const char* unless_in_range(const Terms& t) {
     return "a head has no channels, or over 256";
   }
   const auto is_vast = [](const at::Tensor& tensor) {
-    return tensor.sym_size(0) * tensor.sym_size(1) >= MAX_LENGTH || tensor.sym_size(2) >= MAX_LENGTH;
+    return tensor.sym_size(0) * tensor.sym_size(1) >= MAX_LENGTH ||
+           tensor.sym_size(2) >= MAX_LENGTH;
   };
   return is_vast(t.q) || is_vast(t.k) ? "it has 2^28 heads or rows, or more" : nullptr;
 }
 
 void check_saved(std::string_view op, const Terms& t) {
-  const c10::SymDimVector sizes = {t.q.sym_size(0), t.q.sym_size(1), t.q.sym_size(2), t.v.sym_size(3)};
-  TORCH_CHECK(t.dout.sym_sizes() == c10::SymIntArrayRef(sizes) && t.out.sym_sizes() == t.dout.sym_sizes() &&
-                  t.lse.sym_sizes() == t.q.sym_sizes().slice(0, 3) && t.lse.scalar_type() == at::kFloat,
-              op, ": the gradient, output or lse does not fit the operands; give the forward's own");
+  const c10::SymDimVector sizes = {t.q.sym_size(0), t.q.sym_size(1), t.q.sym_size(2),
+                                   t.v.sym_size(3)};
+  TORCH_CHECK(
+      t.dout.sym_sizes() == c10::SymIntArrayRef(sizes) && t.out.sym_sizes() == t.dout.sym_sizes() &&
+          t.lse.sym_sizes() == t.q.sym_sizes().slice(0, 3) && t.lse.scalar_type() == at::kFloat,
+      op, ": the gradient, output or lse does not fit the operands; give the forward's own");
 }
 
-Derivative derivative_with_saved(const Primitive& backward, size_t arguments, std::vector<size_t> gradient_of) {
+Derivative derivative_with_saved(const Primitive& backward, size_t arguments,
+                                 std::vector<size_t> gradient_of) {
   Derivative derivative{&backward, {{Source::Gradient}}, std::move(gradient_of)};
   for (size_t i = 0; i < arguments; ++i) derivative.arguments.push_back({Source::Argument, i});
   for (const size_t i : {0, 1}) derivative.arguments.push_back({Source::Result, i});
@@ -168,8 +179,8 @@ at::Tensor new_rows(const at::Tensor& model, const c10::SymInt& width) {
   sizes.back() = width;
   if (model.dim() < 4 || model.sym_stride(1) >= model.sym_stride(2))
     return model.new_empty_symint(sizes);
-  return model.new_empty_strided_symint(
-      sizes, {sizes[2] * sizes[1] * width, width, sizes[1] * width, 1});
+  return model.new_empty_strided_symint(sizes,
+                                        {sizes[2] * sizes[1] * width, width, sizes[1] * width, 1});
 }
 
 Operand as_given(const at::Tensor& tensor) {
@@ -182,20 +193,19 @@ Operands operands_of(const Terms& t, const Tensors& outputs) {
   const at::Tensor mask = t.mask.defined()
                               ? t.mask.expand({t.q.size(0), t.q.size(1), t.q.size(2), t.k.size(2)})
                               : t.mask;
-  Operands operands{
-      .inputs = {as_given(t.q), as_given(t.k), as_given(t.v), as_given(mask), as_vector(t.seed),
-                 as_vector(t.q_offsets), as_vector(t.k_offsets)},
-      .outputs = {},
-      .scalars = {as_scalar(t.softmax_scale()), as_scalar(t.left), as_scalar(t.right),
-                  as_scalar(int64_t{t.is_bottom_right}), as_scalar(t.dropout),
-                  as_scalar(int64_t{t.is_deterministic}),
-                  as_scalar(std::min(t.longest, t.q.size(2))),
-                  as_scalar(std::min(t.longest, t.k.size(2)))}};
+  Operands operands{.inputs = {as_given(t.q), as_given(t.k), as_given(t.v), as_given(mask),
+                               as_vector(t.seed), as_vector(t.q_offsets), as_vector(t.k_offsets)},
+                    .outputs = {},
+                    .scalars = {as_scalar(t.softmax_scale()), as_scalar(t.left), as_scalar(t.right),
+                                as_scalar(int64_t{t.is_bottom_right}), as_scalar(t.dropout),
+                                as_scalar(int64_t{t.is_deterministic}),
+                                as_scalar(std::min(t.longest, t.q.size(2))),
+                                as_scalar(std::min(t.longest, t.k.size(2)))}};
   if (t.dout.defined()) {
     // The gradient of a sum or a mean repeats, which the fastest kernels cannot read.
     const bool repeats = std::ranges::count(t.dout.strides(), 0) > 0;
-    operands.inputs.append({as_given(repeats ? t.dout.contiguous() : t.dout), as_given(t.out),
-                            as_vector(t.lse)});
+    operands.inputs.append(
+        {as_given(repeats ? t.dout.contiguous() : t.dout), as_given(t.out), as_vector(t.lse)});
   }
   for (const at::Tensor& output : outputs) operands.outputs.push_back(as_given(output));
   return operands;
@@ -221,8 +231,13 @@ Work work_of(const Terms& t) {
       t.q_offsets.defined() ? s.keys : std::max(0, s.key_end(s.queries - 1) - s.first_key(0));
   const double rows = planes * static_cast<double>(t.q.size(2)) +
                       static_cast<double>(t.k.size(0) * t.k.size(1) * keys_read);
-  const double mask_bytes = t.mask.defined() ? std::min(static_cast<double>(t.mask.nbytes()), planes * pairs * static_cast<double>(t.mask.element_size())) : 0;
-  return {(is_backward ? 2 : 1) * rows * (width + value_width) * static_cast<double>(t.q.element_size()) + mask_bytes,
+  const double mask_bytes =
+      t.mask.defined() ? std::min(static_cast<double>(t.mask.nbytes()),
+                                  planes * pairs * static_cast<double>(t.mask.element_size()))
+                       : 0;
+  return {(is_backward ? 2 : 1) * rows * (width + value_width) *
+                  static_cast<double>(t.q.element_size()) +
+              mask_bytes,
           2 * planes * pairs * (is_backward ? 3 * width + 2 * value_width : width + value_width),
           t.q.scalar_type()};
 }

@@ -57,7 +57,8 @@ const char* unless_in_range(const Terms& t);
 void check_saved(std::string_view op, const Terms& t);
 
 /// By a backward that takes the gradient, the forward's `arguments`, then out and lse.
-Derivative derivative_with_saved(const Primitive& backward, size_t arguments, std::vector<size_t> gradient_of);
+Derivative derivative_with_saved(const Primitive& backward, size_t arguments,
+                                 std::vector<size_t> gradient_of);
 
 /// Uninitialized and dense, with `model`'s sizes but for the last. Of rank 4, it is stored as
 /// [batch, rows, heads, channels] if `model` is.

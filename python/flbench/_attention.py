@@ -123,6 +123,13 @@ def paged_decode_attention(
     pages in order. That and `lengths` are int32. With a `window`, only so many last keys are seen.
     """
     result: Tensor = torch.ops.flbench.paged_decode_attention.default(
-        query, key_cache, value_cache, block_table, lengths, scale=scale, window=window, variant=variant
+        query,
+        key_cache,
+        value_cache,
+        block_table,
+        lengths,
+        scale=scale,
+        window=window,
+        variant=variant,
     )
     return result

@@ -37,7 +37,12 @@ _FROM_ATEN = {
 }
 _PRODUCTS_FROM_ATEN = {name: name for name in ("mm", "addmm", "bmm")} | {
     f"_scaled_dot_product_{kernel}{suffix}": f"scaled_dot_product_attention{suffix}"
-    for kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+    for kernel in (
+        "flash_attention_for_cpu",
+        "flash_attention",
+        "efficient_attention",
+        "cudnn_attention",
+    )
     for suffix in ("", "_backward")
 }
 _Key = tuple[str, tuple[tuple[str, str], ...]]

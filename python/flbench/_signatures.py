@@ -124,6 +124,8 @@ class Binding:
             is_usual = _is_usual(name, value, named)
             if not is_usual and not self.takes_any_keyword:
                 raise NotImplementedError(f"it takes no `{name}`")
-            if self.takes_any_keyword and (not is_usual or (name not in (*_USUAL, "align") and value)):
+            if self.takes_any_keyword and (
+                not is_usual or (name not in (*_USUAL, "align") and value)
+            ):
                 kwargs[name] = value
         return args, kwargs

@@ -10,7 +10,11 @@ from collections.abc import Sequence
 import torch
 
 import flbench._native  # noqa: F401  (defines torch.ops.flbench)
-from flbench._attention import paged_decode_attention, scaled_dot_product_attention, varlen_attention
+from flbench._attention import (
+    paged_decode_attention,
+    scaled_dot_product_attention,
+    varlen_attention,
+)
 from flbench._losses import cross_entropy, linear_cross_entropy
 from flbench._products import (
     addmm,

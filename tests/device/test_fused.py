@@ -2,6 +2,7 @@
 """Where the host would choose a fused kernel, flagos chooses the same one."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -65,6 +66,32 @@ def test_attention_by_default_is_the_hosts(dtype, mode):
         )
     torch.testing.assert_close(ours, hosts)
     assert ran("attention") or (HOST, dtype) == ("cuda", torch.float32)
+
+
+@pytest.mark.parametrize("variant", ["baseline", "optimized"])
+def test_attention_follows_its_route(variant):
+    qkv = [torch.randn(2, 4, 33, 16).requires_grad_() for _ in range(3)]
+    call = partial(F.scaled_dot_product_attention, is_causal=True)
+    with flbench.route(variant):
+        ours = results_and_gradients(call, [x.to("flagos") for x in qkv])
+    rows = [row for row in flbench.kernel_counts() if "attention" in row.op]
+    assert sorted((row.op, row.variant) for row in rows) == [
+        ("scaled_dot_product_attention", variant),
+        ("scaled_dot_product_attention_backward", variant),
+    ]
+    torch.testing.assert_close([y.cpu() for y in ours], list(results_and_gradients(call, qkv)))
+
+
+def test_attentions_dropout_follows_the_seed():
+    def dropped(device, seed):
+        torch.manual_seed(seed)
+        x = torch.ones(1, 2, 16, 8, device=device)
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5).cpu()
+
+    assert torch.equal(dropped("flagos", 1), dropped(HOST, 1))
+    with flbench.route("optimized"):
+        assert torch.equal(dropped("flagos", 1), dropped("flagos", 1))
+        assert not torch.equal(dropped("flagos", 1), dropped("flagos", 2))
 
 
 def outputs_and_gradients(module, device, call):

@@ -44,7 +44,8 @@ void multiply_rows(Scalars a, Vectors b, int depth, Vectors sums, bool adds) {
 }
 
 /// sums = a b, or sums += a b if `adds`. Six rows of sums fill the registers.
-[[gnu::flatten, gnu::noinline]] inline void multiply(Scalars a, Vectors b, int rows, int depth, Vectors sums, bool adds) {
+[[gnu::flatten, gnu::noinline]] inline void multiply(Scalars a, Vectors b, int rows, int depth,
+                                                     Vectors sums, bool adds) {
   while (rows > 0) {
     const int count = rows >= 6 ? 6 : rows >= 4 ? 4 : 1;
     if (count == 6) multiply_rows<6>(a, b, depth, sums, adds);
@@ -58,7 +59,12 @@ void multiply_rows(Scalars a, Vectors b, int depth, Vectors sums, bool adds) {
 
 struct Block {
   Block(const Attention& p, const Sequence& s, int head, int query)
-      : p(p), s(s), head(head), query(query), queries(std::min(LANES, s.queries - query)), key(s.first_key(query)) {}
+      : p(p),
+        s(s),
+        head(head),
+        query(query),
+        queries(std::min(LANES, s.queries - query)),
+        key(s.first_key(query)) {}
 
   /// Moves on to the next keys that the tile sees, if there are any.
   bool advance() {
@@ -67,7 +73,9 @@ struct Block {
     return keys > 0;
   }
 
-  int64_t offset_in(const Rows& rows, int lane) const { return rows.offset(s.batch, head, s.q_row + query + lane); }
+  int64_t offset_in(const Rows& rows, int lane) const {
+    return rows.offset(s.batch, head, s.q_row + query + lane);
+  }
 
   /// The tile's rows, as a Floats for each channel. Spare lanes hold zeros.
   void read_across(const Rows& rows, Buffer& target) const {
@@ -92,7 +100,8 @@ struct Block {
     for (int j = 0; j < keys; ++j) scores[j] = scores[j] * p.scale;
     for (int lane = 0; p.mask.data != nullptr && lane < queries; ++lane) {
       for (int j = 0; j < keys; ++j)
-        scores.data()[j * LANES + lane] += p.bias<c10::Half, c10::BFloat16>(s.batch, head, query + lane, key + j);
+        scores.data()[j * LANES + lane] +=
+            p.bias<c10::Half, c10::BFloat16>(s.batch, head, query + lane, key + j);
     }
     if (s.sees_all(query, LANES, key, keys)) return;
     for (int j = 0; j < keys; ++j) {

@@ -37,7 +37,8 @@ inline void read_row(const Rows& rows, DType dtype, int64_t offset, float* targe
     using T = typename decltype(tag)::Type;
     const T* source = static_cast<const T*>(rows.data) + offset;
     int64_t c = 0;
-    for (; step == 1 && rows.channel_stride == 1 && c + cpu::Vec::size() <= rows.width; c += cpu::Vec::size()) {
+    for (; step == 1 && rows.channel_stride == 1 && c + cpu::Vec::size() <= rows.width;
+         c += cpu::Vec::size()) {
       cpu::Vec wide;
       if constexpr (std::is_same_v<T, float>) {
         wide = cpu::Vec::loadu(source + c);
@@ -52,10 +53,12 @@ inline void read_row(const Rows& rows, DType dtype, int64_t offset, float* targe
 }
 
 /// Writes `count` values, each times `factor`, from every `step`th float of `source`.
-inline void write_row(void* data, DType dtype, int64_t offset, int count, const float* source, int step, float factor) {
+inline void write_row(void* data, DType dtype, int64_t offset, int count, const float* source,
+                      int step, float factor) {
   cpu::dispatch_float(dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
-    for (int64_t c = 0; c < count; ++c) static_cast<T*>(data)[offset + c] = T(source[c * step] * factor);
+    for (int64_t c = 0; c < count; ++c)
+      static_cast<T*>(data)[offset + c] = T(source[c * step] * factor);
     return KernelResult{};
   });
 }
@@ -65,7 +68,8 @@ inline void write_row(void* data, DType dtype, int64_t offset, int count, const 
 template <class MakeWorker>
 void share_tasks(int64_t tasks, double products, MakeWorker make_worker) {
   constexpr double PRODUCTS_WORTH_A_THREAD = 1 << 17;
-  const int64_t threads = products < PRODUCTS_WORTH_A_THREAD ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
+  const int64_t threads =
+      products < PRODUCTS_WORTH_A_THREAD ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
   std::atomic<int64_t> next = 0;
   at::parallel_for(0, threads, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
     auto worker = make_worker();

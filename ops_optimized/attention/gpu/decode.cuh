@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 // Decoding against a paged cache. The bound is reading the cache, so each key is read once, for all
 // the heads of its group, which are the rows of one product. A sequence's keys are cut into
-// stretches, so that even a small batch draws the whole bandwidth. A block is one warp, which waits
-// for no other and always has keys or values on their way. A second kernel merges the stretches.
+// stretches, so that even a small batch draws the whole bandwidth. Each warp has one key head, and
+// always has keys or values on their way. A block's heads are neighbours in memory, and keep in
+// step. A second kernel merges the stretches.
 #pragma once
 
 #include "ops_optimized/attention/gpu/sheet.cuh"
@@ -20,7 +21,7 @@ struct Stretches {
 };
 
 /// Key heads for one block.
-constexpr int MOST_HEADS = 8;
+constexpr int MOST_HEADS = 4;
 
 template <class Engine>
 __host__ __device__ int bytes_for_a_warp(const Paged& p) {
@@ -30,7 +31,7 @@ __host__ __device__ int bytes_for_a_warp(const Paged& p) {
 }
 
 template <class Engine>
-__global__ void __launch_bounds__(MOST_HEADS * FLBENCH_GPU_LANES)
+__global__ void __launch_bounds__(MOST_HEADS* FLBENCH_GPU_LANES)
     attend_to_stretch(const Paged p, const Stretches stretches, int parts) {
   constexpr int KEYS = Engine::STREAMED / 2;
   gpu::let_follower_start();
@@ -51,7 +52,8 @@ __global__ void __launch_bounds__(MOST_HEADS * FLBENCH_GPU_LANES)
   if (begin >= end) return;
 
   const int head = key_head * p.group + first_row;
-  const auto q = Sheet<Engine>::first(kept_rows(), p.q.width, threadIdx.y * bytes_for_a_warp<Engine>(p));
+  const auto q =
+      Sheet<Engine>::first(kept_rows(), p.q.width, threadIdx.y * bytes_for_a_warp<Engine>(p));
   const auto k = q.next(KEYS, p.k.width);
   const auto v = k.next(KEYS, p.v.width);
   // Each thread looks up one key's page, a step ahead of the loads that need it.
@@ -139,12 +141,15 @@ template <class Engine>
 KernelResult decode(const KernelCall& call, const char* name, const Paged& p) {
   constexpr int KEYS = Engine::STREAMED / 2;
   constexpr int ROWS = FLBENCH_GPU_LANES / CREW * CREW_ROWS;
-  const int ROUNDS = getenv("FLX") ? atoi(getenv("FLX")) : 2;  // of blocks, so that uneven sequences even out
+  constexpr int ROUNDS = 2;  // of blocks, so that uneven sequences even out
   constexpr int LEAST_STEPS = 4;
-  int heads = getenv("FLY") ? atoi(getenv("FLY")) : 1;
-  while (heads > 1 && (p.k.heads % heads != 0 || heads * bytes_for_a_warp<Engine>(p) > gpu::shared_bytes_limit())) heads /= 2;
+  int heads = MOST_HEADS;
+  while (heads > 1 && (p.k.heads % heads != 0 ||
+                       heads * bytes_for_a_warp<Engine>(p) > gpu::shared_bytes_limit()))
+    heads /= 2;
   const gpu::BlockShape shape{dim3(FLBENCH_GPU_LANES, heads), heads * bytes_for_a_warp<Engine>(p)};
-  const int64_t room = gpu::capacity(reinterpret_cast<const void*>(attend_to_stretch<Engine>), shape);
+  const int64_t room =
+      gpu::capacity(reinterpret_cast<const void*>(attend_to_stretch<Engine>), shape);
   if (room == 0) return declined(TOO_WIDE);
   const int parts = tiles_in(p.v.width, COLUMNS);
   const int64_t each = int64_t{p.batches} * (p.k.heads / heads) * tiles_in(p.group, ROWS) * parts;

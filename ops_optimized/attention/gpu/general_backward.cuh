@@ -165,10 +165,12 @@ KernelResult general_backward(const KernelCall& call, const char* name, const At
   const auto bytes = [&](int rows) {
     return Sheet<Engine>::bytes(rows, p.q.width) + Sheet<Engine>::bytes(rows, p.v.width);
   };
-  const gpu::BlockShape by_queries = largest_block(
-      query_gradients<Engine>, MAX_THREADS, [&](int kept) { return bytes(kept + Engine::STREAMED); });
-  const gpu::BlockShape by_keys = largest_block(
-      key_gradients<Engine>, MAX_THREADS, [&](int kept) { return bytes(kept + Engine::STREAMED / 2); });
+  const gpu::BlockShape by_queries =
+      largest_block(query_gradients<Engine>, MAX_THREADS,
+                    [&](int kept) { return bytes(kept + Engine::STREAMED); });
+  const gpu::BlockShape by_keys = largest_block(key_gradients<Engine>, MAX_THREADS, [&](int kept) {
+    return bytes(kept + Engine::STREAMED / 2);
+  });
   if (by_queries.threads.x == 0 || by_keys.threads.x == 0) return declined(TOO_WIDE);
   auto* deltas =
       static_cast<float*>(call.workspace(sizeof(float) * p.batches * p.q.heads * p.q.rows));

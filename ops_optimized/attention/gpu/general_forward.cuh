@@ -35,15 +35,19 @@ __device__ void make_scores(float (&scores)[COUNT], const Attention& p, const Se
   };
   const bool has_mask = p.mask.data != nullptr;
   if (has_mask && p.mask_dtype == DType::Bool) {
-    add_mask(static_cast<const uint8_t*>(p.mask.data), [](uint8_t keeps) { return keeps != 0 ? 0 : -INFINITY; });
+    add_mask(static_cast<const uint8_t*>(p.mask.data),
+             [](uint8_t keeps) { return keeps != 0 ? 0 : -INFINITY; });
   } else if (has_mask && p.mask_dtype == DType::F32) {
     add_mask(static_cast<const float*>(p.mask.data), [](float bias) { return bias; });
   } else if (has_mask) {
-    add_mask(static_cast<const uint16_t*>(p.mask.data), [&](uint16_t bits) { return read_any(&bits, p.dtype == DType::F16 ? DType::F16 : DType::BF16, 0); });
+    add_mask(static_cast<const uint16_t*>(p.mask.data), [&](uint16_t bits) {
+      return read_any(&bits, p.dtype == DType::F16 ? DType::F16 : DType::BF16, 0);
+    });
   }
   if (is_whole) return;
 #pragma unroll
-  for (int i = 0; i < COUNT; ++i) scores[i] = s.sees(query_of(i), key_of(i)) ? scores[i] : -INFINITY;
+  for (int i = 0; i < COUNT; ++i)
+    scores[i] = s.sees(query_of(i), key_of(i)) ? scores[i] : -INFINITY;
 }
 
 /// Bit i is set if dropout keeps the weight of scores[i].
@@ -118,7 +122,8 @@ __global__ void __launch_bounds__(MAX_THREADS) attend(const Attention p, int par
     Engine::dots(scores, q, k);
     make_scores<false>(scores, p, s, share.head, query, key);
     softmax.advance(scores, sums);
-    if (p.seed != nullptr) drop(scores, kept_weights<false, KEYS / 2>(p, s, share.head, query, key));
+    if (p.seed != nullptr)
+      drop(scores, kept_weights<false, KEYS / 2>(p, s, share.head, query, key));
     await_sheets();
     if (key + KEYS < end)
       k.load(p.k, p.dtype, end - key - KEYS, s.batch, key_head, s.k_row + key + KEYS);

@@ -9,7 +9,8 @@ namespace flbench::attention {
 
 template <int QUERIES>
 struct Statistics {
-  /// -lse in base 2. It is -inf for a query that is absent or sees nothing, whose weights are then 0.
+  /// -lse in base 2. It is -inf for a query that is absent or sees nothing, whose weights are then
+  /// 0.
   float shift[QUERIES];
   /// The sum of dout * out.
   float delta[QUERIES];
@@ -58,7 +59,8 @@ __global__ void open_ledger(const Attention p, const Ledger<QUERIES, WIDTH> ledg
   float deltas[QUERIES * 8 / ledger.THREADS] = {};
 #pragma unroll
   for (int i = 0; i < QUERIES * 8 / ledger.THREADS; ++i) {
-    const int row = s.q_row + min(tile.first + int(i * ledger.THREADS + threadIdx.x) / 8, s.queries - 1);
+    const int row =
+        s.q_row + min(tile.first + int(i * ledger.THREADS + threadIdx.x) / 8, s.queries - 1);
 #pragma unroll
     for (int first = 0; first < WIDTH; first += 64) {
       const int c = first + threadIdx.x % 8 * 8;

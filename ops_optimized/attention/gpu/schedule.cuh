@@ -22,8 +22,8 @@ class Schedule {
     const bool is_of_queries = slots.side == Side::Queries;
     const int64_t head_bytes = int64_t{row_bytes} * (is_of_queries ? p.k.rows : p.q.rows);
     const int64_t fitting = call.device->cache_bytes / 3 / head_bytes;
-    section_ = static_cast<int>(
-        std::clamp<int64_t>(is_of_queries ? std::max<int64_t>(1, fitting) * p.group : fitting / p.group, 1, planes_));
+    section_ = static_cast<int>(std::clamp<int64_t>(
+        is_of_queries ? std::max<int64_t>(1, fitting) * p.group : fitting / p.group, 1, planes_));
     blocks_ = std::min(room, count());
     if (!p.is_packed() && p.left == UNLIMITED && p.right == UNLIMITED) {
       last_section_ = (planes_ - 1) / section_;

@@ -34,7 +34,8 @@ struct Band {
         scores[i] = i / 4 * 8 + i % 2 < least[half_of(i)] ? -INFINITY : scores[i];
     }
     if (min(high + 1, columns) < 2 * COUNT) {
-      const int most[] = {min(row + high, columns - 1) - own, min(row + 8 + high, columns - 1) - own};
+      const int most[] = {min(row + high, columns - 1) - own,
+                          min(row + 8 + high, columns - 1) - own};
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         scores[i] = i / 4 * 8 + i % 2 > most[half_of(i)] ? -INFINITY : scores[i];

@@ -79,8 +79,8 @@ struct Sheet {
 
   /// The first after so many of the block's bytes.
   __device__ static Sheet first(int rows, int channels, int skipped = 0) {
-    return {reinterpret_cast<Element*>(gpu::dynamic_memory() + skipped / 16), rows, padded(channels),
-            padded(channels) + RUN};
+    return {reinterpret_cast<Element*>(gpu::dynamic_memory() + skipped / 16), rows,
+            padded(channels), padded(channels) + RUN};
   }
   __device__ Sheet next(int next_rows, int channels) const {
     return {data + rows * pitch, next_rows, padded(channels), padded(channels) + RUN};
@@ -110,7 +110,8 @@ struct Sheet {
 #pragma unroll
           for (int i = 0; i < 4; ++i) offsets[i] = offset_of(row + i * down);
 #pragma unroll
-          for (int i = 0; i < 4; ++i) gpu::async_copy::start(place(row + i * down), from + offsets[i]);
+          for (int i = 0; i < 4; ++i)
+            gpu::async_copy::start(place(row + i * down), from + offsets[i]);
         }
 #pragma unroll 1
         for (; row < held; row += down) gpu::async_copy::start(place(row), from + offset_of(row));
@@ -124,7 +125,9 @@ struct Sheet {
 #pragma unroll 2
         for (int c = threadIdx.x & (along - 1); c < width; c += along) {
           const bool is_held = row < count && c < source.width;
-          data[row * pitch + c] = Element(is_held ? Engine::read(source.data, dtype, offset + c * source.channel_stride) : 0.0F);
+          data[row * pitch + c] =
+              Element(is_held ? Engine::read(source.data, dtype, offset + c * source.channel_stride)
+                              : 0.0F);
         }
       }
     }

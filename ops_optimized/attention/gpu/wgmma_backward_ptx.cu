@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-// The backward pass on Hopper. The bound is the tensor cores, and the shared memory that feeds them.
+// The backward pass on Hopper. The bound is the tensor cores, and the shared memory that feeds
+// them.
 //
 // One block stays on each multiprocessor, and keeps 128 keys while TMA streams queries past them.
 // Each warpgroup sums dk and dv for 64 of the keys in registers. Scores are formed transposed, so
-// that weights and slopes are left factors that stay there too. dq needs both warpgroups' slopes, so
-// it is formed one step late. Neither then waits for the other, and one has the tensor cores while
-// the other takes its exponentials. TMA adds each piece of dq to fp32 totals, in no fixed order.
+// that weights and slopes are left factors that stay there too. dq needs both warpgroups' slopes,
+// so it is formed one step late. Neither then waits for the other, and one has the tensor cores
+// while the other takes its exponentials. TMA adds each piece of dq to fp32 totals, in no fixed
+// order.
 #include "ops_optimized/attention/gpu/ledger.cuh"
 #include "ops_optimized/attention/gpu/schedule.cuh"
 #include "ops_optimized/attention/gpu/scores.cuh"
@@ -119,7 +121,13 @@ class Warpgroup {
  public:
   __device__ Warpgroup(const Maps& maps, const Attention& p, const typename S::OwnLedger& ledger,
                        int warp, S& shared, Channels<S>& from)
-      : maps_(maps), p_(p), ledger_(ledger), warp_(warp), shared_(shared), from_(from), tray_(shared.trays[warp]) {}
+      : maps_(maps),
+        p_(p),
+        ledger_(ledger),
+        warp_(warp),
+        shared_(shared),
+        from_(from),
+        tray_(shared.trays[warp]) {}
 
   __device__ void run() {
     for (;;) {
@@ -157,7 +165,9 @@ class Warpgroup {
 
   /// The same memory at every step, but the compiler cannot tell. It would otherwise work out every
   /// wgmma descriptor ahead of the loop, and spill sums to hold them.
-  __device__ S& shared_at(int step) const { return (&shared_)[static_cast<unsigned>(step) / MAX_LENGTH]; }
+  __device__ S& shared_at(int step) const {
+    return (&shared_)[static_cast<unsigned>(step) / MAX_LENGTH];
+  }
 
   /// Starts the products of the warpgroup's keys or values with a stage's rows.
   template <class Kept, class Streamed>
@@ -221,15 +231,17 @@ class Warpgroup {
   __device__ void share_slopes(S& shared, const uint32_t (&slopes)[COUNT / 2]) {
 #pragma unroll
     for (int i = 0; i < COUNT / 2; i += 4) {
-      put_fragments(shared.slopes[turn_].boxes[i / 16] + warp_ * WARP_ROWS * LINE_BYTES,
-                    i % 16 / 2, {slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]});
+      put_fragments(shared.slopes[turn_].boxes[i / 16] + warp_ * WARP_ROWS * LINE_BYTES, i % 16 / 2,
+                    {slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]});
     }
     publish_to_tma();
     signal_at(1 + 2 * turn_ + group(), 2 * WARPGROUP);
     turn_ ^= 1;
   }
 
-  __device__ void await_slopes() const { wait_at(1 + 2 * (turn_ ^ 1) + (group() ^ 1), 2 * WARPGROUP); }
+  __device__ void await_slopes() const {
+    wait_at(1 + 2 * (turn_ ^ 1) + (group() ^ 1), 2 * WARPGROUP);
+  }
 
   /// One tile of queries. It also adds the dq that the tile before is `owed`.
   __device__ void meet(S& shared, const Band& band, int owed) {
@@ -337,8 +349,9 @@ KernelResult start_typed(const KernelCall& call, const char* name, const Attenti
   const gpu::BlockShape shape{THREADS, sizeof(S)};
   const int room = gpu::capacity(reinterpret_cast<const void*>(sum_gradients<T, S>), shape);
   if (room == 0) return declined("a block does not fit this card");
-  const Maps maps{map_of(p, p.q, S::QUERIES),    map_of(p, p.k, KEYS),       map_of(p, p.v, KEYS),
-                  map_of(p, p.dout, S::QUERIES), map_of(p, p.dk, WARP_ROWS), map_of(p, p.dv, WARP_ROWS)};
+  const Maps maps{map_of(p, p.q, S::QUERIES), map_of(p, p.k, KEYS),
+                  map_of(p, p.v, KEYS),       map_of(p, p.dout, S::QUERIES),
+                  map_of(p, p.dk, WARP_ROWS), map_of(p, p.dv, WARP_ROWS)};
   const Schedule schedule(call, p, {Side::Keys, KEYS}, 6 * S::WIDTH + 2 * p.v.width, room);
   const typename S::OwnLedger ledger(call, p);
   KernelResult result = gpu::launch(call, name, open_ledger<T, S::QUERIES, S::WIDTH>, ledger.tiles,

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 // The forward pass on Hopper. The bound is the tensor cores, and with 64 channels the exponentials.
 //
-// One block stays on each multiprocessor. One of its threads has TMA bring queries, keys and values,
-// and runs ahead into the next tile. Each warpgroup has 64 queries. In one turn on the tensor cores
-// it forms the next scores and adds the last values, and it takes its softmax during the others'
-// turns. Weights stay in registers. The turns run on from one tile into the next.
+// One block stays on each multiprocessor. One of its threads has TMA bring queries, keys and
+// values, and runs ahead into the next tile. Each warpgroup has 64 queries. In one turn on the
+// tensor cores it forms the next scores and adds the last values, and it takes its softmax during
+// the others' turns. Weights stay in registers. The turns run on from one tile into the next.
 #include "ops_optimized/attention/gpu/schedule.cuh"
 #include "ops_optimized/attention/gpu/scores.cuh"
 #include "ops_optimized/common/gpu/hopper/mailbox.cuh"
@@ -115,7 +115,12 @@ template <class T, class S>
 class Warpgroup {
  public:
   __device__ Warpgroup(const Maps& maps, float scale, int warp, S& shared, Channels<S>& from)
-      : maps_(maps), scale_(scale), warp_(warp), shared_(shared), from_(from), tray_(shared.trays[warp]) {}
+      : maps_(maps),
+        scale_(scale),
+        warp_(warp),
+        shared_(shared),
+        from_(from),
+        tray_(shared.trays[warp]) {}
 
   __device__ void run() {
     // As members, these would have more uses than the compiler sorts into registers.
@@ -163,7 +168,9 @@ class Warpgroup {
 
   __device__ int group() const { return warp_ / 4; }
   // With the queries in registers, the warpgroups do better left to themselves.
-  __device__ void await_turn() const { if (!S::HOLDS_Q) wait_at(1 + group(), 2 * WARPGROUP); }
+  __device__ void await_turn() const {
+    if (!S::HOLDS_Q) wait_at(1 + group(), 2 * WARPGROUP);
+  }
   __device__ void pass_turn() const {
     if (!S::HOLDS_Q) signal_at(group() == S::GROUPS - 1 ? 1 : 2 + group(), 2 * WARPGROUP);
   }
@@ -172,7 +179,9 @@ class Warpgroup {
     const Job job = from_.jobs.take();
     if (agreed(job.steps == 0)) return false;
     steps_ = agreed(job.steps);
-    band_ = Band{agreed(job.band.low), agreed(job.band.high), UNLIMITED, agreed(job.band.columns)}.from(warp_ * WARP_ROWS, 0);
+    band_ =
+        Band{agreed(job.band.low), agreed(job.band.high), UNLIMITED, agreed(job.band.columns)}.from(
+            warp_ * WARP_ROWS, 0);
     softmax_ = {};
     from_.q.wait_until_full();
     if constexpr (S::HOLDS_Q) {
@@ -221,7 +230,8 @@ class Warpgroup {
     const bool has_risen = softmax_.advance(scores, scale_);
     // This wait is over already. Since it seems to depend on the weights, the assembler cannot put
     // the wait for the values' product ahead of their exponentials.
-    if (PENDING > 0) shared_.v_barriers[from_.v.stage()].full.wait(from_.v.parity() ^ softmax_.is_negative());
+    if (PENDING > 0)
+      shared_.v_barriers[from_.v.stage()].full.wait(from_.v.parity() ^ softmax_.is_negative());
     return has_risen;
   }
 
@@ -302,8 +312,7 @@ KernelResult wgmma_forward(const KernelCall& call, const Attention& p) {
   const int widest = std::max(p.q.width, p.v.width);
   if (widest <= 64) return start<Shared<64, 64>>(call, "flash_wgmma_64", p);
   if (widest <= 128) return start<Shared<128, 128>>(call, "flash_wgmma_128", p);
-  if (widest <= 192 && p.v.width <= 128)
-    return start<Shared<192, 128>>(call, "flash_wgmma_192", p);
+  if (widest <= 192 && p.v.width <= 128) return start<Shared<192, 128>>(call, "flash_wgmma_192", p);
   return start<Shared<256, 256>>(call, "flash_wgmma_256", p);
 }
 

@@ -36,10 +36,11 @@ CUtensorMap encoded(const Layout& layout, int box_rows, int rank, Outer fourth =
   const cuuint64_t sizes[] = {cuuint64_t(layout.width), cuuint64_t(layout.rows),
                               cuuint64_t(layout.planes), cuuint64_t(fourth.count),
                               cuuint64_t(fifth.count)};
-  const cuuint64_t strides[] = {bytes(layout.row_stride, layout.rows),
-                                bytes(layout.plane_stride, layout.planes),
-                                bytes(fourth.stride, fourth.count), bytes(fifth.stride, fifth.count)};
-  const cuuint32_t box[] = {cuuint32_t(LINE_BYTES / layout.element_bytes), cuuint32_t(box_rows), 1, 1, 1};
+  const cuuint64_t strides[] = {
+      bytes(layout.row_stride, layout.rows), bytes(layout.plane_stride, layout.planes),
+      bytes(fourth.stride, fourth.count), bytes(fifth.stride, fifth.count)};
+  const cuuint32_t box[] = {cuuint32_t(LINE_BYTES / layout.element_bytes), cuuint32_t(box_rows), 1,
+                            1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   CUtensorMap map{};
   const auto encode = [&] {

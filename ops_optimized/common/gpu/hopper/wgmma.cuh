@@ -79,11 +79,11 @@ __device__ void collect(float (&sums)[COUNT]) {
   ", %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55" \
   ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define FLBENCH_SUMS_96                             \
-  FLBENCH_SUMS_64                                    \
-  ", %64, %65, %66, %67, %68, %69, %70, %71"         \
-  ", %72, %73, %74, %75, %76, %77, %78, %79"         \
-  ", %80, %81, %82, %83, %84, %85, %86, %87"         \
+#define FLBENCH_SUMS_96                      \
+  FLBENCH_SUMS_64                            \
+  ", %64, %65, %66, %67, %68, %69, %70, %71" \
+  ", %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87" \
   ", %88, %89, %90, %91, %92, %93, %94, %95"
 #define FLBENCH_SUMS_128                             \
   FLBENCH_SUMS_96                                    \
@@ -126,17 +126,17 @@ __device__ void multiply(float (&sums)[COUNT], uint64_t a, uint64_t b, bool adds
   FLBENCH_WGMMA_OF(128, "256", "%128, %129", "%130", "%131, %132")
 }
 
-#define FLBENCH_WGMMA_HELD(count, kind, operands, flag, major)                              \
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag                                 \
-               ", 0; wgmma.mma_async.sync.aligned.m64n" kind " {" FLBENCH_SUMS_##count      \
-               "}, " operands ", adds, 1, 1, " major "; }"                                  \
-               : FLBENCH_BIND_##count(0)                                                    \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{!B_ALONG_K}))
-#define FLBENCH_WGMMA_HELD_OF(count, n, operands, flag, major)                  \
-  if constexpr (COUNT == count && std::is_same_v<T, __half>) {                  \
-    FLBENCH_WGMMA_HELD(count, n "k16.f32.f16.f16", operands, flag, major);      \
-  } else if constexpr (COUNT == count) {                                        \
-    FLBENCH_WGMMA_HELD(count, n "k16.f32.bf16.bf16", operands, flag, major);    \
+#define FLBENCH_WGMMA_HELD(count, kind, operands, flag, major)                                   \
+  asm volatile(                                                                                  \
+      "{ .reg .pred adds; setp.ne.b32 adds, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" kind \
+      " {" FLBENCH_SUMS_##count "}, " operands ", adds, 1, 1, " major "; }"                      \
+      : FLBENCH_BIND_##count(0)                                                                  \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{adds}), "n"(int{!B_ALONG_K}))
+#define FLBENCH_WGMMA_HELD_OF(count, n, operands, flag, major)               \
+  if constexpr (COUNT == count && std::is_same_v<T, __half>) {               \
+    FLBENCH_WGMMA_HELD(count, n "k16.f32.f16.f16", operands, flag, major);   \
+  } else if constexpr (COUNT == count) {                                     \
+    FLBENCH_WGMMA_HELD(count, n "k16.f32.bf16.bf16", operands, flag, major); \
   }
 
 /// The same with `a` in four registers: pairs of 16-bit values, in the order of 16 columns of sums.

@@ -143,8 +143,8 @@ class StagedWalk {
   __device__ static int threads() { return blockDim.x * blockDim.y; }
 
   __device__ static uint4* place(int stage, int slot, int input) {
-    return dynamic_memory() + thread() / GROUP * GROUP * STAGES * PACKS_IN_STAGE + thread() % GROUP +
-           (stage * PACKS_IN_STAGE + slot * Op::INPUTS + input) * GROUP;
+    return dynamic_memory() + thread() / GROUP * GROUP * STAGES * PACKS_IN_STAGE +
+           thread() % GROUP + (stage * PACKS_IN_STAGE + slot * Op::INPUTS + input) * GROUP;
   }
 
   __device__ static float* word(int stage, int i) {

@@ -18,12 +18,12 @@ FLBENCH_HOST_DEVICE Word mixed(Word x) {
 
 /// A weight's draw is mixed(query_hash ^ key_hash). `row` is the query's in its tensor.
 template <class Word>
-FLBENCH_HOST_DEVICE Word query_hash(Word seed_low, Word plane, Word row) {
+FLBENCH_HOST_DEVICE Word query_hash(const Word& seed_low, const Word& plane, const Word& row) {
   return mixed(mixed(mixed(seed_low ^ 0x9e3779b9U) + plane) ^ row);
 }
 
 template <class Word>
-FLBENCH_HOST_DEVICE Word key_hash(Word seed_high, Word key) {
+FLBENCH_HOST_DEVICE Word key_hash(const Word& seed_high, const Word& key) {
   return mixed(mixed(seed_high ^ 0x7f4a7c15U) + key);
 }
 

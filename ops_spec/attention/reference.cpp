@@ -90,8 +90,8 @@ struct Exact : Composition {
     out_squares = weight_squares.matmul(v.square()) + (exponent_error * out).square();
   }
 
-  /// Of the error in values that are rounded for the tensor cores.
-  at::Tensor squared(at::Tensor error) const {
+  /// Of the error in values that are rounded for the tensor cores. It works in place.
+  at::Tensor squared(const at::Tensor& error) const {
     return (underflow.defined() ? error.add_(underflow) : error).square_();
   }
 
@@ -176,6 +176,15 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
     constexpr double IN_BLOCK = 256;
     const auto terms = static_cast<double>(i == 0 ? t.k.size(2) : queries_to_a_key);
     all[i].stock_slack = all[i].slack * std::sqrt(terms / IN_BLOCK);
+  }
+  // cuDNN scales the slopes before it rounds them, so in f16 more of them underflow.
+  if (!t.q.is_cpu() && t.q.scalar_type() == at::kHalf && t.q.numel() > 0 && t.k.numel() > 0) {
+    const auto lost = [](const at::Tensor& rows, int64_t terms, const Reference& gradient) {
+      return (rows.abs().max().to(at::kDouble) * 0x1p-24 * std::sqrt(terms))
+          .expand_as(gradient.value);
+    };
+    all[0].stock_slack = lost(t.k, t.k.size(2), all[0]);
+    all[1].stock_slack = lost(t.q, queries_to_a_key, all[1]);
   }
   if (wants_mask) all.push_back(dmask.finish(0));
   return all;

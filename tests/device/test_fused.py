@@ -20,7 +20,9 @@ on_gpu = lambda *values: pytest.param(*values, marks=pytest.mark.gpu)  # noqa: E
 
 
 def ran(word):
-    return sorted(row.op for row in flbench.kernel_counts() if word in row.op)
+    """The host's operators, without the route that led to them."""
+    names = [row.op for row in flbench.kernel_counts() if word in row.op]
+    return sorted(name for name in names if name != "scaled_dot_product_attention")
 
 
 @pytest.mark.parametrize(

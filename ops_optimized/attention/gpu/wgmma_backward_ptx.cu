@@ -292,6 +292,7 @@ class Warpgroup {
     if constexpr (IS_WIDE) add_rest_of_dq(shared, owed);
     collect(dk_);
     pin(dv_);
+    __syncwarp();  // every lane has read its statistics
     from_.queries.pass_on();
     if constexpr (IS_WIDE) share_slopes(shared, slopes);
   }

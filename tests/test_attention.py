@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 import flbench
 from flbench import ops
+from helpers import flbench as command
 from helpers import measure, python
 from operator_calls import DTYPES, OURS
 
@@ -168,6 +169,21 @@ def test_a_capture_has_cases_that_run(new, platform, tmp_path):
     ]
     run = measure("--workload", tmp_path / "step.json", "--platform", platform, command="verify")
     assert [result["status"] for result in run["results"]] == ["ok"] * 8
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("scaled_dot_product_attention", ("--param", "mask=none,bool,bias")),
+        ("varlen_attention", ("--param", "causal=top_left")),
+        ("paged_decode_attention", ()),
+    ],
+)
+def test_the_starting_functions_are_right(tmp_path, op, options):
+    assert command("new", tmp_path / "mine.py", "--op", op).returncode == 0
+    case = ("--shape", "2x4x9x20", "--dtype", "f32", *options)
+    mine = ("--kernel", tmp_path / "mine.py", "--variant", "mine", "--platform", "cpu")
+    assert {r["status"] for r in measure(op, *case, *mine, command="verify")["results"]} == {"ok"}
 
 
 def test_a_result_is_stored_as_its_query_is(new):

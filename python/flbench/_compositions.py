@@ -207,5 +207,5 @@ def paged_decode_attention(
 ) -> Tensor:
     k, v = (cache[block_table].flatten(1, 2).transpose(1, 2) for cache in (key_cache, value_cache))
     is_seen = torch.arange(k.shape[2], device=k.device) < lengths.view(-1, 1, 1, 1)
-    groups = query.unflatten(1, (k.shape[1], -1))
+    groups = query.unflatten(1, (k.shape[1], query.shape[1] // max(k.shape[1], 1)))
     return F.scaled_dot_product_attention(groups, k, v, is_seen).flatten(1, 2)

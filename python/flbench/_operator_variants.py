@@ -45,7 +45,8 @@ class _OperatorCall(TimedCall):
         self.forget()
         values = tree_map_only(torch.Tensor, torch.clone if self.copies else torch.detach, values)
         self.leaves = [
-            values[i] if values[i] is None else values[i].requires_grad_() for i in self.trained
+            value.requires_grad_() if value is not None and value.is_floating_point() else None
+            for value in (values[i] for i in self.trained)
         ]
         self.seeds = [seed for seed in values[len(self.names) :] if torch.is_tensor(seed)]
         self.args, self.kwargs = self.binding.arguments(dict(zip(self.names, values, strict=False)))

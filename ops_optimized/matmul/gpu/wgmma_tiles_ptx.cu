@@ -104,14 +104,6 @@ __device__ int start_sums(float (&sums)[COLUMNS / 2], int steps, int warpgroup,
   return previous;
 }
 
-/// For a warpgroup whose rows are all past the end. The other then has the tensor cores to itself.
-__device__ inline void let_pass(int steps, Ring& ring) {
-  for (int step = 0; step < steps; ++step, ring.advance()) {
-    ring.wait_until_full();
-    ring.release(ring.stage());
-  }
-}
-
 /// The tensor cores keep about 14 bits of an fp8 sum, so each line's is added in fp32. Meanwhile
 /// the other warpgroup has them.
 template <int COLUMNS>
@@ -154,7 +146,8 @@ __global__ void __launch_bounds__(THREADS, 1)
   }
   Mailbox<Tile> mailbox(shared.next_tile, MULTIPLYING_WARPS * LANES);
   Ring ring(shared.barriers, shared.STAGES, MULTIPLYING_WARPS, blocks);
-  const int warp = agreed(static_cast<int>(threadIdx.x) / LANES);
+  // By a shuffle, so that the compiler knows that a warp agrees on it.
+  const int warp = __shfl_sync(~0U, threadIdx.x / LANES, 0);
   if (warp >= MULTIPLYING_WARPS) {
     shrink_registers<40>();
     if (threadIdx.x == MULTIPLYING_WARPS * LANES) {
@@ -170,7 +163,6 @@ __global__ void __launch_bounds__(THREADS, 1)
     Outbox<Out, COLUMNS / 2> outbox(maps.out, shared.results[warp]);
     each_tile(mailbox, [&](Tile at) {
       float sums[COLUMNS / 2];
-      if (agreed(at.row + warp / 4 * 4 * WARP_ROWS >= at.row_end)) return let_pass(steps, ring);
       at.row += warp * WARP_ROWS;
       if constexpr (sizeof(In) == 1) {
         add_up_fp8(sums, steps, warp / 4, shared, ring);

@@ -175,8 +175,8 @@ def test_a_capture_has_cases_that_run(new, platform, tmp_path):
     ("op", "options"),
     [
         ("scaled_dot_product_attention", ("--param", "mask=none,bool,bias")),
-        ("varlen_attention", ("--param", "causal=top_left")),
-        ("paged_decode_attention", ()),
+        pytest.param("varlen_attention", ("--param", "causal=top_left"), marks=pytest.mark.slow),
+        pytest.param("paged_decode_attention", (), marks=pytest.mark.slow),
     ],
 )
 def test_the_starting_functions_are_right(tmp_path, op, options):

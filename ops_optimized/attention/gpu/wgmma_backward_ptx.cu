@@ -66,7 +66,7 @@ struct Channels {
       : jobs(shared.job, WARPS * LANES),
         destinations(shared.destination, WARPS * LANES),
         keys(shared.key_barriers, 1, WARPS, 1),
-        queries(shared.query_barriers, S::STAGES, WARPS, 1) {}
+        queries(shared.query_barriers, S::STAGES, WARPS * LANES, 1) {}
 
   Mailbox<Job> jobs;
   Mailbox<Place> destinations;
@@ -292,8 +292,9 @@ class Warpgroup {
     if constexpr (IS_WIDE) add_rest_of_dq(shared, owed);
     collect(dk_);
     pin(dv_);
-    __syncwarp();  // every lane has read its statistics
-    from_.queries.pass_on();
+    // Each lane has read statistics, so each releases the stage for itself.
+    shared.query_barriers[from_.queries.stage()].empty.arrive();
+    from_.queries.advance();
     if constexpr (IS_WIDE) share_slopes(shared, slopes);
   }
 

@@ -11,6 +11,8 @@ namespace flbench::harness {
 namespace {
 
 constexpr int SAMPLES = 9;
+/// As a 16-bit product takes on a CPU that has no instructions for it.
+constexpr double ONCE_IS_ENOUGH_US = 5e5;
 
 class Yardstick final : public Benchmark {
  public:
@@ -39,7 +41,12 @@ std::optional<double> rate(Testbed& testbed, TimerKind kind, double amount, Make
   try {
     Yardstick yardstick(make());
     Timer timer(kind, testbed);
-    for (int i = 0; i < 2; ++i) timer.calibrate(timer.sample(yardstick, {}).us);
+    double warm_us = 0;
+    for (int i = 0; i < 2; ++i) {
+      warm_us = timer.sample(yardstick, {}).us;
+      timer.calibrate(warm_us);
+    }
+    if (warm_us > ONCE_IS_ENOUGH_US) return amount / warm_us;
     std::vector<double> times(SAMPLES);
     for (double& us : times) us = timer.sample(yardstick, {}).us;
     return amount / metrics::median(times);

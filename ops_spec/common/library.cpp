@@ -5,7 +5,6 @@
 
 #include "backends/routing/routes.h"
 #include "ops_spec/common/autograd.h"
-#include "ops_spec/common/layouts.h"
 
 namespace flbench::spec {
 namespace {
@@ -55,11 +54,7 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
   library.def(schema_of(primitive.declaration()).c_str(), {at::Tag::pt2_compliant_tag});
 
   const auto on_host = [&primitive](Args args, const c10::IValue& variant) {
-    Tensors results = primitive.run(library_variant(primitive, variant), args);
-    // A compiled graph counts on the strides that the shape-only kernel gave.
-    if (!primitive.declaration().stock_saves && primitive.objection(args) == nullptr)
-      results[0] = laid_out_as(primitive.allocate(args)[0], results[0]);
-    return results;
+    return primitive.run(library_variant(primitive, variant), args);
   };
   const auto shapes_only = [&primitive](Args args, const c10::IValue& /*variant*/) {
     return primitive.objection(args) == nullptr ? primitive.allocate(args) : primitive.stock(args);

@@ -17,6 +17,7 @@
 #include "backends/routing/tuned.h"
 #include "ops_spec/common/autograd.h"
 #include "ops_spec/common/launch.h"
+#include "ops_spec/common/layouts.h"
 #include "ops_spec/common/library.h"
 #include "ops_spec/common/problem.h"
 #include "ops_spec/common/rival.h"
@@ -195,7 +196,12 @@ Tensors Primitive::run(std::string_view variant, Args args) const {
   routing::counter(name(), platform_of(name(), args), routing::STOCK, false,
                    aten_op_ != nullptr ? aten_op_->operator_name().name : "composition")
       .add();
-  return stock(args);
+  Tensors results = stock(args);
+  // A compiled graph counts on the strides that the shape-only kernel gave, unless autograd has
+  // recorded stock() itself.
+  if (!declaration_.stock_saves && !results[0].requires_grad() && objection(args) == nullptr)
+    results[0] = laid_out_as(allocate(args)[0], results[0]);
+  return results;
 }
 
 bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stack& stack) const {

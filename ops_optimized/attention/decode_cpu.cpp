@@ -10,12 +10,6 @@
 namespace flbench::attention {
 namespace {
 
-float sum_of(const Floats& values) {
-  cpu::Vec sum = values.parts[0];
-  for (int r = 1; r < Floats::REGISTERS; ++r) sum = sum + values.parts[r];
-  return at::vec::vec_reduce_all<float>(std::plus<>(), sum);
-}
-
 /// A task is one key head of one sequence.
 class Decode {
  public:
@@ -48,7 +42,7 @@ class Decode {
       Floats sum = 0;
       for (int c = 0; c < key_pitch_; ++c)
         sum = Math::fma(q_[member * key_pitch_ + c], key_[c], sum);
-      score(member, j) = sum_of(sum) * p_.scale;
+      score(member, j) = cpu::sum_of(sum) * p_.scale;
     });
     for (int member = 0; member < p_.group && keys > 0; ++member) softmax(&score(member, 0), keys);
     sums_.clear();
@@ -81,7 +75,7 @@ class Decode {
       totals = totals + weights;
       cpu::store(weights, scores + j);
     }
-    const float total = sum_of(totals);
+    const float total = cpu::sum_of(totals);
     for (int j = 0; j < count; ++j) scores[j] = total == 0 ? 0 : scores[j] / total;
   }
 

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "ops_optimized/common/cpu/products.h"
 #include "ops_optimized/matmul/activation.h"
 #include "ops_optimized/matmul/cpu/few_rows.h"
 #include "ops_optimized/matmul/cpu/panels.h"
@@ -17,7 +18,6 @@ namespace {
 using cpu::Floats;
 
 constexpr int MIN_TILE = 128;
-constexpr int64_t PRODUCTS_WORTH_A_THREAD = 1 << 17;
 
 /// `sums` has a row for each of the tile's, with up's sums in its second half.
 template <class Out>
@@ -55,7 +55,7 @@ std::pair<int, int> tile_sizes(const Product& p, int threads) {
 template <class In, class Out>
 KernelResult multiply(const Product& p) {
   const double products = static_cast<double>(p.batches * p.m * p.n) * static_cast<double>(p.k);
-  const int threads = products < PRODUCTS_WORTH_A_THREAD ? 1 : at::get_num_threads();
+  const int threads = products < cpu::PRODUCTS_WORTH_A_THREAD ? 1 : at::get_num_threads();
   const std::pair<int, int> most = tile_sizes(p, threads);
   const int parts = p.is_gated() ? 2 : 1;
   const bool is_few = has_few_rows<In>(p);

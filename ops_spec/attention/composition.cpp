@@ -79,8 +79,8 @@ Composition::Composition(const Terms& t, at::ScalarType least) : scale(t.softmax
   if (t.dropout > 0) factors = dropout_factors(t, scores);
 }
 
-at::Tensor Composition::dropped(const at::Tensor& values) const {
-  return factors.defined() ? values * factors : values;
+at::Tensor Composition::weights() const {
+  return factors.defined() ? softmax * factors : softmax;
 }
 
 at::Tensor Composition::slopes(const at::Tensor& dout) const {

@@ -14,8 +14,8 @@ struct Composition {
   explicit Composition(const Terms& t, at::ScalarType least = at::kFloat);
 
   /// After dropout.
-  at::Tensor weights() const { return dropped(softmax); }
-  at::Tensor dropped(const at::Tensor& values) const;
+  at::Tensor weights() const;
+  at::Tensor result() const { return weights().matmul(v); }
   /// The gradient of the scores.
   at::Tensor slopes(const at::Tensor& dout) const;
   /// Sums what the heads of each group have for their keys.

@@ -239,7 +239,8 @@ class Forward final : public Pass<0> {
 
   Tensors stock(Args args) const override {
     const Terms t = terms(args);
-    const at::Tensor out = t.seed.defined() ? seeded(t) : pytorch_attention(t, args[GQA].toBool());
+    const at::Tensor out = t.seed.defined() ? Composition(t).result().to(t.q.scalar_type())
+                                            : pytorch_attention(t, args[GQA].toBool());
     return {out, out.is_nested() ? at::Tensor() : new_lse(out)};
   }
 
@@ -256,11 +257,6 @@ class Forward final : public Pass<0> {
  private:
   static at::Tensor new_lse(const at::Tensor& rows) {
     return rows.new_empty_symint(rows.sym_sizes().slice(0, rows.dim() - 1), at::kFloat);
-  }
-
-  static at::Tensor seeded(const Terms& t) {
-    const Composition all(t);
-    return all.weights().matmul(all.v).to(t.q.scalar_type());
   }
 };
 

@@ -113,7 +113,7 @@ Tensors pytorch_forward(const Terms& t) {
   return by_sequence(t, 2, [](const Terms& one) {
     if (auto fused = fused_forward(one)) return *fused;
     const Composition all(one);
-    return Tensors{all.weights().matmul(all.v), all.lse};
+    return Tensors{all.result(), all.lse};
   });
 }
 

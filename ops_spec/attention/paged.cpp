@@ -122,9 +122,9 @@ class Decode final : public Primitive {
   Operands operands(Args args, const Tensors& outputs) const override {
     const Call call(args);
     const Terms t = call.as_pages();
-    return {{as_given(t.q), as_given(t.k), as_given(t.v), as_given(call.table.contiguous()),
+    return {{as_is(t.q), as_is(t.k), as_is(t.v), as_is(call.table.contiguous()),
              as_vector(call.lengths)},
-            {as_given(outputs[0].unsqueeze(2))},
+            {as_is(outputs[0].unsqueeze(2))},
             {as_scalar(t.softmax_scale()), as_scalar(call.window - 1)}};
   }
 

@@ -119,7 +119,7 @@ Tensors exact_results(const Terms& t) {
   const at::Tensor lse = blind_lse(t);
   each_part(t, [&](const Terms& part) {
     const Composition exact(part, at::kDouble);
-    share_of(out, part, QUERIES).copy_(exact.weights().matmul(exact.v));
+    share_of(out, part, QUERIES).copy_(exact.result());
     share_of(lse, part, QUERIES).copy_(exact.lse);
   });
   return {out, lse};

@@ -183,18 +183,13 @@ at::Tensor new_rows(const at::Tensor& model, const c10::SymInt& width) {
                                         {sizes[2] * sizes[1] * width, width, sizes[1] * width, 1});
 }
 
-Operand as_given(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides())};
-}
-
 Operands operands_of(const Terms& t, const Tensors& outputs) {
   TORCH_CHECK(t.dropout == 0 || t.seed.defined(), "attention: dropout needs a seed");
   const at::Tensor mask = t.mask.defined()
                               ? t.mask.expand({t.q.size(0), t.q.size(1), t.q.size(2), t.k.size(2)})
                               : t.mask;
-  Operands operands{.inputs = {as_given(t.q), as_given(t.k), as_given(t.v), as_given(mask),
-                               as_vector(t.seed), as_vector(t.q_offsets), as_vector(t.k_offsets)},
+  Operands operands{.inputs = {as_is(t.q), as_is(t.k), as_is(t.v), as_is(mask), as_vector(t.seed),
+                               as_vector(t.q_offsets), as_vector(t.k_offsets)},
                     .outputs = {},
                     .scalars = {as_scalar(t.softmax_scale()), as_scalar(t.left), as_scalar(t.right),
                                 as_scalar(int64_t{t.is_bottom_right}), as_scalar(t.dropout),
@@ -205,9 +200,9 @@ Operands operands_of(const Terms& t, const Tensors& outputs) {
     // The gradient of a sum or a mean repeats, which the fastest kernels cannot read.
     const bool repeats = std::ranges::count(t.dout.strides(), 0) > 0;
     operands.inputs.append(
-        {as_given(repeats ? t.dout.contiguous() : t.dout), as_given(t.out), as_vector(t.lse)});
+        {as_is(repeats ? t.dout.contiguous() : t.dout), as_is(t.out), as_vector(t.lse)});
   }
-  for (const at::Tensor& output : outputs) operands.outputs.push_back(as_given(output));
+  for (const at::Tensor& output : outputs) operands.outputs.push_back(as_is(output));
   return operands;
 }
 

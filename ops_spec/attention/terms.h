@@ -64,8 +64,6 @@ Derivative derivative_with_saved(const Primitive& backward, size_t arguments,
 /// [batch, rows, heads, channels] if `model` is.
 at::Tensor new_rows(const at::Tensor& model, const c10::SymInt& width);
 
-Operand as_given(const at::Tensor& tensor);
-
 /// `outputs` have rank 4, but for lse.
 Operands operands_of(const Terms& t, const Tensors& outputs);
 

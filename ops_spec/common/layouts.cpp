@@ -91,6 +91,11 @@ Operands strided_row_operands(Tensors inputs, const at::Tensor& output) {
   return operands;
 }
 
+Operand as_is(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides())};
+}
+
 Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width) {
   return {tensor.contiguous(), {rows, width, 1}, {width, 1, 1}};
 }

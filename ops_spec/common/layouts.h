@@ -19,6 +19,9 @@ Operands row_operands(const Tensors& inputs, const Tensors& outputs, int64_t dim
 /// must have the output's sizes in those.
 Operands strided_row_operands(Tensors inputs, const at::Tensor& output);
 
+/// With its own sizes and strides, or an absent one.
+Operand as_is(const at::Tensor& tensor);
+
 /// A contiguous [rows, width, 1] operand.
 Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width);
 

@@ -20,11 +20,6 @@ using matmul::Activation;
 /// Of gelu and of silu, anywhere.
 constexpr double STEEPEST_SLOPE = 1.13;
 
-Operand as_is(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides())};
-}
-
 c10::DimVector result_sizes(const Terms& terms) {
   return {terms.a.size(0), terms.a.size(1), terms.b.size(2)};
 }

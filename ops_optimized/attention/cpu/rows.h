@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ops_optimized/common/cpu/memory.h"
+#include "ops_optimized/common/cpu/products.h"
 #include "ops_spec/attention/kernel_operands.h"
 
 namespace flbench::attention {
@@ -67,9 +68,8 @@ inline void write_row(void* data, DType dtype, int64_t offset, int count, const 
 /// result with each of its tasks.
 template <class MakeWorker>
 void share_tasks(int64_t tasks, double products, MakeWorker make_worker) {
-  constexpr double PRODUCTS_WORTH_A_THREAD = 1 << 17;
   const int64_t threads =
-      products < PRODUCTS_WORTH_A_THREAD ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
+      products < cpu::PRODUCTS_WORTH_A_THREAD ? 1 : std::min<int64_t>(tasks, at::get_num_threads());
   std::atomic<int64_t> next = 0;
   at::parallel_for(0, threads, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
     auto worker = make_worker();

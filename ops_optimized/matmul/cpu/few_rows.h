@@ -2,6 +2,7 @@
 // One tile of a product with so few rows that packing b would cost more than multiplying it.
 #pragma once
 
+#include "ops_optimized/common/cpu/products.h"
 #include "ops_optimized/matmul/cpu/panels.h"
 
 namespace flbench::matmul {
@@ -26,8 +27,7 @@ float dot(const In* a, const In* b, int64_t count) {
   if (k < count)
     sum = Math::fma(cpu::load_some(a + k, count - k, 1, 0), cpu::load_some(b + k, count - k, 1, 0),
                     sum);
-  for (int r = 1; r < cpu::Floats::REGISTERS; ++r) sum.parts[0] += sum.parts[r];
-  return at::vec::vec_reduce_all<float>(std::plus<>(), sum.parts[0]);
+  return cpu::sum_of(sum);
 }
 
 template <class In>

@@ -55,7 +55,7 @@ def test_builds_take_turns_and_the_slower_fails(tmp_path, save):
     done = flbench(
         "ab", tree(tmp_path, "A"), tree(tmp_path, "B", slow), *CASE, "--rounds", "3", *files
     )
-    assert (done.returncode, "slower" in done.stdout) == (1, True), done.stderr
+    assert (done.returncode, "slower" in done.stdout) == (1, True), done.stdout + done.stderr
     assert (tmp_path / "order").read_text() == "AB" + "ABBAAB"  # the first two only list the cases
     for name in ("a.json", "b.json"):
         run = json.loads((tmp_path / name).read_text())

@@ -165,5 +165,13 @@ struct Math {
   }
 };
 
+/// Combines all the lanes into one number. `combine` takes two registers.
+template <class Combine>
+FLBENCH_INLINE float reduce_lanes(const Floats& values, Combine combine) {
+  Vec all = values.parts[0];
+  for (int r = 1; r < Floats::REGISTERS; ++r) all = combine(all, values.parts[r]);
+  return at::vec::vec_reduce_all<float>(combine, all);
+}
+
 }  // namespace CPU_CAPABILITY
 }  // namespace flbench::cpu

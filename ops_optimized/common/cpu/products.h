@@ -12,9 +12,7 @@ constexpr int64_t PRODUCTS_WORTH_A_THREAD = 1 << 17;
 
 /// Of all the lanes.
 FLBENCH_INLINE float sum_of(const Floats& values) {
-  Vec sum = values.parts[0];
-  for (int r = 1; r < Floats::REGISTERS; ++r) sum += values.parts[r];
-  return at::vec::vec_reduce_all<float>(std::plus<>(), sum);
+  return reduce_lanes(values, std::plus<>());
 }
 
 }  // namespace CPU_CAPABILITY

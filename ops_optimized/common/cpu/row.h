@@ -149,9 +149,7 @@ struct Row {
   template <class Combine>
   FLBENCH_INLINE static Floats finish(const Floats& values, Combine combine) {
     if constexpr (ACROSS) return values;
-    Vec all = values.parts[0];
-    for (int r = 1; r < Floats::REGISTERS; ++r) all = combine(all, values.parts[r]);
-    return at::vec::vec_reduce_all<float>(combine, all);
+    return reduce_lanes(values, combine);
   }
 
   const RowOperands<T, Op>& operands;

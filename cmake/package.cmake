@@ -16,7 +16,8 @@ flbench_ship(include/flbench ${headers})
 # What an operator or a benchmark outside the tree includes.
 foreach(pattern backends/platforms/tuning_table.h backends/routing/*.h harness/benchmark.h harness/registry.h harness/check/*.h
     metrics/catalog.h ops_spec/adamw/*.h ops_spec/common/*.h ops_spec/cross_entropy/*.h
-    ops_spec/matmul/*.h ops_spec/attention/*.h ops_spec/attention/*.cuh)
+    ops_spec/matmul/*.h ops_spec/attention/*.h ops_spec/attention/*.cuh
+    ops_spec/linear_attention/*.h ops_spec/linear_attention/*.cuh)
   file(GLOB headers CONFIGURE_DEPENDS ${pattern})
   cmake_path(GET pattern PARENT_PATH folder)
   flbench_ship(include/flbench/lab/${folder} ${headers})
@@ -26,7 +27,8 @@ set(starters ${PROJECT_BINARY_DIR}/share/flbench/starters)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops_baseline/* ops_spec/*.cpp)
 add_custom_command(OUTPUT ${starters}/gelu.cu VERBATIM COMMENT "Writing the starting files"
   COMMAND ${FLBENCH_PYTHON} ${CMAKE_CURRENT_LIST_DIR}/starters.py ${starters}
-  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/starters.py python/flbench/_compositions.py ${sources})
+  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/starters.py python/flbench/_compositions.py
+    python/flbench/_recurrences.py ${sources})
 add_custom_target(flbench_starters ALL DEPENDS ${starters}/gelu.cu)
 install(DIRECTORY ${starters} DESTINATION share/flbench)
 

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LICENSE = "// SPDX-License-Identifier: Apache-2.0\n"
 OWN_INCLUDE = re.compile(r'^#include "(ops_baseline/.*)"\n', re.M)
 INCLUDE = re.compile(r"^#include .*\n", re.M)
-REGISTRATION = re.compile(r'^FLBENCH_(?:KERNEL|BASELINE)\("(\w+?)(?:_backward)?",.*\n', re.M)
+REGISTRATION = re.compile(r'^FLBENCH_(?:KERNEL|BASELINE)\("([\w:]+?)(?:_backward)?",[^;]*;\n', re.M)
 # Where one file closes its namespaces and the next opens the same.
 SEAM = re.compile(
     r"(}  // namespace\n)?}  // namespace flbench::baseline\n\n+namespace flbench::baseline {\n"
@@ -34,7 +34,7 @@ def operands_of(op: str) -> str:
     """The comment that opens its spec, which says what its kernels see."""
     for path in sorted((ROOT / "ops_spec").rglob("*.cpp")):
         comment = re.split(r"^#include", path.read_text().removeprefix(LICENSE), flags=re.M)[0]
-        if re.search(rf"\b{op}( and \w+)?:", comment):
+        if re.search(rf"\b{op}((,| and)\s(// )?\w+)*:", comment):
             return comment
     raise ValueError(f"no spec opens with a comment on {op}")
 
@@ -73,18 +73,35 @@ def python_file(op: str, function: str) -> str:
     )
 
 
+def functions_in(module: str) -> dict[str, str]:
+    text = (ROOT / "python/flbench" / module).read_text()
+    nodes = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
+    return {node.name: ast.get_source_segment(text, node) or "" for node in nodes}
+
+
+def with_helpers(op: str, functions: dict[str, str]) -> str:
+    """After the private functions that it needs, each of which comes before its callers."""
+    text = functions[op]
+    for name in reversed(functions):
+        if name.startswith("_") and re.search(rf"\b{name}\(", text):
+            text = f"{functions[name]}\n\n\n{text}"
+    return text
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for pattern in ("*/*_cpu.cpp", "*/*_gpu.cu"):
         for path in (ROOT / "ops_baseline").glob(pattern):
             source = inlined(path, set())
-            for op in set(REGISTRATION.findall(source)):
+            for op in filter(str.isidentifier, set(REGISTRATION.findall(source))):
                 (folder / (op + path.suffix)).write_text(kernel_file(op, source, path.suffix))
-    text = (ROOT / "python/flbench/_compositions.py").read_text()
-    for node in ast.parse(text).body:
-        if isinstance(node, ast.FunctionDef):
-            function = ast.get_source_segment(text, node) or ""
-            (folder / f"{node.name}.py").write_text(python_file(node.name, function))
+    functions = functions_in("_compositions.py") | functions_in("_recurrences.py")
+    for name in ("kda", "gated_delta_rule", "dplr_delta_rule", "rwkv7"):
+        chunked = functions[f"chunk_{name}"]
+        functions[f"fused_recurrent_{name}"] = chunked.replace("chunk_", "fused_recurrent_", 1)
+    for op in functions:
+        if not op.startswith("_"):
+            (folder / f"{op}.py").write_text(python_file(op, with_helpers(op, functions)))
 
 
 if __name__ == "__main__":

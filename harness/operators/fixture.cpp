@@ -36,7 +36,8 @@ void Fixture::generate(uint32_t seed) {
   tensors_.clear();
   flagos_arguments_ = with_tensors(host_arguments_, [&](Place place, const at::Tensor& tensor) {
     if (seed == given_.seed && given_.tensors.contains(place.argument)) {
-      tensor.copy_(given_.tensors.at(place.argument));
+      const at::Tensor& values = given_.tensors.at(place.argument);
+      tensor.copy_(values.numel() == tensor.numel() ? values.reshape_as(tensor) : values);
     }
     tensors_.emplace(place, tensor);
     return is_on_flagos_ ? device::flagos_view(tensor) : tensor;

@@ -108,6 +108,7 @@ spec::Tensors OperatorBenchmark::results() const {
 std::string OperatorBenchmark::kernel_that_ran() const {
   if (tape_ || (variant_ == routing::STOCK && primitive().includes_forward())) return "autograd";
   if (is_aten_on_host()) return primitive().aten_op()->operator_name().name;
+  if (variant_ == routing::STOCK && !primitive().declaration().stock_saves) return "composition";
   const std::string& op = primitive().name();
   for (const auto& [outcome, calls] : routing::counts()) {
     const bool is_own =

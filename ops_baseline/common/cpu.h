@@ -53,6 +53,13 @@ KernelResult each_element(const KernelCall& /*call*/, int64_t count, Body body) 
   return ran("scalar_loop");
 }
 
+/// The same, where each i is worth a thread.
+template <class Body>
+KernelResult each_line(const KernelCall& /*call*/, int64_t count, Body body) {
+  parallel_each(count, INT64_MAX, body);
+  return ran("scalar_loop");
+}
+
 /// A Team runs `body(row)` for each row.
 template <class Body>
 KernelResult each_row(const KernelCall& /*call*/, int64_t rows, int64_t width, Body body) {

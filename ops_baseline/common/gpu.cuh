@@ -63,6 +63,11 @@ KernelResult each_element(const KernelCall& call, int64_t count, Body body) {
 }
 
 template <class Body>
+KernelResult each_line(const KernelCall& call, int64_t count, Body body) {
+  return each_element(call, count, body);
+}
+
+template <class Body>
 KernelResult each_row(const KernelCall& call, int64_t rows, int64_t /*width*/, Body body) {
   return gpu::launch(call, "block_per_row", block_per_row<Body>, rows, THREADS, body);
 }

@@ -12,12 +12,8 @@ namespace {
 template <class Problem, KernelResult (*... KERNELS)(const KernelCall&, const Problem&)>
 KernelResult first_of(const KernelCall& call) {
   const Problem p(call);
-  KernelResult result = declined(unless_countable(p));
-  if (result.text != nullptr) return result;
-  for (const auto kernel : {KERNELS...}) {
-    if (result.code == KernelResult::Declined) result = kernel(call, p);
-  }
-  return checked(call, p, result);
+  if (const char* reason = unless_countable(p)) return declined(reason);
+  return checked(call, p, gpu::first_to_accept<KERNELS...>(call, p));
 }
 
 #if FLBENCH_GPU_PTX

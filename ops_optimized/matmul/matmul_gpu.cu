@@ -68,19 +68,10 @@ KernelResult tiles(const KernelCall& call, const Product& p) {
   return wgmma_tiles(call, p, columns, pairs_up ? 2 : 1);
 }
 
-template <Kernel FIRST, Kernel... LATER>
-KernelResult first_of(const KernelCall& call, const Product& p) {
-  KernelResult result = FIRST(call, p);
-  for (const Kernel kernel : {LATER...}) {
-    if (result.code == KernelResult::Declined) result = kernel(call, p);
-  }
-  return result;
-}
-
 KernelResult repacked(const KernelCall& call, const Product& p) {
   const std::optional<Product> aligned = with_aligned_factors(call, p);
   if (!aligned) return declined("needs Hopper, and an unaligned 8-bit or 16-bit factor");
-  const KernelResult result = first_of<few_rows, tiles>(call, *aligned);
+  const KernelResult result = gpu::first_to_accept<few_rows, tiles>(call, *aligned);
   return result.code == KernelResult::Ran ? ran("repack_then_wgmma") : result;
 }
 
@@ -89,7 +80,7 @@ KernelResult repacked_if_large(const KernelCall& call, const Product& p) {
 }
 
 constexpr Kernel first_that_fits =
-    first_of<few_rows, tiles, repacked_if_large, mma_tiles, fma_tiles>;
+    gpu::first_to_accept<few_rows, tiles, repacked_if_large, mma_tiles, fma_tiles>;
 
 template <int COLUMNS, int BLOCKS>
 KernelResult with_tiles(const KernelCall& call, const Product& p) {

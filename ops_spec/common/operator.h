@@ -2,6 +2,8 @@
 // An operator as the harness sees it: a forward and a backward primitive, with inputs and cases.
 #pragma once
 
+#include <functional>
+
 #include "ops_spec/common/primitive.h"
 #include "ops_spec/common/problem.h"
 
@@ -15,7 +17,7 @@ struct Operator {
   std::vector<Option> options;
   /// The arguments of the problem's pass. Throws std::invalid_argument if its options do not suit
   /// its shape.
-  Stack (*arguments)(const Problem& problem, InputMaker& make);
+  std::function<Stack(const Problem& problem, InputMaker& make)> arguments;
   std::vector<Params> standard_cpu_cases;
   std::vector<Params> standard_gpu_cases;
   /// Checked by `flbench verify` besides the standard ones, along with common_edge_cases().

@@ -34,13 +34,17 @@ _DEFAULTS = {
     "dropout_pct": "0",
     "group": "1",
     "head": "64",
+    "householders": "2",
+    "l2norm": "no",
     "layout": "contiguous",
     "mask": "none",
     "mode": "plain",
     "order": "bhsd",
+    "output": "f32",
     "page": "16",
     "reduction": "mean",
     "rotated": "0",
+    "sequences": "0",
     "smoothing_pct": "0",
     "value_head": "0",
     "weights": "none",
@@ -162,6 +166,37 @@ def _attention(op: str, named: Mapping[str, Any]) -> dict[str, Any] | None:
     }
 
 
+def _linear_attention(op: str, named: Mapping[str, Any]) -> dict[str, Any] | None:
+    q, v = named.get("q", named.get("r")), named["v"]
+    if (q.dim(), v.dim()) != (4, 4) or q.dtype not in _DTYPES or 0 in (*q.shape, *v.shape):
+        return None
+    if max(q.shape[3], v.shape[3]) > 256 or v.shape[2] % q.shape[2]:
+        return None
+    found = {
+        "shape": shape_name(q.shape),
+        "dtype": dtype_name(q.dtype),
+        "value_head": 0 if v.shape[3] == q.shape[3] else v.shape[3],
+        "group": v.shape[2] // q.shape[2],
+        "sequences": _sequences(named),
+        "l2norm": "yes" if named.get("use_qk_l2norm_in_kernel") else "no",
+        "householders": named.get("num_householder", 2),
+    }
+    has_state = named.get("initial_state") is not None
+    if has_state == op.startswith("chunk_"):
+        found["state"] = "yes" if has_state else "no"
+    if any(
+        torch.is_tensor(g) and g.dtype != torch.float32 for g in map(named.get, ("g", "gk", "w"))
+    ):
+        found["gate_dtype"] = "same"
+    if named.get("A_log") is not None:
+        found["fused_gate"] = "softplus" if named.get("lower_bound") is None else "bounded"
+    return found
+
+
+def _sequences(named: Mapping[str, Any]) -> int:
+    return 0 if named.get("cu_seqlens") is None else len(named["cu_seqlens"]) - 1
+
+
 def _without_defaults(found: Mapping[str, Any]) -> Params:
     return {name: str(value) for name, value in found.items() if str(value) != _DEFAULTS.get(name)}
 
@@ -181,6 +216,12 @@ def _options(op: str, x: torch.Tensor, named: Mapping[str, Any]) -> dict[str, An
             **_loss_options(named, "class_weight"),
         }
     options: dict[str, Any] = {"layout": _layout(x)}
+    if op == "solve_tril":
+        options["sequences"] = _sequences(named)
+        is_f32 = named.get("output_dtype", torch.float32) == torch.float32
+        options["output"] = "f32" if is_f32 else "same"
+    if op == "channel_mixing_rwkv7" and "key_weight" in named:
+        options["hidden"] = named["key_weight"].shape[-1]
     if op in ("gelu", "geglu"):
         options["approximate"] = named.get("approximate", "none")
     if op.endswith("softmax"):
@@ -200,6 +241,9 @@ def case_of(op: str, named: Mapping[str, Any]) -> Params | None:
     if op in ATTENTION:
         attention = _attention(op, named)
         return attention and _without_defaults(attention)
+    if op.startswith(("chunk_", "fused_recurrent_")):
+        recurrence = _linear_attention(op, named)
+        return recurrence and _without_defaults(recurrence)
     first = next(iter(named.values()))
     x = first[0] if isinstance(first, list | tuple) and first else first
     if not torch.is_tensor(x) or x.dtype not in _DTYPES or x.is_nested:

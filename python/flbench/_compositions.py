@@ -209,3 +209,23 @@ def paged_decode_attention(
     is_seen = torch.arange(k.shape[2], device=k.device) < lengths.view(-1, 1, 1, 1)
     groups = query.unflatten(1, (k.shape[1], query.shape[1] // max(k.shape[1], 1)))
     return F.scaled_dot_product_attention(groups, k, v, is_seen).flatten(1, 2)
+
+
+def fused_addcmul_rwkv7(
+    hidden_states: Tensor,
+    delta: Tensor,
+    xr: Tensor,
+    xw: Tensor,
+    xk: Tensor,
+    xv: Tensor,
+    xa: Tensor,
+    xg: Tensor,
+) -> list[Tensor]:
+    return [torch.addcmul(hidden_states, delta, x) for x in (xr, xw, xk, xv, xa, xg)]
+
+
+def channel_mixing_rwkv7(
+    x: Tensor, x_prev: Tensor, x_k: Tensor, key_weight: Tensor, value_weight: Tensor
+) -> Tensor:
+    before = torch.cat((x_prev.reshape(len(x), 1, x.shape[2]), x), 1)[:, :-1]
+    return (torch.addcmul(x, before - x, x_k) @ key_weight).relu().square() @ value_weight

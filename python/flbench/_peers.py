@@ -15,6 +15,7 @@ from torch import Tensor
 from flbench import _compositions
 from flbench._calls import Function
 from flbench._operator_variants import Variant
+from flbench._signatures import parameters_of
 
 Variants = dict[str, Variant]
 
@@ -72,6 +73,44 @@ def _liger() -> Variants:
     return variants | {"cross_entropy": Variant(cross_entropy, "liger_kernel", no_backward=early)}
 
 
+_FLA_MODULES = {
+    "chunk_kda": "kda",
+    "chunk_gated_delta_rule": "gated_delta_rule",
+    "chunk_gated_delta_product": "gated_delta_product",
+    "chunk_dplr_delta_rule": "generalized_delta_rule",
+    "chunk_iplr_delta_rule": "generalized_delta_rule",
+    "chunk_rwkv6": "rwkv6",
+    "chunk_rwkv7": "rwkv7",
+    "fused_recurrent_kda": "kda",
+    "fused_recurrent_gated_delta_rule": "gated_delta_rule",
+    "fused_recurrent_dplr_delta_rule": "generalized_delta_rule",
+    "fused_recurrent_rwkv7": "rwkv7",
+    "solve_tril": "utils",
+    "fused_addcmul_rwkv7": "rwkv7.fused_addcmul",
+    "channel_mixing_rwkv7": "rwkv7.channel_mixing",
+}
+
+
+def fla_function(op: str) -> Function:
+    """flash-linear-attention's own function of this name."""
+    function: Function = getattr(importlib.import_module(f"fla.ops.{_FLA_MODULES[op]}"), op)
+    return function
+
+
+def _fla_operator(op: str) -> Function:
+    """It takes the primitive's arguments."""
+    names = [parameter.name for parameter in parameters_of(op)]
+
+    def call(*args: Any) -> Any:
+        named = {name: arg for name, arg in zip(names, args, strict=False) if arg is not None}
+        if "A_log" in named:
+            named["use_gate_in_kernel"] = True
+        result = fla_function(op)(**named)
+        return result[0] if op == "channel_mixing_rwkv7" else result
+
+    return call
+
+
 def _fla() -> Variants:
     activations = importlib.import_module("fla.modules.activations")
     losses = importlib.import_module("fla.modules")
@@ -88,6 +127,7 @@ def _fla() -> Variants:
             x, target, weight, bias
         ).float(),
     }
+    functions |= {op: _fla_operator(op) for op in _FLA_MODULES}
     return {op: Variant(function, "fla") for op, function in functions.items()}
 
 

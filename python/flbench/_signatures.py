@@ -29,6 +29,8 @@ _USUAL = {
     "window_size": [-1, -1],
     "window": None,
     "deterministic": False,
+    "use_qk_l2norm_in_kernel": False,
+    "lower_bound": None,
 }
 # The dispatcher hands a dtype over as c10::ScalarType's number.
 _DTYPES = {5: torch.float16, 6: torch.float32, 15: torch.bfloat16}
@@ -116,8 +118,8 @@ class Binding:
         rest = {name: value for name, value in named.items() if name not in _UNSEEN}
         if "reduction" in rest:
             rest["reduction"] = REDUCTIONS[rest["reduction"]]
-        if "out_dtype" in rest:
-            rest["out_dtype"] = _DTYPES.get(rest["out_dtype"], rest["out_dtype"])
+        for name in rest.keys() & {"out_dtype", "output_dtype"}:
+            rest[name] = _DTYPES.get(rest[name], rest[name])
         args = [rest.pop(name) for name in self.positional]
         kwargs = {own: rest.pop(name) for own, name in self.keywords.items()}
         for name, value in rest.items():

@@ -15,7 +15,20 @@ from flbench._attention import (
     scaled_dot_product_attention,
     varlen_attention,
 )
+from flbench._delta_rules import (
+    chunk_gated_delta_product,
+    chunk_gated_delta_rule,
+    chunk_kda,
+    fused_recurrent_gated_delta_rule,
+    fused_recurrent_kda,
+)
 from flbench._losses import cross_entropy, linear_cross_entropy
+from flbench._low_rank_rules import (
+    chunk_dplr_delta_rule,
+    chunk_iplr_delta_rule,
+    fused_recurrent_dplr_delta_rule,
+    solve_tril,
+)
 from flbench._products import (
     addmm,
     bmm,
@@ -26,13 +39,33 @@ from flbench._products import (
     mm,
     scaled_mm,
 )
+from flbench._rwkv import (
+    channel_mixing_rwkv7,
+    chunk_rwkv6,
+    chunk_rwkv7,
+    fused_addcmul_rwkv7,
+    fused_recurrent_rwkv7,
+)
 
 __all__ = [
     "adamw",
     "add_rms_norm",
     "addmm",
     "bmm",
+    "channel_mixing_rwkv7",
+    "chunk_dplr_delta_rule",
+    "chunk_gated_delta_product",
+    "chunk_gated_delta_rule",
+    "chunk_iplr_delta_rule",
+    "chunk_kda",
+    "chunk_rwkv6",
+    "chunk_rwkv7",
     "cross_entropy",
+    "fused_addcmul_rwkv7",
+    "fused_recurrent_dplr_delta_rule",
+    "fused_recurrent_gated_delta_rule",
+    "fused_recurrent_kda",
+    "fused_recurrent_rwkv7",
     "geglu",
     "gelu",
     "grouped_mm",
@@ -50,6 +83,7 @@ __all__ = [
     "scaled_mm",
     "silu",
     "softmax",
+    "solve_tril",
     "swiglu",
     "varlen_attention",
 ]

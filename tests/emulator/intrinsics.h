@@ -67,6 +67,10 @@ inline int __clz(unsigned value) {
   return std::countl_zero(value);
 }
 
+inline int __popc(unsigned value) {
+  return std::popcount(value);
+}
+
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
   return static_cast<__uint128_t>(a) * b >> 64;
 }

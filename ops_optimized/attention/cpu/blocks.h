@@ -11,52 +11,6 @@ inline namespace CPU_CAPABILITY {
 
 constexpr int BLOCK_KEYS = 64;
 
-/// Values that are broadcast one at a time, so that they may lie in either order.
-struct Scalars {
-  Scalars transposed() const { return {data, depth_stride, row_stride}; }
-
-  const float* data;
-  int64_t row_stride, depth_stride;
-};
-
-struct Vectors {
-  Floats* data;
-  int64_t stride = 1;
-};
-
-template <int ROWS>
-void multiply_rows(Scalars a, Vectors b, int depth, Vectors sums, bool adds) {
-  Floats held[ROWS];
-#pragma GCC unroll 6
-  for (int r = 0; r < ROWS; ++r) held[r] = Floats(0);
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < depth; ++i) {
-    const Floats& right = b.data[i * b.stride];
-#pragma GCC unroll 6
-    for (int r = 0; r < ROWS; ++r)
-      held[r] = Math::fma(a.data[r * a.row_stride + i * a.depth_stride], right, held[r]);
-  }
-#pragma GCC unroll 6
-  for (int r = 0; r < ROWS; ++r) {
-    Floats& sum = sums.data[r * sums.stride];
-    sum = adds ? sum + held[r] : held[r];
-  }
-}
-
-/// sums = a b, or sums += a b if `adds`. Six rows of sums fill the registers.
-[[gnu::flatten, gnu::noinline]] inline void multiply(Scalars a, Vectors b, int rows, int depth,
-                                                     Vectors sums, bool adds) {
-  while (rows > 0) {
-    const int count = rows >= 6 ? 6 : rows >= 4 ? 4 : 1;
-    if (count == 6) multiply_rows<6>(a, b, depth, sums, adds);
-    if (count == 4) multiply_rows<4>(a, b, depth, sums, adds);
-    if (count == 1) multiply_rows<1>(a, b, depth, sums, adds);
-    a.data += count * a.row_stride;
-    sums.data += count * sums.stride;
-    rows -= count;
-  }
-}
-
 struct Block {
   Block(const Attention& p, const Sequence& s, int head, int query)
       : p(p),

@@ -14,6 +14,14 @@
 
 namespace flbench::gpu {
 
+/// Tries each kernel in turn, until one does not decline.
+template <auto... KERNELS, class Problem>
+KernelResult first_to_accept(const KernelCall& call, const Problem& problem) {
+  KernelResult result = declined("");
+  ((result = result.code == KernelResult::Declined ? KERNELS(call, problem) : result), ...);
+  return result;
+}
+
 struct Configuration {
   const char* variant;
   KernelResult (*function)(const KernelCall&);

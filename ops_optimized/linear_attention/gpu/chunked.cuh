@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: Apache-2.0
+// Both passes of any rule, for one Engine. All chunks are prepared at once, so only the scans go in
+// order, and they do little for each chunk.
+//
+//   forward    prepare, scan
+//   backward   prepare, scan, scan back, gradients
+#pragma once
+
+#include "ops_optimized/linear_attention/gpu/gradients.cuh"
+#include "ops_optimized/linear_attention/gpu/kernels.cuh"
+#include "ops_optimized/linear_attention/gpu/prepare.cuh"
+
+namespace flbench::linear_attention {
+
+template <class E>
+class Chunked {
+ public:
+  Chunked(const KernelCall& call, const Recurrence& p, const char* name)
+      : call_(call),
+        p_(p),
+        name_(name),
+        slots_(p.packing.slots(CHUNK, p.repeats)),
+        squares_(p.width <= 64    ? 4
+                 : p.width <= 128 ? 8
+                                  : 16),
+        strips_(static_cast<int>(gpu::ceil_div(p.value_width, SIDE))),
+        teams_(scan_teams(call, p)),
+        plan_{{nullptr, squares_},
+              {nullptr, strips_, squares_},
+              {nullptr, strips_, squares_},
+              nullptr} {}
+
+  KernelResult run() {
+    const int stage = stage_bytes<E>(plan_.packets.bytes(p_.rule), teams_);
+    stages_ = 4 * stage <= gpu::shared_bytes_limit() ? 4 : 2;
+    scan_shape_ = {dim3(teams_ * TEAM), stages_ * stage};
+    const int desks = squares_ / 2 * (p_.group > 1 ? 2 : 1);
+    gradient_shape_ = {dim3(squares_ * SIDE),
+                       static_cast<int>(sizeof(Board) + desks * sizeof(Desk))};
+    if (std::max(scan_shape_.shared_bytes, p_.has(DOUT) ? gradient_shape_.shared_bytes : 0) >
+        gpu::shared_bytes_limit())
+      return declined("its heads are too wide for this card's shared memory");
+
+    plan_.packets.data = room<char>(slots_ * p_.heads * plan_.packets.bytes(p_.rule));
+    dispatch_rule(p_.rule, [&](auto rules) {
+      then(prepare<E, decltype(rules)>, slots_ * p_.heads, {dim3(TEAM), sizeof(Workbench<E>)},
+           plan_.packets);
+    });
+    if (p_.has(DOUT)) {
+      backward();
+    } else {
+      then_scan<false>(plan_.forward);
+    }
+    return result_;
+  }
+
+ private:
+  template <class T>
+  T* room(int64_t count) const {
+    return static_cast<T*>(call_.workspace(count * sizeof(T)));
+  }
+
+  /// Launches it, unless an earlier launch has failed.
+  template <class Kernel, class... Args>
+  void then(Kernel kernel, int64_t blocks, const gpu::BlockShape& shape, Args... args) {
+    if (result_.code != KernelResult::Ran) return;
+    gpu::capacity(reinterpret_cast<const void*>(kernel), shape);
+    result_ = gpu::launch_shaped(call_, name_, kernel, blocks, shape, p_, args...);
+  }
+
+  template <bool GOES_BACK>
+  void then_scan(const Trail<E>& trail) {
+    const auto kernel = squares_ == 4   ? scan<E, 4, GOES_BACK>
+                        : squares_ == 8 ? scan<E, 8, GOES_BACK>
+                                        : scan<E, 16, GOES_BACK>;
+    then(kernel, p_.packing.sequences * p_.heads * gpu::ceil_div(strips_, teams_), scan_shape_,
+         plan_.packets.data, trail, stages_);
+  }
+
+  void backward() {
+    for (Trail<E>* trail : {&plan_.forward, &plan_.back})
+      trail->data = room<Square<E>>(trail->count(slots_ * p_.heads));
+    then_scan<false>(plan_.forward);
+    then_scan<true>(plan_.back);
+    const int64_t shares = slots_ * p_.heads * 2 * squares_ * SIDE;
+    if (p_.has(BONUS) || p_.has(LOG_RATE)) plan_.shares = room<float>(shares);
+    if (plan_.shares != nullptr && p_.has(OFFSETS))  // some slots have no chunk
+      cudaMemsetAsync(plan_.shares, 0, shares * sizeof(float),
+                      static_cast<cudaStream_t>(call_.stream));
+    dispatch_rule(p_.rule, [&](auto rules) {
+      then(gradients<E, decltype(rules)>, slots_ * p_.key_heads, gradient_shape_, plan_);
+    });
+    if (plan_.shares != nullptr && result_.code == KernelResult::Ran)
+      result_ = add_shares(call_, p_, plan_.shares, slots_, squares_ * SIDE, name_);
+  }
+
+  const KernelCall& call_;
+  const Recurrence& p_;
+  const char* name_;
+  int64_t slots_;
+  int squares_, strips_, teams_, stages_ = 0;
+  BackwardPlan<E> plan_;
+  gpu::BlockShape scan_shape_, gradient_shape_;
+  KernelResult result_ = ran("");
+};
+
+}  // namespace flbench::linear_attention

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: Apache-2.0
+// The forward of the gated delta rule in one kernel, which reads each operand once.
+//
+// Where the channels share a decay, it goes in a packet's factors, and the tiles are q and k as
+// they lie in memory. A block works in rounds of four chunks, with one barrier between rounds:
+// while its other teams carry the state through one round, four teams make the packets of the next
+// and start the copies for the one after.
+#include "ops_optimized/linear_attention/gpu/kernels.cuh"
+#include "ops_optimized/linear_attention/gpu/mma_engine.cuh"
+#include "ops_optimized/linear_attention/gpu/prepare.cuh"
+#include "ops_optimized/linear_attention/gpu/scan.cuh"
+
+namespace flbench::linear_attention {
+namespace {
+
+using Rules = Roles<Rule::Delta>;
+
+constexpr int MAKERS = 4;
+constexpr int ROUNDS_HELD = 3;
+
+/// Starts to copy a chunk's rows of q or k to squares of steps by channels.
+template <int SQUARES, class T>
+__device__ void fetch_tile(const Recurrence& p, Operand operand, Picks rows, int head, T* tile) {
+  const int first_channel = own_lane() / 8 * 8;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int step = own_lane() % 8 + 8 * half;
+    const T* source = p.in<T>(operand) + p.key_at(rows.row(step), head) + first_channel;
+    auto* target = reinterpret_cast<uint4*>(tile + first_channel * SIDE + step * 8);
+#pragma unroll
+    for (int c = 0; c < SQUARES * SIDE; c += 32) {
+      const bool is_given = rows.has(step) && c + first_channel < p.width;
+      __pipeline_memcpy_async(target + 2 * c, is_given ? source + c : p.in<T>(operand), 16,
+                              is_given ? 0 : 16);
+    }
+  }
+}
+
+/// The lane's step's gate, as given.
+__device__ float gate_of(const Recurrence& p, Picks gates, int head) {
+  const int step = own_lane() % CHUNK;
+  return gates.has(step)
+             ? Any::read(p.inputs[GATE], p.gate_dtype, p.gate_at(gates.row(step), head, 0))
+             : 0;
+}
+
+/// Completes a packet whose tiles have arrived.
+template <class E, int SQUARES>
+__device__ void complete(const Recurrence& p, float log_decay, float beta, Draft& draft,
+                         Packet<E> packet) {
+  // A floor keeps the differences of the sums below exact enough. Its exponential is already zero.
+  float sum = log_decay < -128 ? -128 : log_decay;
+#pragma unroll
+  for (int distance = 1; distance < CHUNK; distance *= 2) {
+    const float earlier = __shfl_up_sync(~0U, sum, distance, CHUNK);
+    if (own_lane() % CHUNK >= distance) sum += earlier;
+  }
+  Sums pairs[PAIRINGS] = {};
+#pragma unroll
+  for (int s = 0; s < SQUARES; ++s) {
+    const auto queries = E::template read<false, false>(packet.tile(ASKS) + s * AREA);
+    const auto keys = E::template read<false, false>(packet.tile(SOLVED) + s * AREA);
+    E::multiply(pairs[PROBES_SOLVED], keys, keys);
+    E::multiply(pairs[ASKS_SOLVED], queries, keys);
+    if (p.normalizes) E::multiply(pairs[ASKS_DIRECT], queries, queries);
+  }
+  using Math = gpu::Math<float>;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int row = Sums::row(i);
+    const int column = Sums::column(i);
+    if (i / 2 == 2) continue;  // above the diagonal
+    const float decay = Math::exp(__shfl_sync(~0U, sum, row) - __shfl_sync(~0U, sum, column));
+    draft.pairs[PROBES_SOLVED][row][column] = pairs[PROBES_SOLVED].x[i] * decay;
+    draft.pairs[ASKS_SOLVED][row][column] = pairs[ASKS_SOLVED].x[i] * decay;
+    if (row == column) draft.pairs[ASKS_DIRECT][row][column] = pairs[ASKS_DIRECT].x[i];
+  }
+  const float whole = __shfl_sync(~0U, sum, CHUNK - 1);
+  if (own_lane() == 0) packet.totals()[0] = Math::exp(whole);
+  finish_packet<E, Rules>(p, draft, {beta, Math::exp(sum), Math::exp(whole - sum)}, packet);
+}
+
+template <class E, int SQUARES>
+struct Rounds {
+  __host__ __device__ static Packet<E> packet_at(char* data) { return {data, SQUARES, true}; }
+  __host__ __device__ static int chunk_bytes(int teams) {
+    return stage_bytes<E>(packet_at(nullptr).bytes(Rule::Delta), teams);
+  }
+  __host__ __device__ static int shared_bytes(int teams) {
+    return MAKERS * (sizeof(Draft) + ROUNDS_HELD * chunk_bytes(teams));
+  }
+
+  __device__ Rounds(const Recurrence& p, int strips) : p(p), teams(blockDim.x / TEAM - MAKERS) {
+    const int parts = (strips + teams - 1) / teams;
+    first_strip = blockIdx.x % parts * teams;
+    head = blockIdx.x / parts % p.heads;
+    sequence = blockIdx.x / parts / p.heads;
+    steps = p.steps_of(sequence);
+    chunks = (steps.count + CHUNK - 1) / CHUNK;
+  }
+
+  __device__ Packet<E> packet(int chunk) const {
+    return packet_at(reinterpret_cast<char*>(gpu::dynamic_memory()) + MAKERS * sizeof(Draft) +
+                     chunk % (MAKERS * ROUNDS_HELD) * chunk_bytes(teams));
+  }
+
+  __device__ typename Strip<E>::Four* rows(int chunk, int team) const {
+    const Packet<E> own = packet(chunk);
+    return reinterpret_cast<typename Strip<E>::Four*>(own.data + own.bytes(Rule::Delta)) +
+           2 * TEAM * team + own_lane();
+  }
+
+  __device__ void make(int maker) const {
+    Draft& draft = reinterpret_cast<Draft*>(gpu::dynamic_memory())[maker];
+    const auto activation = p.activation(head, 0);
+    float gate = 0;
+    float beta = 0;
+    bool has_gate = false;
+    for (int first = -2 * MAKERS; first < chunks; first += MAKERS) {
+      const float log_decay = has_gate ? activation(gate).log_decay : 0;
+      const float strength = beta;
+      const int later = first + 2 * MAKERS + maker;
+      if (later < chunks) {
+        const Span own = chunk_of(steps, later);
+        fetch_tile<SQUARES>(p, QUERY, Picks::queries(p, own), head, packet(later).tile(ASKS));
+        fetch_tile<SQUARES>(p, KEY, Picks::every(own), head, packet(later).tile(SOLVED));
+        const Picks gates = Picks::gates(p, own);
+        has_gate = gates.has(own_lane() % CHUNK);
+        gate = gate_of(p, gates, head);
+        beta = beta_of(p, own, head);
+      }
+      gpu::async_copy::commit();
+      gpu::async_copy::wait<1>();
+      __syncwarp();
+      const int next = later - MAKERS;
+      if (next >= 0 && next < chunks)
+        complete<E, SQUARES>(p, log_decay, strength, draft, packet(next));
+      end_round();
+    }
+  }
+
+  __device__ void carry(int team) const {
+    const Strip<E> strip(p, head, (first_strip + team) * SIDE);
+    State<E, SQUARES, true> state(p, sequence, head, (first_strip + team) * SIDE);
+    state.load(p.in<float>(STATE));
+    for (int chunk = -2 * MAKERS; chunk < chunks; ++chunk) {
+      const int later = chunk + 2 * MAKERS;
+      if (later < chunks)
+        strip.fetch(VALUE, Picks::every(chunk_of(steps, later)), rows(later, team));
+      gpu::async_copy::commit();
+      if (chunk >= 0) {
+        gpu::async_copy::wait<2 * MAKERS>();
+        const auto values = Strip<E>::fetched(rows(chunk, team)).turned();
+        const Sums out = state.advance(Rule::Delta, true, packet(chunk), values).result;
+        strip.store(p.outputs[OUT], Picks::queries(p, chunk_of(steps, chunk)),
+                    Square<E>::of(out).turned());
+      }
+      if (later % MAKERS == MAKERS - 1 || (chunk >= 0 && chunk == chunks - 1)) end_round();
+    }
+    state.store(p.out<float>(FINAL_STATE));
+  }
+
+  /// Unlike __syncthreads(), teams may reach it from different places.
+  __device__ static void end_round() {
+    asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory");
+  }
+
+  const Recurrence& p;
+  int teams, first_strip, head, chunks;
+  int64_t sequence;
+  Span steps;
+};
+
+template <class E, int SQUARES>
+__global__ void __launch_bounds__((MAKERS + MAX_SCAN_TEAMS) * TEAM)
+    in_rounds(const Recurrence p, int strips) {
+  const Rounds<E, SQUARES> rounds(p, strips);
+  const int team = __shfl_sync(~0U, threadIdx.x / TEAM, 0);
+  team < MAKERS ? rounds.make(team) : rounds.carry(team - MAKERS);
+}
+
+template <class T, int SQUARES>
+KernelResult launch_rounds(const KernelCall& call, const Recurrence& p) {
+  using E = MmaEngine<T>;
+  if (const char* reason = E::objection(call, p)) return declined(reason);
+  const auto strips = static_cast<int>(gpu::ceil_div(p.value_width, SIDE));
+  const int teams = scan_teams(call, p);
+  const gpu::BlockShape shape{dim3((MAKERS + teams) * TEAM),
+                              Rounds<E, SQUARES>::shared_bytes(teams)};
+  if (gpu::capacity(reinterpret_cast<const void*>(in_rounds<E, SQUARES>), shape) == 0)
+    return declined("it needs more shared memory");
+  return gpu::launch_shaped(call, "fused_mma", in_rounds<E, SQUARES>,
+                            p.packing.sequences * p.heads * gpu::ceil_div(strips, teams), shape, p,
+                            strips);
+}
+
+template <class T>
+KernelResult launch_for_width(const KernelCall& call, const Recurrence& p) {
+  return p.width <= 64 ? launch_rounds<T, 4>(call, p) : launch_rounds<T, 8>(call, p);
+}
+
+}  // namespace
+
+KernelResult fused_forward(const KernelCall& call, const Recurrence& p) {
+  if (p.rule != Rule::Delta || p.gate_width > 1 || p.width > 128 || p.width % 8 != 0)
+    return declined("it takes a delta rule with one decay, on up to 128 channels in eights");
+  return p.dtype == DType::F16 ? launch_for_width<__half>(call, p)
+                               : launch_for_width<__nv_bfloat16>(call, p);
+}
+
+}  // namespace flbench::linear_attention

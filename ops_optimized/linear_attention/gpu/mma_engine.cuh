@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+// The Engine of the tensor cores, for f16 and bf16. Its fine products are TF32.
+#pragma once
+
+#include "ops_optimized/common/gpu/mma.cuh"
+#include "ops_optimized/linear_attention/gpu/squares.cuh"
+
+namespace flbench::linear_attention {
+
+template <class T>
+struct MmaEngine {
+  using Element = T;
+  using Pair = uint32_t;
+  using Operand = Square<MmaEngine>;
+  static constexpr bool ROUNDS = true;
+  static constexpr DType DTYPE = std::is_same_v<T, __half> ? DType::F16 : DType::BF16;
+
+  static const char* objection(const KernelCall& call, const Recurrence& p) {
+    if (p.dtype != DTYPE) return "it is for another type";
+    return gpu::mma::is_usable(call) ? nullptr : "it needs mma.sync";
+  }
+
+  __device__ static DType dtype(const Recurrence& /*p*/) { return DTYPE; }
+  __device__ static Pair pair(float x, float y) { return gpu::rounded_pair<T>(x, y); }
+  __device__ static void sync() { __syncwarp(); }
+
+  __device__ static float2 floats(Pair pair) {
+    if constexpr (DTYPE == DType::F16) {
+      return __half22float2(reinterpret_cast<const __half2&>(pair));
+    } else {
+      return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
+    }
+  }
+
+  __device__ static Pair turned(Pair pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+  }
+
+  /// The right operand takes its blocks in the other order, and reads them so to spare moves.
+  template <bool TURNS, bool IS_RIGHT>
+  __device__ static Operand read(const T* square) {
+    const int block = TURNS != IS_RIGHT ? turned_block(own_lane() / 8) : own_lane() / 8;
+    uint32_t words[4];
+    gpu::mma::read_squares<TURNS>(square + block * 64 + own_lane() % 8 * 8, words);
+    return {{words[0], words[IS_RIGHT ? 2 : 1], words[IS_RIGHT ? 1 : 2], words[3]}};
+  }
+
+  __device__ static void multiply([[maybe_unused]] Sums& sums, [[maybe_unused]] const Operand& a,
+                                  [[maybe_unused]] const Operand& b) {
+#if FLBENCH_GPU_MMA
+    gpu::mma::multiply<T>(sums.x, a.pairs, b.pairs[0], b.pairs[2]);
+    gpu::mma::multiply<T>(sums.x + 4, a.pairs, b.pairs[1], b.pairs[3]);
+#endif
+  }
+
+  /// A lane's two neighbours stand for the instruction's columns n and n + 4, on both sides.
+  __device__ static void multiply_fine([[maybe_unused]] Sums& sums, [[maybe_unused]] const Sums& a,
+                                       [[maybe_unused]] const Sums& b) {
+#if FLBENCH_GPU_MMA
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      float* own = sums.x + n % 2 * 4;
+      const float* left = a.x + n / 2 * 4;
+      const float* right = b.x + n / 2 * 4 + n % 2 * 2;
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, "
+          "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
+          : "r"(tf32(left[0])), "r"(tf32(left[2])), "r"(tf32(left[1])), "r"(tf32(left[3])),
+            "r"(tf32(right[0])), "r"(tf32(right[1])));
+    }
+#endif
+  }
+
+ private:
+  /// The tensor cores drop the last 13 bits, which this makes a rounding. An integer addition
+  /// would turn the card's own NaN into zero.
+  __device__ static uint32_t tf32(float value) {
+    return __float_as_uint(
+        fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000U), 0x1p-11F, value));
+  }
+};
+
+}  // namespace flbench::linear_attention

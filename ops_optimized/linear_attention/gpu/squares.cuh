@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: Apache-2.0
+// Matrices of 16 by 16, spread over a team of 32 threads as the tensor cores have them.
+//
+// A square is four blocks of 8 by 8: the upper and lower left, then the upper and lower right. A
+// lane has one pair of neighbours from each. In memory the blocks lie in that order, row by row.
+// An Engine does the arithmetic:
+//
+//   Element, Pair, ROUNDS       an operand's type, two of them, and whether they are coarser than
+//   fp32 dtype(p)                    that of q, k and v pair(x, y), floats(pair)    conversions
+//   turned(pair)                of the transposed block
+//   read<TURNS, IS_RIGHT>(at)   a square from shared memory, for use on the left or the right
+//   multiply(sums, a, b)        sums += a b', of squares
+//   multiply_fine(sums, a, b)   the same of sums, with at least 11 bits of each
+//   sync()                      among a team. The whole block must call it, unless ROUNDS
+#pragma once
+
+#include "ops_optimized/common/gpu/launch.cuh"
+#include "ops_optimized/linear_attention/chunk.h"
+
+namespace flbench::linear_attention {
+
+/// Whatever the size of a warp.
+constexpr int TEAM = 32;
+constexpr int SIDE = CHUNK;
+constexpr int AREA = SIDE * SIDE;
+
+__device__ inline int own_lane() {
+  return threadIdx.x % TEAM;
+}
+
+/// From the lane whose number differs by these bits.
+__device__ inline float from_lane(float value, int bits) {
+  return __shfl_xor_sync(~decltype(__activemask()){}, value, bits);
+}
+
+/// The place that a block takes when its square is transposed.
+__device__ constexpr int turned_block(int block) {
+  return block / 2 + block % 2 * 2;
+}
+
+struct Sums {
+  __device__ static int row(int i) { return own_lane() / 4 + i / 2 % 2 * 8; }
+  __device__ static int column(int i) { return own_lane() % 4 * 2 + i % 2 + i / 4 * 8; }
+
+  /// Where store() puts an element.
+  __device__ static int place(int row, int column) {
+    return (column / 8 * TEAM + row % 8 * 4 + column % 8 / 2) * 4 + row / 8 * 2 + column % 2;
+  }
+
+  __device__ void store(float* target) const {
+    reinterpret_cast<float4*>(target)[own_lane()] = {x[0], x[1], x[2], x[3]};
+    reinterpret_cast<float4*>(target)[own_lane() + TEAM] = {x[4], x[5], x[6], x[7]};
+  }
+
+  __device__ static Sums load(const float* source) {
+    const float4 left = reinterpret_cast<const float4*>(source)[own_lane()];
+    const float4 right = reinterpret_cast<const float4*>(source)[own_lane() + TEAM];
+    return {{left.x, left.y, left.z, left.w, right.x, right.y, right.z, right.w}};
+  }
+
+  __device__ static Sums load_turned(const float* source) {
+    Sums sums;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums.x[i] = source[place(column(i), row(i))];
+    return sums;
+  }
+
+  /// Each column times its own factor.
+  __device__ Sums times(const float* factors) const {
+    const float2 left = *reinterpret_cast<const float2*>(factors + column(0));
+    const float2 right = *reinterpret_cast<const float2*>(factors + column(4));
+    return {{x[0] * left.x, x[1] * left.y, x[2] * left.x, x[3] * left.y, x[4] * right.x,
+             x[5] * right.y, x[6] * right.x, x[7] * right.y}};
+  }
+
+  __device__ Sums plus(const Sums& other, float factor = 1) const {
+    Sums sums;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums.x[i] = x[i] + factor * other.x[i];
+    return sums;
+  }
+
+  float x[8];
+};
+
+template <class E>
+struct alignas(16) Square {
+  __device__ static Square of(const Sums& sums) {
+    Square square;
+#pragma unroll
+    for (int b = 0; b < 4; ++b) square.pairs[b] = E::pair(sums.x[2 * b], sums.x[2 * b + 1]);
+    return square;
+  }
+
+  __device__ Sums sums() const {
+    Sums sums;
+#pragma unroll
+    for (int b = 0; b < 4; ++b) {
+      const float2 two = E::floats(pairs[b]);
+      sums.x[2 * b] = two.x;
+      sums.x[2 * b + 1] = two.y;
+    }
+    return sums;
+  }
+
+  __device__ Square turned() const {
+    Square square;
+#pragma unroll
+    for (int b = 0; b < 4; ++b) square.pairs[b] = E::turned(pairs[turned_block(b)]);
+    return square;
+  }
+
+  typename E::Pair pairs[4];
+};
+
+/// A thread that has a whole row writes the eight elements `value(n)` of one of its halves.
+template <class E, class Value>
+__device__ void put_half_row(typename E::Element* squares, int row, int half, Value value) {
+  Square<E> eight;
+#pragma unroll
+  for (int n = 0; n < 4; ++n) eight.pairs[n] = E::pair(value(2 * n), value(2 * n + 1));
+  *reinterpret_cast<Square<E>*>(squares + row / SIDE * AREA + half * 128 + row % SIDE * 8) = eight;
+}
+
+/// Starts to bring a line into L2.
+__device__ inline void prefetch([[maybe_unused]] const void* address) {
+#if FLBENCH_GPU_PTX
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+}  // namespace flbench::linear_attention

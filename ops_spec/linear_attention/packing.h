@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: Apache-2.0
+// `cu_seqlens`: sequences that lie end to end in a batch of one.
+#pragma once
+
+#include "ops_spec/common/operator.h"
+
+namespace flbench::spec::of_linear_attention {
+
+/// Checks what needs no values. Undefined offsets pass.
+void check_packing(std::string_view op, const at::Tensor& offsets, const at::Tensor& rows);
+
+/// Waits for the values, and checks them.
+std::vector<int64_t> read_offsets(const at::Tensor& offsets, int64_t tokens);
+
+/// The offsets as kernels take them. On a CPU it checks them, and clears each of `results` after
+/// the last; on a GPU packing_check.cuh does.
+Operand packing_operand(const at::Tensor& offsets, int64_t tokens, const Tensors& results);
+
+/// Contiguous and aligned to 16 bytes, by a copy if need be; or absent.
+Operand aligned_operand(const at::Tensor& tensor);
+
+/// A case's `sequences`: so many of uneven lengths, with an empty one if there are three, and the
+/// last token left over if there are four. None for 0.
+c10::IValue uneven_offsets(int64_t sequences, const at::Tensor& rows);
+
+/// The harness shuffles every input.
+void restore_order(c10::IValue& offsets);
+
+}  // namespace flbench::spec::of_linear_attention

@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What flash-linear-attention's arguments mean for the primitives of linear attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import flbench._native  # noqa: F401  (defines torch.ops.flbench)
+
+Results = tuple[Tensor, Tensor | None]
+
+# These choose among FLA's own kernels, and change no result.
+_HINTS = ("chunk_size", "cu_seqlens_cpu", "disable_recompute", "safe_gate")
+
+
+def refuse(op: str, **arguments: Any) -> None:
+    """Raises for the first that is not a hint, None or False."""
+    for name, value in arguments.items():
+        if name not in _HINTS and value is not None and value is not False:
+            raise NotImplementedError(f"flbench.ops.{op} does not support `{name}`; leave it out")
+
+
+def run(
+    op: str,
+    operands: list[Any],
+    scale: float | None,
+    initial_state: Tensor | None,
+    output_final_state: bool,
+    cu_seqlens: Tensor | None,
+    kwargs: dict[str, Any],
+    **settings: Any,
+) -> Results:
+    """`kwargs` are those of the caller's that remain."""
+    variant = kwargs.pop("variant", None)
+    is_turned = any([kwargs.pop(key, False) for key in ("state_v_first", "transpose_state_layout")])
+    refuse(op, **kwargs)
+    if is_turned and initial_state is not None:
+        initial_state = initial_state.mT
+    out, state = getattr(torch.ops.flbench, op).default(
+        *operands, scale, initial_state, output_final_state, cu_seqlens, **settings, variant=variant
+    )
+    if not output_final_state:
+        return out, None
+    return out, state.mT.contiguous() if is_turned else state
+
+
+def strengths(op: str, beta: Tensor, is_logit: bool, allow_neg_eigval: bool) -> Tensor:
+    if allow_neg_eigval and not is_logit:
+        raise ValueError(f"{op}: allow_neg_eigval needs use_beta_sigmoid_in_kernel=True")
+    if beta.dim() == 4:
+        raise NotImplementedError(f"flbench.ops.{op} does not support a `beta` for each channel")
+    if not is_logit:
+        return beta
+    share = beta.to(torch.promote_types(beta.dtype, torch.float32)).sigmoid()
+    return 2 * share if allow_neg_eigval else share
+
+
+def fused_gate(op: str, is_used: bool, A_log: Tensor | None, **others: Any) -> dict[str, Any]:
+    """As in FLA, they are ignored unless it is used."""
+    if is_used and A_log is None:
+        raise ValueError(f"{op}: use_gate_in_kernel=True needs A_log")
+    return {"A_log": A_log, **others} if is_used else {}

@@ -4,57 +4,24 @@
 
     scripts/attention_rivals.py [dense] [packed] [window] [decode] [memory]
 
-A time is the median of 30 calls, each on a flushed L2 and behind a spinning kernel that hides the
-launch. Rivals take turns. It verifies nothing: `flbench verify` does, on the same kernels.
+gpu_timing.py says how a time is taken. This verifies nothing: `flbench verify` does, on the same kernels.
 """
 
 import os
-import statistics
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
+from gpu_timing import Function, backward_of, forward_of, microseconds, normal, run_studies
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 os.environ["FLAGOS_STRICT"] = "1"
 from flbench import ops
 
-Function = Callable[..., Tensor]
 ours: Function = ops.scaled_dot_product_attention
-
-
-def normal(*shape: int) -> Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
-
-
-def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
-    flush = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(35):
-        for name, call in calls.items():
-            flush.zero_()
-            torch.cuda._sleep(4_000_000)
-            start.record()
-            call()
-            end.record()
-            end.synchronize()
-            samples[name].append(1000 * start.elapsed_time(end))
-    return {name: statistics.median(times[5:]) for name, times in samples.items()}
-
-
-def forward_of(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
-    return partial(function, *tensors)
-
-
-def backward_of(function: Function, tensors: Sequence[Tensor]) -> Callable[[], object]:
-    leaves = [tensor.detach().requires_grad_() for tensor in tensors]
-    out = function(*leaves)
-    return partial(torch.autograd.grad, out, leaves, torch.randn_like(out), retain_graph=True)
 
 
 def compare(case: str, pairs: float, rivals: dict[str, tuple[Function, Sequence[Tensor]]]) -> None:
@@ -146,9 +113,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (dense, packed, window, decode, memory)}
-    if unknown := set(sys.argv[1:]) - set(studies):
-        sys.exit(f"unknown study {min(unknown)!r}; choose from {', '.join(studies)}")
-    print(torch.cuda.get_device_name())
-    for chosen in sys.argv[1:] or studies:
-        studies[chosen]()
+    run_studies(dense, packed, window, decode, memory)

@@ -8,11 +8,11 @@ verify` does that.
 
 import argparse
 import os
-import statistics
 from collections.abc import Callable
 from functools import cache, partial
 
 import torch
+from gpu_timing import microseconds, normal
 
 import flbench  # noqa: F401  (defines torch.ops.flbench)
 
@@ -22,22 +22,7 @@ Call = Callable[[], object]
 
 
 def median_us(call: Call) -> float:
-    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    samples = []
-    for _ in range(5 + 15):
-        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        flush.zero_()
-        torch.cuda._sleep(1_000_000)
-        start.record()
-        call()
-        stop.record()
-        stop.synchronize()
-        samples.append(start.elapsed_time(stop) * 1e3)
-    return float(statistics.median(samples[5:]))
-
-
-def normal(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+    return microseconds({"call": call}, 15)["call"]
 
 
 @cache

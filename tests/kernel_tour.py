@@ -1,9 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Launches every GPU kernel on awkward shapes, for compute-sanitizer to watch."""
+"""Launches every GPU kernel on awkward shapes, for compute-sanitizer to watch.
+
+Its arguments choose among the stages at the end.
+"""
 
 import itertools
+import sys
 from functools import partial
 
+import recurrences
 import torch
 
 import flbench
@@ -89,20 +94,43 @@ def attention(width, value_width, dtype, variant):
     ours.paged_decode_attention(q[:4], *caches, pages, ends, **named)
 
 
-ops = torch.ops.flbench
-dtypes = [torch.float32, torch.float16, torch.bfloat16]
-for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
-    for sizes in [
-        (1, 8, 16),
-        (33, 200, 1040),
-        (131, 67, 35),
-        (131, 67, 135),
-        (250, 264, 336),
-        (2048, 2048, 80),
-    ]:
+def linear_attention(width, value_width, dtype, variant):
+    ours, ends = flbench.ops, torch.tensor([0, 0, 150, 163], device="cuda")
+    for rule in recurrences.RULES:
+        named = recurrences.operands(rule, (1, 170, 1, width), "cuda", dtype, value_width, 2, 3)
+        settings = recurrences.settings_of(rule) | {"cu_seqlens": ends, "variant": variant}
+        if rule == "kda":
+            named["A_log"] = torch.zeros(2, device="cuda")
+            settings |= {"use_gate_in_kernel": True, "use_qk_l2norm_in_kernel": True}
+        recurrences.with_gradients(getattr(ours, f"chunk_{rule}"), named, **settings)
+        if rule in recurrences.DECODED:
+            getattr(ours, f"fused_recurrent_{rule}")(**named, **settings)
+    for size in (16, 32, 64):
+        ours.solve_tril(named["v"].new_zeros(1, 170, 3, size), ends, variant=variant)
+    x, weight = named["r"][:, :, 0], named["r"].new_ones(width, width)
+    ours.fused_addcmul_rwkv7(x, x, *[x[:, :1]] * 6, variant=variant)
+    ours.channel_mixing_rwkv7(x, x[:, 0], x[:, :1], weight, weight, variant=variant)
+
+
+def tour_products(dtype, variant):
+    small = [(1, 8, 16), (33, 200, 1040), (131, 67, 35), (131, 67, 135), (250, 264, 336)]
+    for sizes in [*small, (2048, 2048, 80)]:
         products(*sizes, dtype, variant)
+
+
+def tour_attention(dtype, variant):
     for widths in [(19, 133), (64, 64), (128, 128), (192, 128), (256, 256)]:
         attention(*widths, dtype, variant)
+
+
+def tour_linear_attention(dtype, variant):
+    wide = [(72, 136), (256, 20)] if variant == "optimized" and dtype != torch.float16 else []
+    for widths in [(19, 13), (8, 20), *wide]:
+        linear_attention(*widths, dtype, variant)
+
+
+def tour_rows(dtype, variant):
+    ops = torch.ops.flbench
     for x, dim in inputs(dtype):
         for form in ("none", "tanh"):
             y = ops.gelu(x, approximate=form, variant=variant)
@@ -115,8 +143,27 @@ for dtype, variant in itertools.product(dtypes, ["baseline", "optimized"]):
         # f16 moves as bf16 does, and the baselines treat all widths alike.
         if dim == -1 and dtype != torch.float16 and (variant == "optimized" or x.numel() < 100):
             over_rows(x, variant)
-# Enough rows that a grid which fills the card goes round again.
-for shape in [(9001, 33), (1301, 1025), (1301, 1536), (141, 16385), (35, 50257), (35, 131072)]:
-    over_rows(torch.ones(shape, dtype=torch.bfloat16, device="cuda"), "optimized")
+    if (dtype, variant) == (torch.bfloat16, "optimized"):
+        # Enough rows that a grid which fills the card goes round again.
+        for shape in [
+            (9001, 33),
+            (1301, 1025),
+            (1301, 1536),
+            (141, 16385),
+            (35, 50257),
+            (35, 131072),
+        ]:
+            over_rows(torch.ones(shape, dtype=dtype, device="cuda"), variant)
+
+
+STAGES = {
+    "products": tour_products,
+    "attention": tour_attention,
+    "linear_attention": tour_linear_attention,
+    "rows": tour_rows,
+}
+dtypes = [torch.float32, torch.float16, torch.bfloat16]
+for stage, *case in itertools.product(sys.argv[1:] or STAGES, dtypes, ["baseline", "optimized"]):
+    STAGES[stage](*case)
 torch.cuda.synchronize()
 print("ran:", *sorted({count.kernel for count in flbench.kernel_counts()}))

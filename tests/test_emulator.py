@@ -100,6 +100,30 @@ def test_attention(lanes):
     assert kernels("paged_decode_attention", "2x4x77", "head=24") == {"stretches_fma"}
 
 
+def test_linear_attention(lanes):
+    def kernels(ops, shape, *options):
+        params = [word for option in ("sequences=2", *options) for word in ("--param", option)]
+        case = ("--shape", shape, "--dtype", "bf16", *params)
+        return kernels_that_pass(lanes, "baseline,optimized", *ops.split(), *case)
+
+    odd = ("state=yes", "group=2", "value_head=21")
+    fused = (*odd, "l2norm=yes", "fused_gate=softplus")
+    both = {"token_by_token", "chunks_fma"}
+    assert kernels("chunk_kda", "1x30x1x19", *fused) == both
+    assert (
+        kernels("chunk_gated_delta_product chunk_rwkv6 chunk_rwkv7", "1x20x1x8", "state=yes")
+        == both
+    )
+    assert "state_in_registers" in kernels("fused_recurrent_kda", "1x5x1x70", *fused)
+    assert "state_in_registers" in kernels("fused_recurrent_rwkv7", "1x5x2x8")
+    assert "columns_in_registers" in kernels("solve_tril", "1x40x3x16,1x50x1x32,1x150x1x64")
+
+
+def test_rwkv7s_mixing(lanes):
+    case = ("--shape", "2x3x40,1x5x19", "--dtype", "bf16")
+    assert kernels_that_pass(lanes, "baseline,optimized", "fused_addcmul_rwkv7", *case)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("op", [*ROWS, *ELEMENTWISE, "rope", "adamw", "linear_cross_entropy"])
 def test_every_standard_and_edge_case(lanes, op):

@@ -8,8 +8,8 @@ import pytest
 from helpers import PREFIX, execute, measure
 
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
-OPERATORS = 24
-FORWARD_ONLY = 6
+OPERATORS = 38
+FORWARD_ONLY = 13
 
 
 def verify(*args, **options):

@@ -31,8 +31,9 @@ enum Role { ASKS, PROBES, SOLVED, DIRECT, ROLES };
 /// A reader and a writer.
 enum Pairing { PROBES_SOLVED, ASKS_SOLVED, PROBES_DIRECT, ASKS_DIRECT, PAIRINGS };
 
-template <Rule RULE>
+template <Rule WHICH>
 struct Roles {
+  static constexpr Rule RULE = WHICH;
   static constexpr bool HAS_PROBE = RULE != Rule::Bonus;
   static constexpr bool HAS_DIRECT = RULE == Rule::LowRank;
   static constexpr bool ASKS_EARLY = RULE == Rule::Bonus;

@@ -1,80 +1,132 @@
 // SPDX-License-Identifier: Apache-2.0
 // solve_tril on a GPU, bound by memory bandwidth. Against the baseline: only the lower triangle is
-// read, once, into shared memory; and a thread keeps its column of the inverse in registers, so
-// each broadcast read of A feeds four multiply-adds. All arithmetic is fp32 substitution, which is
-// stable.
+// read, once, into shared memory; and a thread keeps its column of an inverse in registers, so each
+// broadcast read of A feeds four multiply-adds. A chunk of 64 is two of 32 and the block between
+// them. All arithmetic is fp32.
 #include "ops_optimized/common/gpu/async_copy.cuh"
 #include "ops_spec/linear_attention/packing_check.cuh"
 
 namespace flbench::linear_attention {
 namespace {
 
-constexpr int THREADS = 64;
+constexpr int THREADS = 32;
 using Any = AnyFloat<__half, __nv_bfloat16>;
 
-/// The rows of a lower triangle lie end to end, each padded to whole fours.
-__host__ __device__ constexpr int row_start(int row) {
-  return (row / 4 + 1) * (row / 4 * 2 + row % 4);
-}
+/// Its rows start in different banks.
+template <int SIDE>
+struct alignas(16) Block {
+  static constexpr int FOURS = SIDE / 4;
 
-/// Rows FIRST and on of one column, which has zeros above them.
-template <int SIZE, int FIRST, class Store>
-__device__ void substitute(const float4* lower, int own, Store store) {
-  float column[SIZE];
+  __device__ float4& four(int row, int n) { return reinterpret_cast<float4*>(x[row])[n]; }
+
+  /// Calls `visit(row, n)` for the fours of one of SIDE threads.
+  template <class Visit>
+  __device__ static void each_four(Visit visit) {
 #pragma unroll
-  for (int i = 0; i < SIZE; ++i) {
-    float sums[2] = {i == own ? 1.0F : 0.0F, 0};
-#pragma unroll
-    for (int j = FIRST; j < SIZE; j += 4) {
-      if (j >= i) continue;
-      const float4 four = lower[row_start(i) + j / 4];
-      sums[0] -= four.x * column[j];
-      if (j + 1 < i) sums[1] -= four.y * column[j + 1];
-      if (j + 2 < i) sums[0] -= four.z * column[j + 2];
-      if (j + 3 < i) sums[1] -= four.w * column[j + 3];
-    }
-    column[i] = sums[0] + sums[1];
-    store(i, column[i]);
+    for (int i = 0; i < SIDE; i += 4) visit(i + threadIdx.x % SIDE / FOURS, threadIdx.x % FOURS);
   }
-}
 
-/// A block has THREADS / SIZE chunks. The inverse is f32.
+  /// From (I + L) to its inverse, by substitution. All of the block's threads call it.
+  __device__ void invert() {
+    const int own = threadIdx.x % SIDE;
+    float column[SIDE];
+#pragma unroll
+    for (int i = 0; i < SIDE; ++i) {
+      float sums[2] = {i == own ? 1.0F : 0.0F, 0};
+#pragma unroll
+      for (int j = 0; j < SIDE; j += 4) {
+        if (j >= i) continue;
+        const float4 lower = four(i, j / 4);
+        sums[0] -= lower.x * column[j];
+        if (j + 1 < i) sums[1] -= lower.y * column[j + 1];
+        if (j + 2 < i) sums[0] -= lower.z * column[j + 2];
+        if (j + 3 < i) sums[1] -= lower.w * column[j + 3];
+      }
+      column[i] = sums[0] + sums[1];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < SIDE; ++i) x[i][own] = column[i];
+    __syncthreads();
+  }
+
+  /// Becomes `sign a b`, either of which may be itself. A thread has the fours of each_four().
+  __device__ void multiply(float sign, Block& a, Block& b) {
+    float4 sums[FOURS] = {};
+#pragma unroll 1
+    for (int k = 0; k < FOURS; ++k) {
+      float4 right[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) right[j] = b.four(4 * k + j, threadIdx.x % FOURS);
+#pragma unroll
+      for (int i = 0; i < FOURS; ++i) {
+        const float4 left = a.four(4 * i + threadIdx.x / FOURS, k);
+        const float factors[] = {left.x, left.y, left.z, left.w};
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const float f = sign * factors[j];
+          sums[i].x += f * right[j].x, sums[i].y += f * right[j].y;
+          sums[i].z += f * right[j].z, sums[i].w += f * right[j].w;
+        }
+      }
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < FOURS; ++i)
+      four(4 * i + threadIdx.x / FOURS, threadIdx.x % FOURS) = sums[i];
+    __syncthreads();
+  }
+
+  float x[SIDE][SIDE + 4];
+};
+
+/// The threads have one chunk, or two of 16. The inverse is f32.
 template <int SIZE>
 __global__ void __launch_bounds__(THREADS)
     invert(const void* a, DType dtype, float* inverse, const Packing packing, int64_t heads) {
-  __shared__ float4 triangles[THREADS / SIZE][row_start(SIZE)];
-  float4* lower = triangles[threadIdx.x / SIZE];
-  const int own = threadIdx.x % SIZE;
-  const int64_t index = (int64_t{blockIdx.x} * THREADS + threadIdx.x) / SIZE;
+  constexpr int SIDE = SIZE < THREADS ? SIZE : THREADS;
+  constexpr int BLOCKS = SIZE > SIDE ? 3 : 1;  // upper left, lower left, lower right
+  __shared__ Block<SIDE> all_blocks[THREADS / SIDE][BLOCKS];
+  Block<SIDE>* blocks = all_blocks[threadIdx.x / SIDE];
+  const int64_t index = (int64_t{blockIdx.x} * THREADS + threadIdx.x) / SIDE;
   const Span rows =
       index / heads < packing.slots(SIZE) ? packing.chunk_in(index / heads, SIZE) : Span{0, 0};
   const int64_t pitch = heads * SIZE;
   const int64_t first = rows.first * pitch + index % heads * SIZE;
-  const int four = own % (SIZE / 4);
-#pragma unroll 4
-  for (int i = own / (SIZE / 4); i < rows.count; i += 4) {
-    if (4 * four >= i) continue;
-    const int64_t at = first + i * pitch + 4 * four;
-    float4* target = lower + row_start(i) + four;
-    if (dtype == DType::F32) {
-      gpu::async_copy::start(target, static_cast<const float*>(a) + at);
-    } else {
-      *target = {Any::read(a, dtype, at), Any::read(a, dtype, at + 1), Any::read(a, dtype, at + 2),
-                 Any::read(a, dtype, at + 3)};
-    }
+#pragma unroll 1
+  for (int b = 0; b < BLOCKS; ++b) {
+    Block<SIDE>::each_four([&](int own_row, int n) {
+      const int row = own_row + (b + 1) / 2 * SIDE;
+      const int column = 4 * n + b / 2 * SIDE;
+      const bool is_given = row < rows.count && column < row;
+      const int64_t at = first + row * pitch + column;
+      float4& target = blocks[b].four(own_row, n);
+      if (dtype == DType::F32) {
+        gpu::async_copy::start_if(is_given, &target, static_cast<const float*>(a) + at);
+      } else {
+        const auto one = [&](int j) { return is_given ? Any::read(a, dtype, at + j) : 0; };
+        target = {one(0), one(1), one(2), one(3)};
+      }
+    });
   }
   gpu::async_copy::commit();
   gpu::async_copy::wait<0>();
   __syncthreads();
-  float* element = inverse + first + own;
-  const auto store = [&](int i, float value) {
-    if (i < rows.count) *element = value;
-    element += pitch;
-  };
-  if constexpr (SIZE > 32) {
-    if (own >= 32) return substitute<SIZE, 32>(lower, own, store);
+#pragma unroll 1
+  for (int b = 0; b < BLOCKS; b += 2) blocks[b].invert();
+  if constexpr (SIZE > SIDE) {
+    blocks[1].multiply(1, blocks[1], blocks[0]);
+    blocks[1].multiply(-1, blocks[2], blocks[1]);
   }
-  substitute<SIZE, 0>(lower, own, store);
+#pragma unroll
+  for (int top = 0; top < SIZE; top += SIDE) {
+    Block<SIDE>::each_four([&](int row, int n) {
+      if (top + row >= rows.count) return;
+      auto* target = reinterpret_cast<float4*>(inverse + first + (top + row) * pitch) + n;
+      *target = blocks[top / SIDE].four(row, n);
+      if constexpr (SIZE > SIDE) target[SIDE / 4] = top > 0 ? blocks[2].four(row, n) : float4{};
+    });
+  }
 }
 
 __global__ void narrow(const float* wide, void* inverse, DType dtype, int64_t count) {
@@ -91,9 +143,9 @@ KernelResult solve_tril(const KernelCall& call) {
   auto* wide = static_cast<float*>(
       out.dtype == DType::F32 ? out.data : call.workspace(out.numel() * sizeof(float)));
   const auto kernel = size == 16 ? invert<16> : size == 32 ? invert<32> : invert<64>;
-  KernelResult result = gpu::launch(call, NAME, kernel,
-                                    gpu::ceil_div(packing.slots(size) * a.sizes[2] * size, THREADS),
-                                    THREADS, a.data, a.dtype, wide, packing, a.sizes[2]);
+  KernelResult result = gpu::launch(
+      call, NAME, kernel, gpu::ceil_div(packing.slots(size) * a.sizes[2], size == 16 ? 2 : 1),
+      THREADS, a.data, a.dtype, wide, packing, a.sizes[2]);
   if (wide != out.data && result.code == KernelResult::Ran)
     result = gpu::launch(call, NAME, narrow, gpu::ceil_div(out.numel(), 256), 256, wide, out.data,
                          out.dtype, out.numel());

@@ -211,15 +211,25 @@ struct Recurrence {
   /// Without LOG_RATE the gate is the log decay. With it, and x = gate + GATE_BIAS, that is
   /// -rate softplus(x), or given a lower bound, that times sigmoid(rate x).
   struct Activation {
+    struct Exactly {
+      FLBENCH_HOST_DEVICE static float exp(float x) { return expf(x); }
+      FLBENCH_HOST_DEVICE static float reciprocal(float x) { return 1 / x; }
+      FLBENCH_HOST_DEVICE static float log1p(float x) { return log1pf(x); }
+    };
+
     FLBENCH_HOST_DEVICE Activated operator()(float gate) const {
-      if (!is_fused) return {gate, 1, 0};
+      return is_fused ? fused<Exactly>(gate) : Activated{gate, 1, 0};
+    }
+
+    template <class Math>
+    FLBENCH_HOST_DEVICE Activated fused(float gate) const {
       const float x = gate + bias;
       const float inner = lower_bound == 0 ? x : rate * x;
-      const float odds = expf(-fabsf(inner));
-      const float larger = 1 / (1 + odds);
+      const float odds = Math::exp(-fabsf(inner));
+      const float larger = Math::reciprocal(1 + odds);
       const float sigmoid = inner < 0 ? odds * larger : larger;
       if (lower_bound == 0) {
-        const float log_decay = -rate * ((x < 0 ? 0 : x) + log1pf(odds));
+        const float log_decay = -rate * ((x < 0 ? 0 : x) + Math::log1p(odds));
         return {log_decay, -rate * sigmoid, log_decay};
       }
       const float slope = lower_bound * rate * odds * larger * larger;

@@ -54,8 +54,8 @@ Reference with_slack(const Terms& t, const at::Tensor& value, double limit, doub
   // f32's rounding adds up over a sequence, which that of its factors does not.
   const double precision =
       std::max(epsilon(t[la::VALUE].scalar_type()), 0x1p-17) / epsilon(at::kBFloat16);
-  const at::Tensor size = value.square().mean(-1, true).sqrt().nan_to_num(0, 0) +
-                          (rms_of(value) + natural * share);
+  const at::Tensor size =
+      value.square().mean(-1, true).sqrt().nan_to_num(0, 0) + (rms_of(value) + natural * share);
   // A decayed factor may underflow, in f16 at 2^-24.
   return {value, (size * (DEVIATIONS * limit * precision) + 0x1p-22 * natural).expand_as(value)};
 }
@@ -100,7 +100,8 @@ std::vector<Reference> backward_reference(const Terms& t) {
       const bool is_gate = operand == la::GATE || operand == la::BETA;
       const double norm = (is_gate ? 1 : rms_of(t[operand])) * root_of(value[0][0][0].numel());
       all.push_back(with_slack(t, value, is_gate ? GATE_LIMIT : VECTOR_LIMIT,
-                               norm > 0 ? sizes.loss / norm : 0, operand == la::GATE ? share_of_gates(t) : share_of_steps(t)));
+                               norm > 0 ? sizes.loss / norm : 0,
+                               operand == la::GATE ? share_of_gates(t) : share_of_steps(t)));
     }
   }
   return all;

@@ -31,6 +31,27 @@ __device__ void start(Word* shared, const void* global) {
 #endif
 }
 
+/// The same, or else writes zeros and reads nothing. It does not branch.
+template <class Word>
+__device__ void start_if(bool is_given, Word* shared, const void* global) {
+#if FLBENCH_GPU_ASYNC_COPY && FLBENCH_GPU_PTX && __CUDA_ARCH__ >= 800
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  const uint32_t bytes = is_given ? sizeof(Word) : 0;
+  if constexpr (sizeof(Word) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(global),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(target), "l"(global),
+                 "r"(bytes), "n"(sizeof(Word))
+                 : "memory");
+  }
+#else
+  const Word word = is_given ? __ldg(static_cast<const Word*>(global)) : Word{};
+  memcpy(__builtin_assume_aligned(shared, sizeof(Word)), &word, sizeof(Word));
+#endif
+}
+
 /// Ends a group of this thread's copies.
 __device__ inline void commit() {
 #if FLBENCH_GPU_ASYNC_COPY

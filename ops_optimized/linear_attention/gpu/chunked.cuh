@@ -49,7 +49,7 @@ class Chunked {
     if (p_.has(DOUT)) {
       backward();
     } else {
-      then_scan<false>(plan_.forward);
+      then_scan<Sweep::Results>(plan_.forward);
     }
     return result_;
   }
@@ -68,11 +68,14 @@ class Chunked {
     result_ = gpu::launch_shaped(call_, name_, kernel, blocks, shape, p_, args...);
   }
 
-  template <bool GOES_BACK>
+  template <Sweep SWEEP>
   void then_scan(const Trail<E>& trail) {
-    const auto kernel = squares_ == 4   ? scan<E, 4, GOES_BACK>
-                        : squares_ == 8 ? scan<E, 8, GOES_BACK>
-                                        : scan<E, 16, GOES_BACK>;
+    const auto kernel = dispatch_rule(p_.rule, [&](auto rules) {
+      constexpr Rule RULE = E::ROUNDS ? decltype(rules)::RULE : Rule::Delta;
+      return squares_ == 4   ? scan<E, RULE, 4, SWEEP>
+             : squares_ == 8 ? scan<E, RULE, 8, SWEEP>
+                             : scan<E, RULE, 16, SWEEP>;
+    });
     then(kernel, p_.packing.sequences * p_.heads * gpu::ceil_div(strips_, teams_), scan_shape_,
          plan_.packets.data, trail, stages_);
   }
@@ -80,8 +83,8 @@ class Chunked {
   void backward() {
     for (Trail<E>* trail : {&plan_.forward, &plan_.back})
       trail->data = room<Square<E>>(trail->count(slots_ * p_.heads));
-    then_scan<false>(plan_.forward);
-    then_scan<true>(plan_.back);
+    then_scan<Sweep::Trail>(plan_.forward);
+    then_scan<Sweep::Back>(plan_.back);
     const int64_t shares = slots_ * p_.heads * 2 * squares_ * SIDE;
     if (p_.has(BONUS) || p_.has(LOG_RATE)) plan_.shares = room<float>(shares);
     if (plan_.shares != nullptr && p_.has(OFFSETS))  // some slots have no chunk

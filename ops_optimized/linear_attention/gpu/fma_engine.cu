@@ -13,6 +13,7 @@ struct FmaEngine {
   __device__ static DType dtype(const Recurrence& p) { return p.dtype; }
   __device__ static Pair pair(float x, float y) { return {x, y}; }
   __device__ static float2 floats(Pair pair) { return pair; }
+  __device__ static float fine(float value) { return value; }
   __device__ static void sync() { __syncthreads(); }
 
   __device__ static Pair turned(Pair pair) {

@@ -16,7 +16,8 @@ namespace {
 using Rules = Roles<Rule::Delta>;
 
 constexpr int MAKERS = 4;
-constexpr int ROUNDS_HELD = 3;
+constexpr int AHEAD = 2 * MAKERS;  ///< In chunks, of the copies.
+constexpr int PLACES = AHEAD + MAKERS;
 
 /// Starts to copy a chunk's rows of q or k to squares of steps by channels.
 template <int SQUARES, class T>
@@ -28,20 +29,10 @@ __device__ void fetch_tile(const Recurrence& p, Operand operand, Picks rows, int
     const T* source = p.in<T>(operand) + p.key_at(rows.row(step), head) + first_channel;
     auto* target = reinterpret_cast<uint4*>(tile + first_channel * SIDE + step * 8);
 #pragma unroll
-    for (int c = 0; c < SQUARES * SIDE; c += 32) {
-      const bool is_given = rows.has(step) && c + first_channel < p.width;
-      __pipeline_memcpy_async(target + 2 * c, is_given ? source + c : p.in<T>(operand), 16,
-                              is_given ? 0 : 16);
-    }
+    for (int c = 0; c < SQUARES * SIDE; c += 32)
+      gpu::async_copy::start_if(rows.has(step) && c + first_channel < p.width, target + 2 * c,
+                                source + c);
   }
-}
-
-/// The lane's step's gate, as given.
-__device__ float gate_of(const Recurrence& p, Picks gates, int head) {
-  const int step = own_lane() % CHUNK;
-  return gates.has(step)
-             ? Any::read(p.inputs[GATE], p.gate_dtype, p.gate_at(gates.row(step), head, 0))
-             : 0;
 }
 
 /// Completes a packet whose tiles have arrived.
@@ -87,7 +78,7 @@ struct Rounds {
     return stage_bytes<E>(packet_at(nullptr).bytes(Rule::Delta), teams);
   }
   __host__ __device__ static int shared_bytes(int teams) {
-    return MAKERS * (sizeof(Draft) + ROUNDS_HELD * chunk_bytes(teams));
+    return MAKERS * sizeof(Draft) + PLACES * chunk_bytes(teams);
   }
 
   __device__ Rounds(const Recurrence& p, int strips) : p(p), teams(blockDim.x / TEAM - MAKERS) {
@@ -99,13 +90,18 @@ struct Rounds {
     chunks = (steps.count + CHUNK - 1) / CHUNK;
   }
 
-  __device__ Packet<E> packet(int chunk) const {
-    return packet_at(reinterpret_cast<char*>(gpu::dynamic_memory()) + MAKERS * sizeof(Draft) +
-                     chunk % (MAKERS * ROUNDS_HELD) * chunk_bytes(teams));
+  /// Chunks take the places in turn.
+  __device__ static int place_after(int place, int count) {
+    return place + count - (place + count >= PLACES ? PLACES : 0);
   }
 
-  __device__ typename Strip<E>::Four* rows(int chunk, int team) const {
-    const Packet<E> own = packet(chunk);
+  __device__ Packet<E> packet(int place) const {
+    return packet_at(reinterpret_cast<char*>(gpu::dynamic_memory()) + MAKERS * sizeof(Draft) +
+                     place * chunk_bytes(teams));
+  }
+
+  __device__ typename Strip<E>::Four* rows(int place, int team) const {
+    const Packet<E> own = packet(place);
     return reinterpret_cast<typename Strip<E>::Four*>(own.data + own.bytes(Rule::Delta)) +
            2 * TEAM * team + own_lane();
   }
@@ -113,20 +109,26 @@ struct Rounds {
   __device__ void make(int maker) const {
     Draft& draft = reinterpret_cast<Draft*>(gpu::dynamic_memory())[maker];
     const auto activation = p.activation(head, 0);
-    float gate = 0;
-    float beta = 0;
+    const int step = own_lane() % CHUNK;
+    Unconverted gate;
+    Unconverted beta;
     bool has_gate = false;
-    for (int first = -2 * MAKERS; first < chunks; first += MAKERS) {
-      const float log_decay = has_gate ? activation(gate).log_decay : 0;
-      const float strength = beta;
-      const int later = first + 2 * MAKERS + maker;
+    int place = maker;
+    for (int first = -AHEAD; first < chunks; first += MAKERS) {
+      float log_decay = gate.as(p.gate_dtype);
+      if (activation.is_fused && has_gate)
+        log_decay = activation.fused<QuickMath>(log_decay).log_decay;
+      const float strength = beta.as(p.beta_dtype);
+      const int later = first + AHEAD + maker;
       if (later < chunks) {
         const Span own = chunk_of(steps, later);
-        fetch_tile<SQUARES>(p, QUERY, Picks::queries(p, own), head, packet(later).tile(ASKS));
-        fetch_tile<SQUARES>(p, KEY, Picks::every(own), head, packet(later).tile(SOLVED));
+        fetch_tile<SQUARES>(p, QUERY, Picks::queries(p, own), head, packet(place).tile(ASKS));
+        fetch_tile<SQUARES>(p, KEY, Picks::every(own), head, packet(place).tile(SOLVED));
         const Picks gates = Picks::gates(p, own);
-        has_gate = gates.has(own_lane() % CHUNK);
-        gate = gate_of(p, gates, head);
+        has_gate = gates.has(step);
+        gate = {};
+        if (has_gate)
+          gate = Unconverted::of(p.inputs[GATE], p.gate_dtype, p.gate_at(gates.row(step), head, 0));
         beta = beta_of(p, own, head);
       }
       gpu::async_copy::commit();
@@ -134,7 +136,8 @@ struct Rounds {
       __syncwarp();
       const int next = later - MAKERS;
       if (next >= 0 && next < chunks)
-        complete<E, SQUARES>(p, log_decay, strength, draft, packet(next));
+        complete<E, SQUARES>(p, log_decay, strength, draft, packet(place_after(place, AHEAD)));
+      place = place_after(place, MAKERS);
       end_round();
     }
   }
@@ -142,21 +145,28 @@ struct Rounds {
   __device__ void carry(int team) const {
     const Strip<E> strip(p, head, (first_strip + team) * SIDE);
     State<E, SQUARES, true> state(p, sequence, head, (first_strip + team) * SIDE);
-    state.load(p.in<float>(STATE));
-    for (int chunk = -2 * MAKERS; chunk < chunks; ++chunk) {
-      const int later = chunk + 2 * MAKERS;
-      if (later < chunks)
-        strip.fetch(VALUE, Picks::every(chunk_of(steps, later)), rows(later, team));
+    const auto fetch = [&](int chunk, int place) {
+      strip.fetch(VALUE, Picks::every(chunk_of(steps, chunk)), rows(place, team));
       gpu::async_copy::commit();
-      if (chunk >= 0) {
-        gpu::async_copy::wait<2 * MAKERS>();
-        const auto values = Strip<E>::fetched(rows(chunk, team)).turned();
-        const Sums out = state.advance(Rule::Delta, true, packet(chunk), values).result;
-        strip.store(p.outputs[OUT], Picks::queries(p, chunk_of(steps, chunk)),
-                    Square<E>::of(out).turned());
-      }
-      if (later % MAKERS == MAKERS - 1 || (chunk >= 0 && chunk == chunks - 1)) end_round();
+    };
+#pragma unroll 1
+    for (int chunk = 0; chunk < AHEAD; ++chunk) fetch(chunk, chunk);
+    state.load(p.in<float>(STATE));
+    end_round();
+    end_round();
+    int place = 0;
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const Picks queries = Picks::queries(p, chunk_of(steps, chunk));
+      gpu::async_copy::wait<AHEAD - 1>();
+      const auto values = Strip<E>::fetched(rows(place, team)).turned();
+      const Sums out = state.advance(Rule::Delta, true, packet(place), values).result;
+      fetch(chunk + AHEAD, place_after(place, AHEAD));
+      strip.store(p.outputs[OUT], queries, Square<E>::of(out).turned());
+      place = place_after(place, 1);
+      if (place % MAKERS == 0 || chunk == chunks - 1) end_round();
     }
+    gpu::async_copy::wait<0>();
     state.store(p.out<float>(FINAL_STATE));
   }
 

@@ -8,6 +8,10 @@
 
 namespace flbench::linear_attention {
 
+#ifndef BATCH
+#define BATCH 4
+#define GB MAX_WIDTH
+#endif
 /// Sums over channels that a step needs.
 enum Total { ALONG_QUERY, ALONG_KEY, BY_BETA, BY_GATE, TOTALS };
 
@@ -33,50 +37,82 @@ struct BackwardPlan {
   float* shares;
 };
 
-/// Leaves on the desk each reader's product with the first state, and each writer's with the
-/// gradient of the last; and on the board the gradients of P.
+template <class Rules>
+__device__ constexpr bool is_used(int role) {
+  return role == PROBES ? Rules::HAS_PROBE : role != DIRECT || Rules::HAS_DIRECT;
+}
+
+/// What a team needs of 16 value columns, for its two squares of channels.
 template <class E, class Rules>
-__device__ void sum_over_columns(const Recurrence& p, const BackwardPlan<E>& plan, Span steps,
-                                 int64_t chunk, int head, Board& board, Desk& desk) {
-  const int first_square = threadIdx.x / TEAM * 2;
-  Sums products[2][ROLES] = {};
-  Sums carried[2] = {};
-  Sums pairs[PAIRINGS] = {};
-  const auto is_used = [](int role) {
-    return role == PROBES ? Rules::HAS_PROBE : role != DIRECT || Rules::HAS_DIRECT;
-  };
-  const Picks queries = Picks::queries(p, steps);
-#pragma unroll 2
-  for (int n = 0; n < plan.forward.strips; ++n) {
-    const Strip<E> strip(p, head, n * SIDE);
-    Square<E> states[2][2];
+struct Columns {
+  __device__ void load(const Recurrence& p, const BackwardPlan<E>& plan, Span steps, Picks queries,
+                       int64_t chunk, int head, int n) {
+    const int own = threadIdx.x / TEAM * 2 * TEAM + own_lane();
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
-      states[s][0] = plan.forward.state(chunk, n)[(first_square + s) * TEAM + own_lane()];
-      states[s][1] = plan.back.state(chunk, n)[(first_square + s) * TEAM + own_lane()];
+      first[s] = plan.forward.state(chunk, n)[own + s * TEAM];
+      last[s] = plan.back.state(chunk, n)[own + s * TEAM];
     }
-    Square<E> rows[ROLES];
     rows[SOLVED] = plan.forward.written(chunk, n)[own_lane()];
     if (Rules::HAS_PROBE) rows[PROBES] = plan.back.written(chunk, n)[own_lane()];
+    const Strip<E> strip(p, head, n * SIDE);
     rows[ASKS] = strip.load(DOUT, queries);
     if (Rules::HAS_DIRECT) rows[DIRECT] = strip.load(VALUE, Picks::every(steps));
+  }
+
+  Square<E> first[2], last[2], rows[ROLES];
+};
+
+template <class E, class Rules>
+struct ColumnSums {
+  __device__ void add(const Columns<E, Rules>& c) {
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
-      const Square<E> first = states[s][0].turned();
-      const Square<E> last = states[s][1].turned();
+      const Square<E> first = c.first[s].turned();
+      const Square<E> last = c.last[s].turned();
       E::multiply(carried[s], first, last);
 #pragma unroll
       for (int role = 0; role < ROLES; ++role) {
-        if (is_used(role)) E::multiply(products[s][role], role < SOLVED ? first : last, rows[role]);
+        if (is_used<Rules>(role))
+          E::multiply(products[s][role], role < SOLVED ? first : last, c.rows[role]);
       }
     }
 #pragma unroll
     for (int pairing = 0; pairing < PAIRINGS; ++pairing) {
       const Role reader = pairing % 2 == 1 ? ASKS : PROBES;
       const Role writer = pairing / 2 == 1 ? DIRECT : SOLVED;
-      if (is_used(reader) && is_used(writer))
-        E::multiply(pairs[pairing], rows[reader], rows[writer]);
+      if (is_used<Rules>(reader) && is_used<Rules>(writer))
+        E::multiply(pairs[pairing], c.rows[reader], c.rows[writer]);
     }
+  }
+
+  Sums products[2][ROLES] = {};
+  Sums carried[2] = {};
+  Sums pairs[PAIRINGS] = {};
+};
+
+/// Leaves on the desk each reader's product with the first state, and each writer's with the
+/// gradient of the last; and on the board the gradients of P.
+template <class E, class Rules>
+__device__ void sum_over_columns(const Recurrence& p, const BackwardPlan<E>& plan, Span steps,
+                                 int64_t chunk, int head, Board& board, Desk& desk) {
+  // As many as the registers hold are on their way at once.
+  constexpr int AT_ONCE = Rules::HAS_DIRECT ? 2 : BATCH;
+  const Picks queries = Picks::queries(p, steps);
+  ColumnSums<E, Rules> sums;
+  Columns<E, Rules> columns[AT_ONCE];
+  int n = 0;
+#pragma unroll 1
+  for (; E::ROUNDS && n + AT_ONCE <= plan.forward.strips; n += AT_ONCE) {
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) columns[i].load(p, plan, steps, queries, chunk, head, n + i);
+#pragma unroll
+    for (const auto& some : columns) sums.add(some);
+  }
+#pragma unroll 1
+  for (; n < plan.forward.strips; ++n) {
+    columns[0].load(p, plan, steps, queries, chunk, head, n);
+    sums.add(columns[0]);
   }
   // The scale goes with the output's gradient, so that the query is of unit length.
 #pragma unroll
@@ -85,18 +121,19 @@ __device__ void sum_over_columns(const Recurrence& p, const BackwardPlan<E>& pla
     const int column = Sums::column(i);
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
-      if (row == column) desk.carried[s * SIDE + row] = carried[s].x[i];
+      if (row == column) desk.carried[s * SIDE + row] = sums.carried[s].x[i];
 #pragma unroll
       for (int role = 0; role < ROLES; ++role) {
-        if (is_used(role))
+        if (is_used<Rules>(role))
           desk.rows[role][column][s * SIDE + row] =
-              products[s][role].x[i] * (role == ASKS ? p.scale : 1);
+              sums.products[s][role].x[i] * (role == ASKS ? p.scale : 1);
       }
     }
 #pragma unroll
     for (int pairing = 0; pairing < (Rules::HAS_DIRECT ? 4 : 2); ++pairing) {
       if (threadIdx.x < TEAM)
-        board.pairs[pairing][row][column] = pairs[pairing].x[i] * (pairing % 2 == 1 ? p.scale : 1);
+        board.pairs[pairing][row][column] =
+            sums.pairs[pairing].x[i] * (pairing % 2 == 1 ? p.scale : 1);
     }
   }
 }
@@ -127,7 +164,7 @@ __device__ inline float2 through_activation(const Recurrence& p, const Track& tr
   const auto activation = p.activation(head, threadIdx.x);
 #pragma unroll
   for (int t = 0; t < CHUNK; ++t) {
-    const Activated gate = activation(gates[t]);
+    const Activated gate = activation.fused<QuickMath>(gates[t]);
     const float own = track.rows.has(t) ? gradient[t] : 0;
     shares.x += own * gate.by_rate;
     shares.y += gradient[t] = own * gate.slope;
@@ -196,8 +233,7 @@ __device__ inline void add_to_group(float (&kept)[CHUNK][TEAM + 4], bool is_firs
 }
 
 template <class E, class Rules>
-__global__ void __launch_bounds__(MAX_WIDTH)
-    gradients(const Recurrence p, const BackwardPlan<E> plan) {
+__global__ void __launch_bounds__(GB) gradients(const Recurrence p, const BackwardPlan<E> plan) {
   constexpr bool IS_DELTA = Rules::HAS_PROBE && !Rules::HAS_DIRECT;
   constexpr Role OF_KEY = Rules::HAS_DIRECT ? DIRECT : SOLVED;
   Board& board = *reinterpret_cast<Board*>(gpu::dynamic_memory());
@@ -220,10 +256,14 @@ __global__ void __launch_bounds__(MAX_WIDTH)
     __syncthreads();
     Packet<E> packet = plan.packets;
     packet.data += chunk * packet.bytes(p.rule);
-    for (int at = threadIdx.x; at < (STRENGTH + 1) * CHUNK; at += blockDim.x)
-      board.factors[at / CHUNK][at % CHUNK] = packet.factors(OF_ASKS)[at];
+    if (4 * threadIdx.x < (STRENGTH + 1) * CHUNK) {
+      gpu::async_copy::start(reinterpret_cast<float4*>(board.factors) + threadIdx.x,
+                             packet.factors(OF_ASKS) + 4 * threadIdx.x);
+    }
+    gpu::async_copy::commit();
     sum_over_columns<E, Rules>(p, plan, steps, chunk, head, board, desk);
     const Channel<E, Rules> given(p, steps, head, channel);
+    gpu::async_copy::wait<0>();
     __syncthreads();
 
     ChannelGradients<Rules, float> w;

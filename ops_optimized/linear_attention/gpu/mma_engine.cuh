@@ -17,6 +17,7 @@ struct MmaEngine {
 
   static const char* objection(const KernelCall& call, const Recurrence& p) {
     if (p.dtype != DTYPE) return "it is for another type";
+    if (p.value_width % 4 != 0) return "it takes value channels in fours";
     return gpu::mma::is_usable(call) ? nullptr : "it needs mma.sync";
   }
 
@@ -33,8 +34,23 @@ struct MmaEngine {
   }
 
   __device__ static Pair turned(Pair pair) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
-    return pair;
+    Pair result;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
+    return result;
+  }
+
+  // As predicates. A branch would keep the compiler from moving other work past them.
+  __device__ static void load_if(bool holds, const T* source, Pair& first, Pair& second) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.v2.u32 {%0, %1}, [%3]; }"
+                 : "+r"(first), "+r"(second)
+                 : "r"(uint32_t{holds}), "l"(source));
+  }
+
+  __device__ static void store_if(bool holds, T* target, Pair first, Pair second) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.v2.u32 [%1], {%2, %3}; }" ::"r"(
+            uint32_t{holds}),
+        "l"(target), "r"(first), "r"(second));
   }
 
   /// The right operand takes its blocks in the other order, and reads them so to spare moves.
@@ -67,17 +83,25 @@ struct MmaEngine {
           "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
           : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
           : "r"(tf32(left[0])), "r"(tf32(left[2])), "r"(tf32(left[1])), "r"(tf32(left[3])),
-            "r"(tf32(right[0])), "r"(tf32(right[1])));
+            "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
     }
 #endif
   }
 
+  __device__ static float fine(float value) { return __uint_as_float(tf32(value)); }
+
  private:
-  /// The tensor cores drop the last 13 bits, which this makes a rounding. An integer addition
-  /// would turn the card's own NaN into zero.
   __device__ static uint32_t tf32(float value) {
-    return __float_as_uint(
+    uint32_t bits;
+#if __CUDA_ARCH__ >= 900
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+    // The tensor cores drop the last 13 bits, which this makes a rounding. An integer addition
+    // would turn the card's own NaN into zero.
+    bits = __float_as_uint(
         fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000U), 0x1p-11F, value));
+#endif
+    return bits;
   }
 };
 

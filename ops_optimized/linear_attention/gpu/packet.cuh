@@ -112,6 +112,7 @@ __device__ void finish_packet(const Recurrence& p, Draft& draft, StepTerms own, 
       float& given = draft.pairs[pairing][row][column];
       scaled.x[i] = column < row + asks ? given * factor : 0;
       if (pairing == PROBES_SOLVED) given = scaled.x[i];
+      scaled.x[i] = E::fine(scaled.x[i]);
     }
     if (pairing != PROBES_SOLVED) scaled.store(packet.matrix(Pairing(pairing)));
   }
@@ -131,7 +132,7 @@ __device__ void finish_packet(const Recurrence& p, Draft& draft, StepTerms own, 
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       packet.matrix(PROBES_SOLVED)[Sums::place(i + 8 * lower, step)] =
-          lower ? column[i + 8] : column[i];
+          E::fine(lower ? column[i + 8] : column[i]);
   }
   E::sync();
 }

@@ -108,17 +108,17 @@ __device__ void add_channels(const Channel<E, Rules>& own, int channel, float bo
   packet.totals()[channel] = from_start[CHUNK - 1];
 }
 
-__device__ inline float beta_of(const Recurrence& p, Span steps, int head) {
+__device__ inline Unconverted beta_of(const Recurrence& p, Span steps, int head) {
   const int step = own_lane() % CHUNK;
-  if (!p.has(BETA) || step >= steps.count) return 0;
-  return Any::read(p.inputs[BETA], p.beta_dtype, (steps.first + step) * p.heads + head);
+  if (!p.has(BETA) || step >= steps.count) return {};
+  return Unconverted::of(p.inputs[BETA], p.beta_dtype, (steps.first + step) * p.heads + head);
 }
 
 /// By one team. The tiles' squares are channels by steps.
 template <class E, class Rules>
 __device__ void make_packet(const Recurrence& p, Span steps, int head, Workbench<E>& bench,
                             Packet<E> packet) {
-  const float beta = beta_of(p, steps, head);
+  const Unconverted beta = beta_of(p, steps, head);
   Sums sums[LEVELS + 2] = {};
 #pragma unroll 1
   for (int channel = own_lane(); channel < packet.squares * SIDE; channel += TEAM) {
@@ -142,7 +142,7 @@ __device__ void make_packet(const Recurrence& p, Span steps, int head, Workbench
       }
     }
   }
-  finish_packet<E, Rules>(p, bench.draft, {beta}, packet);
+  finish_packet<E, Rules>(p, bench.draft, {beta.as(p.beta_dtype)}, packet);
 }
 
 /// A block is one team, for one head of the chunk in one slot.

@@ -9,12 +9,12 @@ namespace flbench::linear_attention {
 namespace {
 
 constexpr int ACROSS = 16;  ///< Threads in a row, with four columns each.
-constexpr int DOWN = 16;
-constexpr int THREADS = ACROSS * DOWN;
+constexpr int ROWS = 16;    ///< In each thread. A block has a thread for each channel.
 constexpr int COLUMNS = 4 * ACROSS;
 
 /// Sums four values over the threads that have the same columns. Each call needs its own `room`.
-__device__ void sum_down(float (&values)[4], float4 (&room)[THREADS / TEAM][ACROSS]) {
+template <int TEAMS>
+__device__ void sum_down(float (&values)[4], float4 (&room)[TEAMS][ACROSS]) {
 #pragma unroll
   for (float& value : values) value += from_lane(value, ACROSS);
   if (own_lane() < ACROSS)
@@ -29,62 +29,86 @@ __device__ void sum_down(float (&values)[4], float4 (&room)[THREADS / TEAM][ACRO
   }
 }
 
-template <int ROWS>
-__global__ void __launch_bounds__(THREADS, ROWS <= 8 ? 3 : 1) step_through(const Recurrence p) {
-  __shared__ float4 vectors[MAX_WIDTH];  // by Role
-  __shared__ float decays[MAX_WIDTH];
+/// A thread's share of a step's operands: one channel, and one of the block's columns.
+struct Given {
+  Given() = default;
+
+  __device__ Given(const Recurrence& p, int64_t step, int head, int first_column) {
+    const auto take = [&](Operand operand, int64_t row) {
+      return Unconverted::of(p.inputs[operand], p.dtype, row + threadIdx.x);
+    };
+    if (threadIdx.x < min(COLUMNS, p.value_width - first_column))
+      value = take(VALUE, p.value_at(step, head) + first_column);
+    if (p.has(BETA)) beta = Unconverted::of(p.inputs[BETA], p.beta_dtype, step * p.heads + head);
+    if (threadIdx.x >= p.width) return;
+    query = take(QUERY, p.key_at(step, head));
+    key = take(KEY, p.key_at(step, head));
+    if (p.has(GATE))
+      gate = Unconverted::of(p.inputs[GATE], p.gate_dtype, p.gate_at(step, head, threadIdx.x));
+    if (!p.has(PROBE)) return;
+    probe = take(PROBE, p.probe_at(step, head));
+    writer = take(WRITER, p.probe_at(step, head));
+  }
+
+  Unconverted query, key, value, gate, beta, probe, writer;
+};
+
+template <int THREADS>
+__global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Recurrence p) {
+  constexpr int DOWN = THREADS / ACROSS;
+  __shared__ float4 vectors[THREADS];  // by Role
+  __shared__ float decays[THREADS];
+  __shared__ float4 row_of_values[ACROSS];
   __shared__ float4 rooms[3][THREADS / TEAM][ACROSS];
   const int parts = (p.value_width + COLUMNS - 1) / COLUMNS;
-  const int column = blockIdx.x % parts * COLUMNS + threadIdx.x % ACROSS * 4;
+  const int first_column = blockIdx.x % parts * COLUMNS;
+  const int column = first_column + threadIdx.x % ACROSS * 4;
   const int columns = p.value_width - column;
   const int head = blockIdx.x / parts % p.heads;
   const int64_t sequence = blockIdx.x / parts / p.heads;
   const int first_row = threadIdx.x / ACROSS;
   const int64_t first = p.state_at(sequence, head) + first_row * p.value_width + column;
-  const bool is_whole = columns > 0 && p.value_width % 4 == 0;
+  // Calls `visit(r, n, at)` for every `stride`th of the thread's elements.
+  const auto each = [&](int stride, auto visit) {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        if (n % stride == 0 && n < columns && r * DOWN < p.width - first_row)
+          visit(r, n, r * DOWN * p.value_width + n);
+      }
+    }
+  };
   const bool is_delta = p.rule == Rule::Delta;
 
+  // Asked for ahead of the state, so that a block waits for memory only once.
+  const Span steps = p.steps_of(sequence);
+  Given given = steps.count > 0 ? Given(p, steps.first, head, first_column) : Given();
   float state[ROWS][4] = {};
-#pragma unroll
-  for (int r = 0; r < ROWS; ++r) {
-    if (!p.has(STATE) || first_row + r * DOWN >= p.width) continue;
-    const float* source = p.in<float>(STATE) + first + r * DOWN * p.value_width;
-    if (is_whole) {
-      const float4 four = __ldg(reinterpret_cast<const float4*>(source));
-      state[r][0] = four.x, state[r][1] = four.y, state[r][2] = four.z, state[r][3] = four.w;
+  if (p.has(STATE)) {
+    const float* source = p.in<float>(STATE) + first;
+    if (p.value_width % 4 == 0) {
+      each(4, [&](int r, int /*n*/, int at) {
+        const float4 four = __ldg(reinterpret_cast<const float4*>(source + at));
+        state[r][0] = four.x, state[r][1] = four.y, state[r][2] = four.z, state[r][3] = four.w;
+      });
     } else {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) state[r][n] = n < columns ? source[n] : 0;
+      each(1, [&](int r, int n, int at) { state[r][n] = source[at]; });
     }
   }
 
-  const Span steps = p.steps_of(sequence);
   for (int64_t step = steps.first; step < steps.first + steps.count; ++step) {
-    const auto given = [&](Operand operand, int64_t at) {
-      return Any::read(p.inputs[operand], p.dtype, at);
-    };
-    float values[4];
-#pragma unroll
-    for (int n = 0; n < 4; ++n)
-      values[n] = n < columns ? given(VALUE, p.value_at(step, head) + column + n) : 0;
-    const float beta =
-        is_delta ? Any::read(p.inputs[BETA], p.beta_dtype, step * p.heads + head) : 0;
+    if (step != steps.first) given = Given(p, step, head, first_column);
     const int c = threadIdx.x;
-    float4 own = {0, 0, 0, 0};
-    float decay = 1;
-    if (c < p.width) {
-      own.x = given(QUERY, p.key_at(step, head) + c);
-      const float key = given(KEY, p.key_at(step, head) + c);
-      if (p.has(GATE)) {
-        const float gate = Any::read(p.inputs[GATE], p.gate_dtype, p.gate_at(step, head, c));
-        decay = expf(p.activation(head, c)(gate).log_decay);
-      }
-      own.y = is_delta ? key * decay : given(PROBE, p.probe_at(step, head) + c);
-      own.z = is_delta ? key : given(WRITER, p.probe_at(step, head) + c);
-      own.w = is_delta ? 0 : key;
-    }
-    vectors[c] = own;
+    const float beta = given.beta.as(p.beta_dtype);
+    const float key = given.key.as(p.dtype);
+    float log_decay = given.gate.as(p.gate_dtype);
+    if (p.has(LOG_RATE) && c < p.width) log_decay = p.activation(head, c)(log_decay).log_decay;
+    const float decay = expf(log_decay);
+    vectors[c] = {given.query.as(p.dtype), is_delta ? key * decay : given.probe.as(p.dtype),
+                  is_delta ? key : given.writer.as(p.dtype), is_delta ? 0 : key};
     decays[c] = decay;
+    if (c < COLUMNS) reinterpret_cast<float*>(row_of_values)[c] = given.value.as(p.dtype);
     __syncthreads();
 
     float written[4] = {};
@@ -101,6 +125,8 @@ __global__ void __launch_bounds__(THREADS, ROWS <= 8 ? 3 : 1) step_through(const
     if (p.normalizes) sum_down(squares, rooms[1]);
     const float of_query = p.normalizes ? rsqrtf(squares[0] + NORM_EPSILON) : 1;
     const float of_key = p.normalizes ? rsqrtf(squares[1] + NORM_EPSILON) : 1;
+    const float4 four = row_of_values[c % ACROSS];
+    const float values[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
       if (is_delta) written[n] = beta * of_key * (values[n] - of_key * written[n]);
@@ -117,37 +143,36 @@ __global__ void __launch_bounds__(THREADS, ROWS <= 8 ? 3 : 1) step_through(const
       }
     }
     sum_down(out, rooms[2]);
-#pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      if (first_row == n && n < columns)
-        Any::write(p.outputs[OUT], p.dtype, p.value_at(step, head) + column + n,
-                   out[n] * p.scale * of_query);
-    }
+    const float own = first_row == 0   ? out[0]
+                      : first_row == 1 ? out[1]
+                      : first_row == 2 ? out[2]
+                                       : out[3];
+    if (first_row < min(4, columns))
+      Any::write(p.outputs[OUT], p.dtype, p.value_at(step, head) + column + first_row,
+                 own * p.scale * of_query);
   }
 
-#pragma unroll
-  for (int r = 0; r < ROWS; ++r) {
-    if (p.outputs[FINAL_STATE] == nullptr || first_row + r * DOWN >= p.width) continue;
-    float* target = p.out<float>(FINAL_STATE) + first + r * DOWN * p.value_width;
-    if (is_whole) {
-      *reinterpret_cast<float4*>(target) = {state[r][0], state[r][1], state[r][2], state[r][3]};
-    } else {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        if (n < columns) target[n] = state[r][n];
-      }
-    }
+  if (p.outputs[FINAL_STATE] == nullptr) return;
+  float* target = p.out<float>(FINAL_STATE) + first;
+  if (p.value_width % 4 == 0) {
+    each(4, [&](int r, int /*n*/, int at) {
+      *reinterpret_cast<float4*>(target + at) = {state[r][0], state[r][1], state[r][2],
+                                                 state[r][3]};
+    });
+  } else {
+    each(1, [&](int r, int n, int at) { target[at] = state[r][n]; });
   }
 }
 
 }  // namespace
 
 KernelResult recurrent(const KernelCall& call, const Recurrence& p) {
-  const auto kernel = p.width <= 64    ? step_through<4>
-                      : p.width <= 128 ? step_through<8>
-                                       : step_through<16>;
+  const int threads = p.width <= 64 ? 64 : p.width <= 128 ? 128 : 256;
+  const auto kernel = threads == 64    ? step_through<64>
+                      : threads == 128 ? step_through<128>
+                                       : step_through<256>;
   const int64_t blocks = p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, COLUMNS);
-  return gpu::launch(call, "state_in_registers", kernel, blocks, THREADS, p);
+  return gpu::launch(call, "state_in_registers", kernel, blocks, threads, p);
 }
 
 }  // namespace flbench::linear_attention

@@ -2,7 +2,6 @@
 // Moves a chunk's rows of the operands between global memory and registers.
 #pragma once
 
-#include "ops_optimized/common/gpu/async_copy.cuh"
 #include "ops_optimized/common/gpu/math.cuh"
 #include "ops_optimized/linear_attention/gpu/squares.cuh"
 
@@ -98,12 +97,42 @@ struct Track {
   int stride;
 };
 
-/// A track's elements as they lie in memory. Nothing waits for them until they are converted, so
-/// several can be on their way at once. An absent one is 0.
+/// An element as it lies in memory. Nothing waits for it until it is converted, so many can be on
+/// their way at once.
+struct Unconverted {
+  __device__ static Unconverted of(const uint32_t* element) { return {__ldg(element)}; }
+
+  __device__ static Unconverted of(const uint16_t* element) {
+#if FLBENCH_GPU_PTX
+    // The compiler would wait for two of 16 bits, to put them in one register.
+    uint32_t bits;
+    asm volatile("ld.global.nc.u16 %0, [%1];" : "=r"(bits) : "l"(element));
+    return {bits};
+#else
+    return {__ldg(element)};
+#endif
+  }
+
+  __device__ static Unconverted of(const void* data, DType dtype, int64_t at) {
+    return dtype == DType::F32 ? of(static_cast<const uint32_t*>(data) + at)
+                               : of(static_cast<const uint16_t*>(data) + at);
+  }
+
+  __device__ float as(DType dtype) const {
+    if (dtype != DType::F16) return __uint_as_float(bits << (dtype == DType::F32 ? 0 : 16));
+    __half half;
+    memcpy(static_cast<void*>(&half), &bits, sizeof(half));
+    return float(half);
+  }
+
+  uint32_t bits = 0;
+};
+
+/// A track's elements. An absent one is 0.
 class Loaded {
  public:
   __device__ Loaded(const void* data, DType dtype, const Track& track) : dtype_(dtype) {
-    const auto take = [&](int t, auto& element) { bits_[t] = __ldg(&element); };
+    const auto take = [&](int t, auto& element) { elements_[t] = Unconverted::of(&element); };
     if (dtype == DType::F32) {
       track.each(static_cast<const uint32_t*>(data), take);
     } else {
@@ -112,23 +141,31 @@ class Loaded {
   }
 
   __device__ void convert(float (&values)[CHUNK]) const {
-    if (dtype_ == DType::F16) {
+    const auto all_as = [&](DType dtype) {
 #pragma unroll
-      for (int t = 0; t < CHUNK; ++t) {
-        __half half;
-        memcpy(static_cast<void*>(&half), bits_ + t, sizeof(half));
-        values[t] = float(half);
-      }
-      return;
-    }
-#pragma unroll
-    for (int t = 0; t < CHUNK; ++t)
-      values[t] = __uint_as_float(bits_[t] << (dtype_ == DType::F32 ? 0 : 16));
+      for (int t = 0; t < CHUNK; ++t) values[t] = elements_[t].as(dtype);
+    };
+    dtype_ == DType::F32   ? all_as(DType::F32)
+    : dtype_ == DType::F16 ? all_as(DType::F16)
+                           : all_as(DType::BF16);
   }
 
  private:
-  uint32_t bits_[CHUNK] = {};
+  Unconverted elements_[CHUNK];
   DType dtype_;
+};
+
+/// A gate's activation to about 20 bits, in a few instructions.
+struct QuickMath {
+  __device__ static float exp(float x) { return gpu::Math<float>::exp(x); }
+  __device__ static float reciprocal(float x) { return gpu::Math<float>::reciprocal(x); }
+
+  /// From 0 to 1, by the series of the inverse hyperbolic tangent.
+  __device__ static float log1p(float x) {
+    const float z = x * reciprocal(2 + x);
+    const float s = z * z;
+    return z * (2 + s * (2.F / 3 + s * (2.F / 5 + s * (2.F / 7 + s * (2.F / 9 + s * (2.F / 11))))));
+  }
 };
 
 /// One channel of a chunk's vectors, as given.
@@ -157,8 +194,10 @@ struct Channel {
     if (p.has(LOG_RATE) && of_gate.rows.mask != 0) {
       const auto activation = p.activation(head, channel);
 #pragma unroll
-      for (int t = 0; t < CHUNK; ++t)
-        decays[t] = of_gate.rows.has(t) ? activation(decays[t]).log_decay : 0;
+      for (int t = 0; t < CHUNK; ++t) {
+        const float log_decay = activation.fused<QuickMath>(decays[t]).log_decay;
+        decays[t] = of_gate.rows.has(t) ? log_decay : 0;
+      }
     }
 #pragma unroll
     for (int t = 0; t < CHUNK; ++t) decays[t] = gpu::Math<float>::exp(decays[t]);
@@ -186,98 +225,6 @@ struct Channel {
 
   float vectors[ROLES][CHUNK];
   float decays[CHUNK];
-};
-
-/// 16 columns of a chunk's values or results, as a square of steps by columns. The columns are
-/// shuffled so that a lane has four neighbours from each of two rows, and moves them at once.
-template <class E>
-class Strip {
- public:
-  struct alignas(2 * sizeof(typename E::Pair)) Four {
-    typename E::Pair first, second;
-  };
-
-  /// The value column of a square's own.
-  __device__ static int column_of(int own) { return own % 8 / 2 * 4 + own / 8 * 2 + own % 2; }
-
-  __device__ Strip(const Recurrence& p, int head, int first_column)
-      : p_(p),
-        first_(p.value_at(0, head) + first_column + own_lane() % 4 * 4),
-        columns_(p.value_width - first_column - own_lane() % 4 * 4) {}
-
-  /// Starts to copy the lane's share to `own[0]` and `own[TEAM]`.
-  __device__ void fetch(Operand operand, Picks rows, Four* own) const {
-    using Word = std::conditional_t<sizeof(Four) == 8, float2, float4>;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (is_whole(rows, half)) {
-        gpu::async_copy::start(reinterpret_cast<Word*>(own + half * TEAM),
-                               p_.in<typename E::Element>(operand) + at(rows, half));
-      } else {
-        own[half * TEAM] = gathered(operand, rows, half);
-      }
-    }
-  }
-
-  __device__ static Square<E> fetched(const Four* own) { return joined(own[0], own[TEAM]); }
-
-  __device__ Square<E> load(Operand operand, Picks rows) const {
-    const auto* data = p_.in<typename E::Element>(operand);
-    const auto four = [&](int half) {
-      return is_whole(rows, half) ? *reinterpret_cast<const Four*>(data + at(rows, half))
-                                  : gathered(operand, rows, half);
-    };
-    return joined(four(0), four(1));
-  }
-
-  __device__ void store(void* data, Picks rows, const Square<E>& square) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Four four = {square.pairs[half], square.pairs[half + 2]};
-      if (is_whole(rows, half)) {
-        *reinterpret_cast<Four*>(static_cast<typename E::Element*>(data) + at(rows, half)) = four;
-      } else if (rows.has(step(half))) {
-        const float2 first = E::floats(four.first);
-        const float2 second = E::floats(four.second);
-        const float values[] = {first.x, first.y, second.x, second.y};
-#pragma unroll
-        for (int n = 0; n < 4; ++n) {
-          if (n < columns_) Any::write(data, E::dtype(p_), at(rows, half) + n, values[n]);
-        }
-      }
-    }
-  }
-
- private:
-  __device__ static int step(int half) { return own_lane() / 4 + 8 * half; }
-  __device__ static Square<E> joined(const Four& upper, const Four& lower) {
-    return {{upper.first, lower.first, upper.second, lower.second}};
-  }
-
-  __device__ int64_t at(Picks rows, int half) const {
-    return first_ + int64_t{rows.row(step(half))} * (p_.heads * p_.value_width);
-  }
-
-  __device__ bool is_whole(Picks rows, int half) const {
-    return rows.has(step(half)) && columns_ > 0 && p_.value_width % 4 == 0 &&
-           (E::ROUNDS || p_.dtype == DType::F32);
-  }
-
-  __device__ Four gathered(Operand operand, Picks rows, int half) const {
-    float values[4] = {};
-    if (rows.has(step(half))) {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) {
-        if (n < columns_)
-          values[n] = Any::read(p_.inputs[operand], E::dtype(p_), at(rows, half) + n);
-      }
-    }
-    return {E::pair(values[0], values[1]), E::pair(values[2], values[3])};
-  }
-
-  const Recurrence& p_;
-  int64_t first_;
-  int columns_;  ///< From the lane's first to the row's end.
 };
 
 }  // namespace flbench::linear_attention

@@ -39,22 +39,29 @@ __host__ __device__ int stage_bytes(int packet_bytes, int teams) {
   return packet_bytes + teams * AREA * sizeof(typename E::Element);
 }
 
-/// `stages` is 2 or 4. Going forward, it leaves either a trail or the results.
-template <class E, int SQUARES, bool GOES_BACK>
+/// Forward, leaving the results or a trail; or back, leaving both.
+enum class Sweep { Results, Trail, Back };
+
+/// `stages` is 2 or 4. With a rule that is known here, a chunk's work has no branch, and its chains
+/// of products overlap. An Engine that does not round gains little by that, so it takes any rule.
+template <class E, Rule RULE, int SQUARES, Sweep SWEEP>
 __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM)
     scan(const Recurrence p, const char* packets, const Trail<E> trail, int stages) {
+  constexpr bool GOES_BACK = SWEEP == Sweep::Back;
+  constexpr bool HAS_RESULTS = SWEEP != Sweep::Trail;
+  const Rule rule = E::ROUNDS ? RULE : p.rule;
   const int teams = blockDim.x / TEAM;
   const int team = threadIdx.x / TEAM;
   const int parts = (trail.strips + teams - 1) / teams;
-  const int strip_number = blockIdx.x % parts * teams + team;
+  // A spare team repeats the last one's work.
+  const int strip_number = min(blockIdx.x % parts * teams + team, trail.strips - 1);
   const int head = blockIdx.x / parts % p.heads;
   const int64_t sequence = blockIdx.x / parts / p.heads;
   const Span steps = p.steps_of(sequence);
   const int chunks = (steps.count + CHUNK - 1) / CHUNK;
   const int64_t first_slot = p.packing.first_slot(sequence, CHUNK, p.repeats);
-  const bool asks = GOES_BACK || trail.data == nullptr;
   const Packet<E> layout{nullptr, SQUARES};
-  const int packet_bytes = layout.bytes(p.rule);
+  const int packet_bytes = layout.bytes(rule);
   const Strip<E> strip(p, head, strip_number * SIDE);
 
   const auto stage = [&](int turn) {
@@ -72,7 +79,7 @@ __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM)
       const char* source = packets + index(turn) * packet_bytes;
       char* target = stage(turn);
 #pragma unroll 1
-      for (int at = (asks ? 0 : layout.common_start()) + 16 * threadIdx.x; at < packet_bytes;
+      for (int at = (HAS_RESULTS ? 0 : layout.common_start()) + 16 * threadIdx.x; at < packet_bytes;
            at += 16 * blockDim.x)
         gpu::async_copy::start(reinterpret_cast<uint4*>(target + at), source + at);
       const Span own = chunk_of(steps, number(turn));
@@ -84,28 +91,28 @@ __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM)
 
   State<E, SQUARES> state(p, sequence, head, strip_number * SIDE);
   state.load(p.in<float>(GOES_BACK ? DSTATE : STATE));
-  const bool leaves_trail = trail.data != nullptr && strip_number < trail.strips;
-  for (int turn = 1 - stages; turn < chunks; ++turn) {
+#pragma unroll 1
+  for (int turn = 0; turn < stages - 1; ++turn) fetch(turn);
+#pragma unroll 1
+  for (int turn = 0; turn < chunks; ++turn) {
     stages == 2 ? gpu::async_copy::wait<0>() : gpu::async_copy::wait<2>();
     __syncthreads();
     fetch(turn + stages - 1);
-    if (turn < 0) continue;
-    const Packet<E> packet{stage(turn), SQUARES};
-    const Square<E> rows = Strip<E>::fetched(own_rows(turn)).turned();
-    if (leaves_trail) state.keep(trail.state(index(turn), strip_number));
-    const auto step =
-        GOES_BACK ? state.retreat(p.rule, packet, rows) : state.advance(p.rule, asks, packet, rows);
-    if (trail.data != nullptr) {
-      const Square<E> written = Square<E>::of(step.written).turned();
-      if (leaves_trail) trail.written(index(turn), strip_number)[own_lane()] = written;
-    }
-    if (!asks) continue;
     const Span own = chunk_of(steps, number(turn));
-    strip.store(p.outputs[GOES_BACK ? int{VALUE} : int{OUT}],
-                GOES_BACK ? Picks::every(own) : Picks::queries(p, own),
-                Square<E>::of(step.result).turned());
+    const Picks results = GOES_BACK ? Picks::every(own) : Picks::queries(p, own);
+    const Packet<E> packet{stage(turn), SQUARES};
+    if (SWEEP != Sweep::Results) state.keep(trail.state(index(turn), strip_number));
+    const Square<E> rows = Strip<E>::fetched(own_rows(turn)).turned();
+    const auto step = GOES_BACK ? state.retreat(rule, packet, rows)
+                                : state.advance(rule, HAS_RESULTS, packet, rows);
+    if constexpr (HAS_RESULTS) {
+      strip.store(p.outputs[GOES_BACK ? int{VALUE} : int{OUT}], results,
+                  Square<E>::of(step.result).turned());
+    }
+    if (SWEEP != Sweep::Results)
+      trail.written(index(turn), strip_number)[own_lane()] = Square<E>::of(step.written).turned();
   }
-  if (asks) state.store(p.out<float>(GOES_BACK ? int{STATE} : int{FINAL_STATE}));
+  if (HAS_RESULTS) state.store(p.out<float>(GOES_BACK ? int{STATE} : int{FINAL_STATE}));
 }
 
 }  // namespace flbench::linear_attention

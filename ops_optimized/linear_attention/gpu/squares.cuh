@@ -5,12 +5,14 @@
 // lane has one pair of neighbours from each. In memory the blocks lie in that order, row by row.
 // An Engine does the arithmetic:
 //
-//   Element, Pair, ROUNDS       an operand's type, two of them, and whether they are coarser than
-//   fp32 dtype(p)                    that of q, k and v pair(x, y), floats(pair)    conversions
+//   Element, Pair               an operand's type, and two of them
+//   ROUNDS                      whether they are coarser than fp32
+//   dtype(p)                    that of q, k and v
+//   pair(x, y), floats(pair)    conversions
 //   turned(pair)                of the transposed block
 //   read<TURNS, IS_RIGHT>(at)   a square from shared memory, for use on the left or the right
 //   multiply(sums, a, b)        sums += a b', of squares
-//   multiply_fine(sums, a, b)   the same of sums, with at least 11 bits of each
+//   multiply_fine(sums, a, b)   the same of sums, with at least 11 bits of each. `b` is of fine(x)
 //   sync()                      among a team. The whole block must call it, unless ROUNDS
 #pragma once
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "ops_optimized/linear_attention/gpu/packet.cuh"
-#include "ops_optimized/linear_attention/gpu/rows.cuh"
+#include "ops_optimized/linear_attention/gpu/strip.cuh"
 
 namespace flbench::linear_attention {
 
@@ -74,10 +74,11 @@ class State {
     Step step = {};
     rule == Rule::LowRank ? read(c.tile(SOLVED), solved, c.tile(DIRECT), step.result)
                           : read(c.tile(SOLVED), solved);
+    if (rule != Rule::Bonus) read_rest(c.tile(SOLVED), solved);
     solved = solved.times(c.factors(OF_SOLVED));
     E::multiply_fine(solved, given, Sums::load_turned(c.matrix(ASKS_SOLVED)));
     decay(c);
-    write(c.tile(ASKS), Square<E>::of(given.times(c.factors(OF_ASKS))));
+    write_finely(c.tile(ASKS), given.times(c.factors(OF_ASKS)));
     if (rule == Rule::Bonus) return {solved, solved};
     E::multiply_fine(step.written, solved, Sums::load_turned(c.matrix(PROBES_SOLVED)));
     write_finely(c.tile(PROBES), step.written.times(c.factors(OF_PROBES)));
@@ -120,6 +121,18 @@ class State {
     }
   }
 
+  /// Adds what rounding loses. Similar keys erase the state's gradient in their own direction only,
+  /// so they find far less there than it holds.
+  __device__ void read_rest(Tile tile, Sums& found) const {
+#pragma unroll
+    for (int s = 0; s < (E::ROUNDS ? SQUARES : 0); ++s)
+      E::multiply(found, rest_of(sums_[s]), E::template read<!BY_STEPS, true>(tile + s * AREA));
+  }
+
+  __device__ static Square<E> rest_of(const Sums& sums) {
+    return Square<E>::of(sums.plus(Square<E>::of(sums).sums(), -1));
+  }
+
   /// With BY_STEPS, the channels share the first total.
   __device__ void decay(const Packet<E>& c) {
     const float shared = c.totals()[0];
@@ -143,7 +156,7 @@ class State {
   /// Writes what rounding loses too. Under similar keys, a chunk's writes nearly cancel.
   __device__ void write_finely(Tile tile, const Sums& what) {
     const auto rounded = Square<E>::of(what);
-    const auto rest = Square<E>::of(what.plus(rounded.sums(), -1));
+    const auto rest = rest_of(what);
 #pragma unroll
     for (int s = 0; s < SQUARES; ++s) {
       const Square<E> vectors = E::template read<BY_STEPS, true>(tile + s * AREA);

@@ -84,4 +84,5 @@ def assert_within_limits(found, wanted, share=1.0):
         name: ((found[name].double() - x).norm() / (x.double().norm() + 1e-6)).item()
         for name, x in wanted.items()
     }
-    assert not {n: e for n, e in errors.items() if not e <= share * LIMITS.get(n, 0.008)}
+    beyond = {n: e for n, e in errors.items() if not e <= share * LIMITS.get(n, 0.008)}
+    assert not beyond, beyond

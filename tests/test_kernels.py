@@ -80,6 +80,16 @@ def test_every_configuration_of_the_row_kernels():
     assert verify(*ops, "--platform", "cuda", "--dtype", "bf16", "--variant", variants)["results"]
 
 
+@pytest.mark.gpu
+def test_every_configuration_of_linear_attention():
+    ops = ("chunk_kda", "chunk_gated_delta_product", "chunk_rwkv6", "chunk_rwkv7")
+    shapes = ("--shape", "2x21x2x16,3x150x24x128,1x50x3x200", "--param", "state=yes")
+    case = (*shapes, "--platform", "cuda", "--dtype", "f16,bf16")
+    results = verify(*ops, *case, "--variant", "optimized@mma")["results"]
+    assert {result["kernel"] for result in results} == {"chunks_mma", "fused_mma"}
+    assert verify(ops[1], *case, "--pass", "forward", "--variant", "optimized@packets")["results"]
+
+
 def test_the_hopper_layer():
     """Without such a card, only what the host computes."""
     program = PREFIX / "bin/flbench_hopper_tests"

@@ -19,10 +19,26 @@ KernelResult first_of(const KernelCall& call) {
 }
 
 #if FLBENCH_GPU_PTX
-constexpr auto forward = first_of<fused_forward, chunks_by_bf16, chunks_by_f16, chunks_by_fma>;
-constexpr auto backward = first_of<chunks_by_bf16, chunks_by_f16, chunks_by_fma>;
+template <Cores CORES>
+KernelResult fused(const KernelCall& call, const Recurrence& p) {
+  return fused_forward(call, p, CORES);
+}
 
+template <Cores CORES>
+KernelResult packets(const KernelCall& call, const Recurrence& p) {
+  return (p.dtype == DType::F16 ? chunks_of_f16 : chunks_of_bf16)(call, p, CORES);
+}
+
+constexpr auto forward = first_of<fused<Cores::Newest>, packets<Cores::Newest>, chunks_by_fma>;
+constexpr auto backward = first_of<packets<Cores::Newest>, chunks_by_fma>;
+
+#define FLBENCH_NAME(op, suffix) #op suffix,
 [[maybe_unused]] const bool ARE_ADDED =
+    gpu::add_configurations(
+        {FLBENCH_EACH_CHUNKED(FLBENCH_NAME, "")},
+        {{"optimized@mma", first_of<fused<Cores::Mma>, packets<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
+    gpu::add_configurations({FLBENCH_EACH_CHUNKED(FLBENCH_NAME, "_backward")},
+                            {{"optimized@mma", first_of<packets<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
     gpu::add_configurations({"chunk_gated_delta_rule", "chunk_gated_delta_product"},
                             {{"optimized@packets", backward, HAS_PTX_SUPPORT}});
 #else

@@ -12,9 +12,12 @@
 
 namespace flbench::linear_attention {
 
-template <class E>
+/// `Scans` is TeamScans or GroupScans.
+template <class Scans>
 class Chunked {
  public:
+  using E = typename Scans::Products::Engine;
+
   Chunked(const KernelCall& call, const Recurrence& p, const char* name)
       : call_(call),
         p_(p),
@@ -24,15 +27,16 @@ class Chunked {
                  : p.width <= 128 ? 8
                                   : 16),
         strips_(static_cast<int>(gpu::ceil_div(p.value_width, SIDE))),
-        teams_(scan_teams(call, p)),
+        teams_(scan_teams<typename Scans::Products>(call, p)),
         plan_{{nullptr, squares_},
               {nullptr, strips_, squares_},
               {nullptr, strips_, squares_},
-              nullptr} {}
+              nullptr,
+              call.device->processors} {}
 
   KernelResult run() {
     const int stage = stage_bytes<E>(plan_.packets.bytes(p_.rule), teams_);
-    stages_ = 4 * stage <= gpu::shared_bytes_limit() ? 4 : 2;
+    stages_ = Scans::stages(squares_, stage);
     scan_shape_ = {dim3(teams_ * TEAM), stages_ * stage};
     const int desks = squares_ / 2 * (p_.group > 1 ? 2 : 1);
     gradient_shape_ = {dim3(squares_ * SIDE),
@@ -71,10 +75,10 @@ class Chunked {
   template <Sweep SWEEP>
   void then_scan(const Trail<E>& trail) {
     const auto kernel = dispatch_rule(p_.rule, [&](auto rules) {
-      constexpr Rule RULE = E::ROUNDS ? decltype(rules)::RULE : Rule::Delta;
-      return squares_ == 4   ? scan<E, RULE, 4, SWEEP>
-             : squares_ == 8 ? scan<E, RULE, 8, SWEEP>
-                             : scan<E, RULE, 16, SWEEP>;
+      constexpr Rule RULE = decltype(rules)::RULE;
+      return squares_ == 4   ? Scans::template kernel<RULE, 4, SWEEP>()
+             : squares_ == 8 ? Scans::template kernel<RULE, 8, SWEEP>()
+                             : Scans::template kernel<RULE, 16, SWEEP>();
     });
     then(kernel, p_.packing.sequences * p_.heads * gpu::ceil_div(strips_, teams_), scan_shape_,
          plan_.packets.data, trail, stages_);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // The chunked kernels in true fp32, for operands of any type and a card of any kind.
 #include "ops_optimized/linear_attention/gpu/chunked.cuh"
+#include "ops_optimized/linear_attention/gpu/team_scan.cuh"
 
 namespace flbench::linear_attention {
 namespace {
@@ -27,14 +28,15 @@ struct FmaEngine {
     return {first, element(1)};
   }
 
-  template <bool TURNS, bool IS_RIGHT>
+  template <bool BY_STEPS, bool TURNS, bool IS_RIGHT>
   __device__ static Square<FmaEngine> read(const float* square) {
+    static_assert(!BY_STEPS);
     Sums sums;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int row = TURNS ? Sums::column(i) : Sums::row(i);
       const int column = TURNS ? Sums::row(i) : Sums::column(i);
-      sums.x[i] = square[column / 8 * 128 + row * 8 + column % 8];
+      sums.x[i] = square[row / 8 * 128 + column / 8 * 64 + row % 8 * 8 + column % 8];
     }
     return Square<FmaEngine>::of(sums);
   }
@@ -69,7 +71,7 @@ struct FmaEngine {
 }  // namespace
 
 KernelResult chunks_by_fma(const KernelCall& call, const Recurrence& p) {
-  return Chunked<FmaEngine>(call, p, "chunks_fma").run();
+  return Chunked<TeamScans<FmaEngine>>(call, p, "chunks_fma").run();
 }
 
 }  // namespace flbench::linear_attention

@@ -5,10 +5,11 @@
 // they lie in memory. A block works in rounds of four chunks, with one barrier between rounds:
 // while its other teams carry the state through one round, four teams make the packets of the next
 // and start the copies for the one after.
+#include "ops_optimized/linear_attention/gpu/group_products.cuh"
 #include "ops_optimized/linear_attention/gpu/kernels.cuh"
-#include "ops_optimized/linear_attention/gpu/mma_engine.cuh"
 #include "ops_optimized/linear_attention/gpu/prepare.cuh"
-#include "ops_optimized/linear_attention/gpu/scan.cuh"
+#include "ops_optimized/linear_attention/gpu/team_products.cuh"
+#include "ops_optimized/linear_attention/gpu/walk.cuh"
 
 namespace flbench::linear_attention {
 namespace {
@@ -49,8 +50,8 @@ __device__ void complete(const Recurrence& p, float log_decay, float beta, Draft
   Sums pairs[PAIRINGS] = {};
 #pragma unroll
   for (int s = 0; s < SQUARES; ++s) {
-    const auto queries = E::template read<false, false>(packet.tile(ASKS) + s * AREA);
-    const auto keys = E::template read<false, false>(packet.tile(SOLVED) + s * AREA);
+    const auto queries = E::template read<true, false, false>(packet.tile(ASKS) + s * AREA);
+    const auto keys = E::template read<true, false, false>(packet.tile(SOLVED) + s * AREA);
     E::multiply(pairs[PROBES_SOLVED], keys, keys);
     E::multiply(pairs[ASKS_SOLVED], queries, keys);
     if (p.normalizes) E::multiply(pairs[ASKS_DIRECT], queries, queries);
@@ -71,8 +72,10 @@ __device__ void complete(const Recurrence& p, float log_decay, float beta, Draft
   finish_packet<E, Rules>(p, draft, {beta, Math::exp(sum), Math::exp(whole - sum)}, packet);
 }
 
-template <class E, int SQUARES>
+template <class P, int SQUARES>
 struct Rounds {
+  using E = typename P::Engine;
+
   __host__ __device__ static Packet<E> packet_at(char* data) { return {data, SQUARES, true}; }
   __host__ __device__ static int chunk_bytes(int teams) {
     return stage_bytes<E>(packet_at(nullptr).bytes(Rule::Delta), teams);
@@ -133,6 +136,7 @@ struct Rounds {
       }
       gpu::async_copy::commit();
       gpu::async_copy::wait<1>();
+      P::publish();
       __syncwarp();
       const int next = later - MAKERS;
       if (next >= 0 && next < chunks)
@@ -144,7 +148,7 @@ struct Rounds {
 
   __device__ void carry(int team) const {
     const Strip<E> strip(p, head, (first_strip + team) * SIDE);
-    State<E, SQUARES, true> state(p, sequence, head, (first_strip + team) * SIDE);
+    State<P, SQUARES, true> state(p, sequence, head, (first_strip + team) * SIDE);
     const auto fetch = [&](int chunk, int place) {
       strip.fetch(VALUE, Picks::every(chunk_of(steps, chunk)), rows(place, team));
       gpu::async_copy::commit();
@@ -163,6 +167,7 @@ struct Rounds {
       const Sums out = state.advance(Rule::Delta, true, packet(place), values).result;
       fetch(chunk + AHEAD, place_after(place, AHEAD));
       strip.store(p.outputs[OUT], queries, Square<E>::of(out).turned());
+      state.settle();
       place = place_after(place, 1);
       if (place % MAKERS == 0 || chunk == chunks - 1) end_round();
     }
@@ -181,41 +186,49 @@ struct Rounds {
   Span steps;
 };
 
-template <class E, int SQUARES>
-__global__ void __launch_bounds__((MAKERS + MAX_SCAN_TEAMS) * TEAM)
+template <class P, int SQUARES>
+__global__ void __launch_bounds__((MAKERS + MAX_SCAN_TEAMS) * TEAM, 1)
     in_rounds(const Recurrence p, int strips) {
-  const Rounds<E, SQUARES> rounds(p, strips);
-  const int team = __shfl_sync(~0U, threadIdx.x / TEAM, 0);
-  team < MAKERS ? rounds.make(team) : rounds.carry(team - MAKERS);
+  if constexpr (P::TEAMS == 1 || FLBENCH_GPU_WGMMA) {
+    const Rounds<P, SQUARES> rounds(p, strips);
+    const int team = __shfl_sync(~0U, threadIdx.x / TEAM, 0);
+    team < MAKERS ? rounds.make(team) : rounds.carry(team - MAKERS);
+  }
 }
 
-template <class T, int SQUARES>
+template <class P, int SQUARES>
 KernelResult launch_rounds(const KernelCall& call, const Recurrence& p) {
-  using E = MmaEngine<T>;
-  if (const char* reason = E::objection(call, p)) return declined(reason);
   const auto strips = static_cast<int>(gpu::ceil_div(p.value_width, SIDE));
-  const int teams = scan_teams(call, p);
+  const int teams = scan_teams<P>(call, p);
   const gpu::BlockShape shape{dim3((MAKERS + teams) * TEAM),
-                              Rounds<E, SQUARES>::shared_bytes(teams)};
-  if (gpu::capacity(reinterpret_cast<const void*>(in_rounds<E, SQUARES>), shape) == 0)
+                              Rounds<P, SQUARES>::shared_bytes(teams)};
+  if (gpu::capacity(reinterpret_cast<const void*>(in_rounds<P, SQUARES>), shape) == 0)
     return declined("it needs more shared memory");
-  return gpu::launch_shaped(call, "fused_mma", in_rounds<E, SQUARES>,
-                            p.packing.sequences * p.heads * gpu::ceil_div(strips, teams), shape, p,
-                            strips);
+  return gpu::launch_shaped(
+      call, P::TEAMS == 1 ? "fused_mma" : "fused_wgmma", in_rounds<P, SQUARES>,
+      p.packing.sequences * p.heads * gpu::ceil_div(strips, teams), shape, p, strips);
+}
+
+template <class P>
+KernelResult launch_for_width(const KernelCall& call, const Recurrence& p) {
+  return p.width <= 64 ? launch_rounds<P, 4>(call, p) : launch_rounds<P, 8>(call, p);
 }
 
 template <class T>
-KernelResult launch_for_width(const KernelCall& call, const Recurrence& p) {
-  return p.width <= 64 ? launch_rounds<T, 4>(call, p) : launch_rounds<T, 8>(call, p);
+KernelResult launch_for_cores(const KernelCall& call, const Recurrence& p, Cores cores) {
+  if (const char* reason = MmaEngine<T>::objection(call, p)) return declined(reason);
+  return cores == Cores::Newest && gpu::hopper::is_usable(call)
+             ? launch_for_width<GroupProducts<T>>(call, p)
+             : launch_for_width<TeamProducts<MmaEngine<T>>>(call, p);
 }
 
 }  // namespace
 
-KernelResult fused_forward(const KernelCall& call, const Recurrence& p) {
+KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores) {
   if (p.rule != Rule::Delta || p.gate_width > 1 || p.width > 128 || p.width % 8 != 0)
     return declined("it takes a delta rule with one decay, on up to 128 channels in eights");
-  return p.dtype == DType::F16 ? launch_for_width<__half>(call, p)
-                               : launch_for_width<__nv_bfloat16>(call, p);
+  return p.dtype == DType::F16 ? launch_for_cores<__half>(call, p, cores)
+                               : launch_for_cores<__nv_bfloat16>(call, p, cores);
 }
 
 }  // namespace flbench::linear_attention

@@ -4,14 +4,10 @@
 // rest is within a channel, in fp32.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/scan.cuh"
+#include "ops_optimized/linear_attention/gpu/walk.cuh"
 
 namespace flbench::linear_attention {
 
-#ifndef BATCH
-#define BATCH 4
-#define GB MAX_WIDTH
-#endif
 /// Sums over channels that a step needs.
 enum Total { ALONG_QUERY, ALONG_KEY, BY_BETA, BY_GATE, TOTALS };
 
@@ -35,6 +31,7 @@ struct BackwardPlan {
   /// [slots, heads, 2, channels]: of the rate's gradient, then the bias's or the bonus's. May be
   /// null.
   float* shares;
+  int lead;  ///< In blocks, of the prefetches.
 };
 
 template <class Rules>
@@ -97,7 +94,7 @@ template <class E, class Rules>
 __device__ void sum_over_columns(const Recurrence& p, const BackwardPlan<E>& plan, Span steps,
                                  int64_t chunk, int head, Board& board, Desk& desk) {
   // As many as the registers hold are on their way at once.
-  constexpr int AT_ONCE = Rules::HAS_DIRECT ? 2 : BATCH;
+  constexpr int AT_ONCE = Rules::HAS_DIRECT ? 2 : 4;
   const Picks queries = Picks::queries(p, steps);
   ColumnSums<E, Rules> sums;
   Columns<E, Rules> columns[AT_ONCE];
@@ -233,7 +230,8 @@ __device__ inline void add_to_group(float (&kept)[CHUNK][TEAM + 4], bool is_firs
 }
 
 template <class E, class Rules>
-__global__ void __launch_bounds__(GB) gradients(const Recurrence p, const BackwardPlan<E> plan) {
+__global__ void __launch_bounds__(MAX_WIDTH)
+    gradients(const Recurrence p, const BackwardPlan<E> plan) {
   constexpr bool IS_DELTA = Rules::HAS_PROBE && !Rules::HAS_DIRECT;
   constexpr Role OF_KEY = Rules::HAS_DIRECT ? DIRECT : SOLVED;
   Board& board = *reinterpret_cast<Board*>(gpu::dynamic_memory());
@@ -248,10 +246,6 @@ __global__ void __launch_bounds__(GB) gradients(const Recurrence p, const Backwa
 #pragma unroll 1
   for (int head = first_head; head < first_head + p.group; ++head) {
     const int64_t chunk = slot * p.heads + head;
-    for (int at = 8 * threadIdx.x; at < plan.forward.count(1); at += 8 * blockDim.x) {
-      prefetch(plan.forward.state(chunk, 0) + at);
-      prefetch(plan.back.state(chunk, 0) + at);
-    }
     if (threadIdx.x < TEAM) Channel<E, Rules>::prefetch_all(p, steps, head);
     __syncthreads();
     Packet<E> packet = plan.packets;
@@ -262,6 +256,12 @@ __global__ void __launch_bounds__(GB) gradients(const Recurrence p, const Backwa
     }
     gpu::async_copy::commit();
     sum_over_columns<E, Rules>(p, plan, steps, chunk, head, board, desk);
+    // Memory would be idle during the arithmetic below, so it fetches for a block that starts soon.
+    if (blockIdx.x + plan.lead < gridDim.x) {
+      const int bytes = plan.forward.count(1) * sizeof(Square<E>);
+      prefetch_run(plan.forward.state(chunk + plan.lead * p.group, 0), bytes);
+      prefetch_run(plan.back.state(chunk + plan.lead * p.group, 0), bytes);
+    }
     const Channel<E, Rules> given(p, steps, head, channel);
     gpu::async_copy::wait<0>();
     __syncthreads();

@@ -7,12 +7,15 @@
 
 namespace flbench::linear_attention {
 
+/// `Mma` keeps to mma.sync on a card that has wgmma.
+enum class Cores { Newest, Mma };
+
 /// The forward of a delta rule with one decay for each head, in one kernel.
-KernelResult fused_forward(const KernelCall& call, const Recurrence& p);
+KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores);
 
 /// Either pass of any rule, through packets in memory.
-KernelResult chunks_by_bf16(const KernelCall& call, const Recurrence& p);
-KernelResult chunks_by_f16(const KernelCall& call, const Recurrence& p);
+KernelResult chunks_of_bf16(const KernelCall& call, const Recurrence& p, Cores cores);
+KernelResult chunks_of_f16(const KernelCall& call, const Recurrence& p, Cores cores);
 KernelResult chunks_by_fma(const KernelCall& call, const Recurrence& p);
 
 /// Step by step, for decoding.

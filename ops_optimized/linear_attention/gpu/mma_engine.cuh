@@ -54,9 +54,10 @@ struct MmaEngine {
   }
 
   /// The right operand takes its blocks in the other order, and reads them so to spare moves.
-  template <bool TURNS, bool IS_RIGHT>
+  template <bool BY_STEPS, bool TURNS, bool IS_RIGHT>
   __device__ static Operand read(const T* square) {
-    const int block = TURNS != IS_RIGHT ? turned_block(own_lane() / 8) : own_lane() / 8;
+    const int block =
+        (TURNS != IS_RIGHT) == BY_STEPS ? turned_block(own_lane() / 8) : own_lane() / 8;
     uint32_t words[4];
     gpu::mma::read_squares<TURNS>(square + block * 64 + own_lane() % 8 * 8, words);
     return {{words[0], words[IS_RIGHT ? 2 : 1], words[IS_RIGHT ? 1 : 2], words[3]}};

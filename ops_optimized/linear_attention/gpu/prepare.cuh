@@ -78,8 +78,8 @@ __device__ void add_channels(const Channel<E, Rules>& own, int channel, float bo
     E::sync();
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
-      E::multiply(sums[level], E::template read<true, false>(room.readers + s * AREA),
-                  E::template read<true, true>(room.writers + s * AREA));
+      E::multiply(sums[level], E::template read<false, true, false>(room.readers + s * AREA),
+                  E::template read<false, true, true>(room.writers + s * AREA));
     }
 #pragma unroll
     for (int first = 0; first < CHUNK; first += 2 * half) {

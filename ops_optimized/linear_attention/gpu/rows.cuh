@@ -203,12 +203,13 @@ struct Channel {
     for (int t = 0; t < CHUNK; ++t) decays[t] = gpu::Math<float>::exp(decays[t]);
   }
 
-  /// Lanes 0 to 15 ask L2 for their step's rows of every channel.
+  /// A team asks L2 for the rows of every channel.
   __device__ static void prefetch_all(const Recurrence& p, Span steps, int head) {
     const auto ask = [&](Operand operand, DType dtype, Picks rows, int64_t at, int count) {
-      if (own_lane() >= CHUNK || !rows.has(own_lane())) return;
+      if (!rows.has(own_lane() % CHUNK)) return;
       const char* first = p.in<char>(operand) + at * bytes_of(dtype);
-      for (int byte = 0; byte < count * bytes_of(dtype); byte += 128) prefetch(first + byte);
+      for (int byte = own_lane() / CHUNK * 64; byte < count * bytes_of(dtype); byte += 128)
+        prefetch_line(first + byte);
     };
     const int step = own_lane() % CHUNK;
     const Picks every = Picks::every(steps);

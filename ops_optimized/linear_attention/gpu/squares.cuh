@@ -2,7 +2,8 @@
 // Matrices of 16 by 16, spread over a team of 32 threads as the tensor cores have them.
 //
 // A square is four blocks of 8 by 8: the upper and lower left, then the upper and lower right. A
-// lane has one pair of neighbours from each. In memory the blocks lie in that order, row by row.
+// lane has one pair of neighbours from each. In memory a square is steps by channels or, unless
+// BY_STEPS, channels by steps. Either way each eight channels have their two blocks together.
 // An Engine does the arithmetic:
 //
 //   Element, Pair               an operand's type, and two of them
@@ -10,7 +11,7 @@
 //   dtype(p)                    that of q, k and v
 //   pair(x, y), floats(pair)    conversions
 //   turned(pair)                of the transposed block
-//   read<TURNS, IS_RIGHT>(at)   a square from shared memory, for use on the left or the right
+//   read<BY_STEPS, TURNS, IS_RIGHT>(at)   from shared memory, for use on the left or the right
 //   multiply(sums, a, b)        sums += a b', of squares
 //   multiply_fine(sums, a, b)   the same of sums, with at least 11 bits of each. `b` is of fine(x)
 //   sync()                      among a team. The whole block must call it, unless ROUNDS
@@ -115,19 +116,31 @@ struct alignas(16) Square {
   typename E::Pair pairs[4];
 };
 
-/// A thread that has a whole row writes the eight elements `value(n)` of one of its halves.
+/// A thread that has a channel's whole row writes the eight elements `value(n)` of one of its
+/// halves.
 template <class E, class Value>
 __device__ void put_half_row(typename E::Element* squares, int row, int half, Value value) {
   Square<E> eight;
 #pragma unroll
   for (int n = 0; n < 4; ++n) eight.pairs[n] = E::pair(value(2 * n), value(2 * n + 1));
-  *reinterpret_cast<Square<E>*>(squares + row / SIDE * AREA + half * 128 + row % SIDE * 8) = eight;
+  *reinterpret_cast<Square<E>*>(squares + row / 8 * 128 + half * 64 + row % 8 * 8) = eight;
 }
 
-/// Starts to bring a line into L2.
-__device__ inline void prefetch([[maybe_unused]] const void* address) {
+/// Starts to bring 64 bytes into L2.
+__device__ inline void prefetch_line([[maybe_unused]] const void* address) {
 #if FLBENCH_GPU_PTX
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+/// The same of a run of bytes, by a whole block. Its ends are aligned to 16.
+__device__ inline void prefetch_run(const void* first, int bytes) {
+#if FLBENCH_GPU_HOPPER_PTX
+  if (threadIdx.x == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+#else
+  for (int at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
+    prefetch_line(static_cast<const char*>(first) + at);
 #endif
 }
 

@@ -11,10 +11,12 @@
 
 namespace flbench::linear_attention {
 
-/// `BY_STEPS`: the packets' squares are steps by channels.
-template <class E, int SQUARES, bool BY_STEPS = false>
+/// `P` is TeamProducts or GroupProducts. `BY_STEPS` is of the packets' tiles.
+template <class P, int SQUARES, bool BY_STEPS = false>
 class State {
  public:
+  using E = typename P::Engine;
+
   struct Step {
     Sums written;  ///< U, or going back, the gradient of what the probes read.
     Sums result;   ///< The output, or going back, the gradient of the values.
@@ -40,25 +42,28 @@ class State {
     for (int s = 0; s < SQUARES; ++s) squares[s * TEAM + own_lane()] = Square<E>::of(sums_[s]);
   }
 
-  /// Through one chunk. Without `asks` there is no result.
+  /// Through one chunk. Without `asks` there is no result. settle() must follow.
   __device__ Step advance(Rule rule, bool asks, const Packet<E>& c, const Square<E>& values) {
-    const Sums given = values.sums();
+    Rounded rounded;
+    round(rounded);
     Sums probed = {};
-    Step step = {given, {}};
+    Step step = {values.sums(), {}};
+    decay(c);  // any later, and the compiler would wait for the read first
+    if (rule != Rule::Bonus) read(probed, rounded, c.tile(PROBES));
+    if (rule != Rule::Bonus) P::collect(probed);
+    if (asks) read(step.result, rounded, c.tile(ASKS));
+    const Sums given = step.written;
     if (rule != Rule::Bonus) {
-      asks ? read(c.tile(PROBES), probed, c.tile(ASKS), step.result) : read(c.tile(PROBES), probed);
       probed = probed.times(c.factors(OF_PROBES));
       if (rule == Rule::Delta) probed = probed.plus(given);
       if (rule == Rule::LowRank)
         E::multiply_fine(probed, given, Sums::load(c.matrix(PROBES_DIRECT)));
       step.written = {};
       E::multiply_fine(step.written, probed, Sums::load(c.matrix(PROBES_SOLVED)));
-    } else if (asks) {
-      read(c.tile(ASKS), step.result);
     }
-    decay(c);
-    if (rule == Rule::LowRank) write(c.tile(DIRECT), values);
-    write_finely(c.tile(SOLVED), step.written.times(c.factors(OF_SOLVED)));
+    if (asks) P::collect(step.result);
+    if (rule == Rule::LowRank) write(values, c.tile(DIRECT));
+    write_finely(step.written.times(c.factors(OF_SOLVED)), c.tile(SOLVED));
     if (!asks) return step;
     step.result = step.result.times(c.factors(OF_ASKS));
     E::multiply_fine(step.result, step.written, Sums::load(c.matrix(ASKS_SOLVED)));
@@ -70,26 +75,46 @@ class State {
   /// The transpose of advance(): readers write, and writers read.
   __device__ Step retreat(Rule rule, const Packet<E>& c, const Square<E>& dout) {
     const Sums given = dout.sums();
+    Rounded rounded;
+    round(rounded);
     Sums solved = {};
     Step step = {};
-    rule == Rule::LowRank ? read(c.tile(SOLVED), solved, c.tile(DIRECT), step.result)
-                          : read(c.tile(SOLVED), solved);
-    if (rule != Rule::Bonus) read_rest(c.tile(SOLVED), solved);
+    // Similar keys erase the state's gradient in their own direction only, so they find far less
+    // there than it holds, and what rounding loses counts.
+    const bool reads_rest = E::ROUNDS && rule != Rule::Bonus;
+    if (!reads_rest) decay(c);
+    read(solved, rounded, c.tile(SOLVED));
+    if (rule == Rule::LowRank) read(step.result, rounded, c.tile(DIRECT));
+    P::collect(solved, step.result);
+    if (reads_rest) {
+#pragma unroll
+      for (int s = 0; s < SQUARES; ++s) rounded[s] = rest_of(sums_[s], rounded[s]);
+      decay(c);
+      Sums finer[2] = {};
+      read(finer[0], rounded, c.tile(SOLVED));
+      if (rule == Rule::LowRank) read(finer[1], rounded, c.tile(DIRECT));
+      P::collect(finer);
+      solved = solved.plus(finer[0]);
+      step.result = step.result.plus(finer[1]);
+    }
+    write_finely(given.times(c.factors(OF_ASKS)), c.tile(ASKS));
     solved = solved.times(c.factors(OF_SOLVED));
     E::multiply_fine(solved, given, Sums::load_turned(c.matrix(ASKS_SOLVED)));
-    decay(c);
-    write_finely(c.tile(ASKS), given.times(c.factors(OF_ASKS)));
     if (rule == Rule::Bonus) return {solved, solved};
     E::multiply_fine(step.written, solved, Sums::load_turned(c.matrix(PROBES_SOLVED)));
-    write_finely(c.tile(PROBES), step.written.times(c.factors(OF_PROBES)));
+    write_finely(step.written.times(c.factors(OF_PROBES)), c.tile(PROBES));
     if (rule == Rule::Delta) return {step.written, step.written};
     E::multiply_fine(step.result, step.written, Sums::load_turned(c.matrix(PROBES_DIRECT)));
     E::multiply_fine(step.result, given, Sums::load_turned(c.matrix(ASKS_DIRECT)));
     return step;
   }
 
+  /// Returns once the chunk's writes are in the state, and its packet is free.
+  __device__ void settle() { P::collect(sums_); }
+
  private:
   using Tile = const typename E::Element*;
+  using Rounded = Square<E>[SQUARES];
 
   template <class Visit>
   __device__ void each(Visit visit) {
@@ -105,32 +130,17 @@ class State {
     }
   }
 
-  __device__ void read(Tile tile, Sums& found) const {
+  __device__ void round(Rounded& rounded) const {
 #pragma unroll
-    for (int s = 0; s < SQUARES; ++s)
-      E::multiply(found, Square<E>::of(sums_[s]),
-                  E::template read<!BY_STEPS, true>(tile + s * AREA));
+    for (int s = 0; s < SQUARES; ++s) rounded[s] = Square<E>::of(sums_[s]);
   }
 
-  __device__ void read(Tile tile, Sums& found, Tile other, Sums& by_other) const {
-#pragma unroll
-    for (int s = 0; s < SQUARES; ++s) {
-      const auto rounded = Square<E>::of(sums_[s]);
-      E::multiply(found, rounded, E::template read<!BY_STEPS, true>(tile + s * AREA));
-      E::multiply(by_other, rounded, E::template read<!BY_STEPS, true>(other + s * AREA));
-    }
+  __device__ static Square<E> rest_of(const Sums& sums, const Square<E>& rounded) {
+    return Square<E>::of(sums.plus(rounded.sums(), -1));
   }
 
-  /// Adds what rounding loses. Similar keys erase the state's gradient in their own direction only,
-  /// so they find far less there than it holds.
-  __device__ void read_rest(Tile tile, Sums& found) const {
-#pragma unroll
-    for (int s = 0; s < (E::ROUNDS ? SQUARES : 0); ++s)
-      E::multiply(found, rest_of(sums_[s]), E::template read<!BY_STEPS, true>(tile + s * AREA));
-  }
-
-  __device__ static Square<E> rest_of(const Sums& sums) {
-    return Square<E>::of(sums.plus(Square<E>::of(sums).sums(), -1));
+  __device__ static void read(Sums& found, Rounded& rounded, Tile tile) {
+    P::template read<BY_STEPS>(found, rounded, tile);
   }
 
   /// With BY_STEPS, the channels share the first total.
@@ -147,21 +157,19 @@ class State {
     }
   }
 
-  __device__ void write(Tile tile, const Square<E>& what) {
-#pragma unroll
-    for (int s = 0; s < SQUARES; ++s)
-      E::multiply(sums_[s], what, E::template read<BY_STEPS, true>(tile + s * AREA));
+  __device__ void write(const Square<E>& what, Tile tile) {
+    Square<E> parts[] = {what};
+    P::template write<BY_STEPS>(sums_, parts, tile);
   }
 
   /// Writes what rounding loses too. Under similar keys, a chunk's writes nearly cancel.
-  __device__ void write_finely(Tile tile, const Sums& what) {
+  __device__ void write_finely(const Sums& what, Tile tile) {
     const auto rounded = Square<E>::of(what);
-    const auto rest = rest_of(what);
-#pragma unroll
-    for (int s = 0; s < SQUARES; ++s) {
-      const Square<E> vectors = E::template read<BY_STEPS, true>(tile + s * AREA);
-      E::multiply(sums_[s], rounded, vectors);
-      if constexpr (E::ROUNDS) E::multiply(sums_[s], rest, vectors);
+    if constexpr (E::ROUNDS) {
+      Square<E> parts[] = {rounded, rest_of(what, rounded)};
+      P::template write<BY_STEPS>(sums_, parts, tile);
+    } else {
+      write(rounded, tile);
     }
   }
 

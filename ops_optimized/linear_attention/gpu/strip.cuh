@@ -73,9 +73,9 @@ class Strip {
     return first_ + uint64_t{static_cast<unsigned>(rows.row(step(half)))} * pitch_;
   }
 
-  __device__ bool has(Picks rows, int half) const {
-    return (rows.mask & (columns_ > 0 ? 1U << step(half) : 0)) != 0;
-  }
+  /// Not as a mask that `columns_` selects: ptxas 13.0 reuses that from a branch that was not
+  /// taken.
+  __device__ bool has(Picks rows, int half) const { return rows.has(step(half)) && columns_ > 0; }
 
   __device__ Four read(Operand operand, Picks rows, int half) const {
     Four four = {};

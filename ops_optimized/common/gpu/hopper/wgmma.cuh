@@ -28,6 +28,14 @@ __device__ uint64_t operand(const void* boxes, int step) {
   return SWIZZLE_128 | OUTER_STRIDE | (first + step * (ALONG_K ? 2 : LINE_BYTES));
 }
 
+/// An operand with no swizzle: blocks of 8 by 8 two-byte elements, each 128 bytes on end. The
+/// strides from a block to the next are in bytes, and so is `offset`.
+template <int K_STRIDE, int ROW_STRIDE>
+__device__ uint64_t plain_operand(const void* blocks, int offset = 0) {
+  const uint32_t first = K_STRIDE / 16 << 16 | (shared_address(blocks) / 16 & 0x3fff);
+  return uint64_t{ROW_STRIDE / 16} << 32 | (first + offset / 16);
+}
+
 /// Before a batch of products.
 __device__ inline void begin_products() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -143,7 +151,8 @@ __device__ void multiply(float (&sums)[COUNT], uint64_t a, uint64_t b, bool adds
 /// They must not change until the batch is done.
 template <class T, bool B_ALONG_K, int COUNT>
 __device__ void multiply_held(float (&sums)[COUNT], const uint32_t* a, uint64_t b, bool adds) {
-  static_assert(COUNT % 32 == 0 && COUNT <= 128 && sizeof(T) == 2);
+  static_assert((COUNT == 8 || COUNT % 32 == 0) && COUNT <= 128 && sizeof(T) == 2);
+  FLBENCH_WGMMA_HELD_OF(8, "16", "{%8, %9, %10, %11}, %12", "%13", "%14")
   FLBENCH_WGMMA_HELD_OF(32, "64", "{%32, %33, %34, %35}, %36", "%37", "%38")
   FLBENCH_WGMMA_HELD_OF(64, "128", "{%64, %65, %66, %67}, %68", "%69", "%70")
   FLBENCH_WGMMA_HELD_OF(96, "192", "{%96, %97, %98, %99}, %100", "%101", "%102")

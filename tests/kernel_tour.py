@@ -127,6 +127,9 @@ def tour_linear_attention(dtype, variant):
     wide = [(72, 136), (256, 20)] if variant == "optimized" and dtype != torch.float16 else []
     for widths in [(19, 13), (8, 20), *wide]:
         linear_attention(*widths, dtype, variant)
+    if variant == "optimized":  # long enough to be cut into segments
+        named = recurrences.operands("kda", (1, 2600, 1, 24), "cuda", dtype)
+        recurrences.with_gradients(flbench.ops.chunk_kda, named, output_final_state=True)
 
 
 def tour_rows(dtype, variant):

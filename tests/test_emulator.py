@@ -119,6 +119,13 @@ def test_linear_attention(lanes):
     assert "columns_in_registers" in kernels("solve_tril", "1x40x3x16,1x50x1x32,1x150x1x64")
 
 
+@pytest.mark.slow
+def test_a_sequence_that_is_cut_into_segments(lanes):
+    case = ("--shape", "1x2570x1x20", "--dtype", "f32", "--param", "value_head=2")
+    options = ("--param", "state=yes", "--param", "decay=0")
+    assert kernels_that_pass(lanes, "optimized", "chunk_rwkv6", *case, *options) == {"chunks_fma"}
+
+
 def test_rwkv7s_mixing(lanes):
     case = ("--shape", "2x3x40,1x5x19", "--dtype", "bf16")
     assert kernels_that_pass(lanes, "baseline,optimized", "fused_addcmul_rwkv7", *case)

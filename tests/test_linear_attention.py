@@ -78,10 +78,15 @@ def test_64_identical_keys(platform, rule, width):
     assert_right(rule, {name: same.get(name, x) for name, x in named.items()})
 
 
-@pytest.mark.parametrize("rule", ["kda", "gated_delta_rule", "dplr_delta_rule"])
-def test_errors_do_not_grow_along_a_sequence_that_hardly_decays(platform, rule):
-    named = operands(rule, (1, 1500, 1, 32), platform)
-    assert_right(rule, {n: x / 500 if n in GATES else x for n, x in named.items()})
+@pytest.mark.parametrize(
+    ("rule", "tokens"),
+    [("kda", 2600), ("gated_delta_product", 1600), ("rwkv6", 2600), ("rwkv7", 2600)],
+)
+def test_a_long_sequence_that_hardly_forgets(platform, rule, tokens):
+    """A GPU cuts it into segments."""
+    named = operands(rule, (1, tokens, 1, 40), platform, value_width=20)
+    shares = dict.fromkeys(GATES, 200) | {"beta": 50, "b": 50}
+    assert_right(rule, {name: x / shares.get(name, 1) for name, x in named.items()})
 
 
 @pytest.mark.parametrize("variant", ALL)

@@ -51,6 +51,7 @@ struct alignas(16) Block {
   }
 
   /// Becomes `sign a b`, either of which may be itself. A thread has the fours of each_four().
+  template <bool A_IS_LOWER>
   __device__ void multiply(float sign, Block& a, Block& b) {
     float4 sums[FOURS] = {};
 #pragma unroll 1
@@ -59,7 +60,8 @@ struct alignas(16) Block {
 #pragma unroll
       for (int j = 0; j < 4; ++j) right[j] = b.four(4 * k + j, threadIdx.x % FOURS);
 #pragma unroll
-      for (int i = 0; i < FOURS; ++i) {
+      for (int i = FOURS - 1; i >= 0; --i) {
+        if (A_IS_LOWER && i % 2 == 1 && i < k) break;
         const float4 left = a.four(4 * i + threadIdx.x / FOURS, k);
         const float factors[] = {left.x, left.y, left.z, left.w};
 #pragma unroll
@@ -115,8 +117,8 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
   for (int b = 0; b < BLOCKS; b += 2) blocks[b].invert();
   if constexpr (SIZE > SIDE) {
-    blocks[1].multiply(1, blocks[1], blocks[0]);
-    blocks[1].multiply(-1, blocks[2], blocks[1]);
+    blocks[1].template multiply<false>(1, blocks[1], blocks[0]);
+    blocks[1].template multiply<true>(-1, blocks[2], blocks[1]);
   }
 #pragma unroll
   for (int top = 0; top < SIZE; top += SIDE) {

@@ -128,7 +128,9 @@ std::vector<Params> gpu_edge_cases() {
                                     {"fused_gate", "softplus"},
                                     {"value_head", "256"}}) +
          cases_of({"5x90x16x72"}, {{"decay", "mixed"}, {"value_head", "40"}}) +
-         cases_of({"2x50x3x200"}, {{"value_head", "136"}}) + cases_of({"700x2x100x8"});
+         cases_of({"2x50x3x200"}, {{"value_head", "136"}}) + cases_of({"700x2x100x8"}) +
+         cases_of({"1x5200x2x24"},
+                  {{"sequences", "2"}, {"state", "yes"}, {"value_head", "40"}, {"decay", "weak"}});
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace flbench::emulator {
 
 /// Few, so that even a small case has more rows than blocks.
-constexpr int PROCESSORS = 3;
+constexpr int PROCESSORS = 5;
 /// An A100's with 32 lanes. With 64 it is less, so that wide rows take the other path.
 constexpr int SHARED_BYTES = FLBENCH_GPU_LANES == 32 ? MAX_SHARED_BYTES : 64 << 10;
 constexpr size_t SHARED_BYTES_UNASKED = 48 << 10;

@@ -27,7 +27,9 @@ class Chunked {
                  : p.width <= 128 ? 8
                                   : 16),
         strips_(static_cast<int>(gpu::ceil_div(p.value_width, SIDE))),
-        teams_(scan_teams<typename Scans::Products>(call, p)),
+        segments_{segments_for(call, p), static_cast<int>(gpu::ceil_div(p.width, TEAM) * TEAM),
+                  nullptr, nullptr},
+        teams_(scan_teams<typename Scans::Products>(call, p, segments_.count)),
         plan_{{nullptr, squares_},
               {nullptr, strips_, squares_},
               {nullptr, strips_, squares_},
@@ -50,6 +52,12 @@ class Chunked {
       then(prepare<E, decltype(rules)>, slots_ * p_.heads, {dim3(TEAM), sizeof(Workbench<E>)},
            plan_.packets);
     });
+    if (segments_.count > 1) {
+      const int64_t count = p_.packing.sequences * segments_.count * p_.heads;
+      segments_.states = room<float>(count * p_.width * p_.value_width);
+      segments_.maps = room<float>(count * segments_.side * segments_.side);
+      then_trial<Sweep::Trail>(segments_.side / SIDE);
+    }
     if (p_.has(DOUT)) {
       backward();
     } else {
@@ -73,21 +81,30 @@ class Chunked {
   }
 
   template <Sweep SWEEP>
-  void then_scan(const Trail<E>& trail) {
+  void then_scan(const Trail<E>& trail, int identity_strips = 0) {
     const auto kernel = dispatch_rule(p_.rule, [&](auto rules) {
       constexpr Rule RULE = decltype(rules)::RULE;
       return squares_ == 4   ? Scans::template kernel<RULE, 4, SWEEP>()
              : squares_ == 8 ? Scans::template kernel<RULE, 8, SWEEP>()
                              : Scans::template kernel<RULE, 16, SWEEP>();
     });
-    then(kernel, p_.packing.sequences * p_.heads * gpu::ceil_div(strips_, teams_), scan_shape_,
-         plan_.packets.data, trail, stages_);
+    const int strips = strips_ + identity_strips;
+    then(kernel, p_.packing.sequences * segments_.count * p_.heads * gpu::ceil_div(strips, teams_),
+         scan_shape_, Course<E>{plan_.packets.data, trail, segments_, strips, stages_});
+  }
+
+  template <Sweep SWEEP>
+  void then_trial(int identity_strips) {
+    then_scan<SWEEP>({nullptr, strips_, squares_}, identity_strips);
+    if (result_.code == KernelResult::Ran)
+      result_ = join_segments(call_, p_, segments_, SWEEP == Sweep::Back, name_);
   }
 
   void backward() {
     for (Trail<E>* trail : {&plan_.forward, &plan_.back})
       trail->data = room<Square<E>>(trail->count(slots_ * p_.heads));
     then_scan<Sweep::Trail>(plan_.forward);
+    if (segments_.count > 1) then_trial<Sweep::Back>(0);
     then_scan<Sweep::Back>(plan_.back);
     const int64_t shares = slots_ * p_.heads * 2 * squares_ * SIDE;
     if (p_.has(BONUS) || p_.has(LOG_RATE)) plan_.shares = room<float>(shares);
@@ -105,7 +122,9 @@ class Chunked {
   const Recurrence& p_;
   const char* name_;
   int64_t slots_;
-  int squares_, strips_, teams_, stages_ = 0;
+  int squares_, strips_;
+  Segments segments_;
+  int teams_, stages_ = 0;
   BackwardPlan<E> plan_;
   gpu::BlockShape scan_shape_, gradient_shape_;
   KernelResult result_ = ran("");

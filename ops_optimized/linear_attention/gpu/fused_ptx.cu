@@ -19,20 +19,22 @@ using Rules = Roles<Rule::Delta>;
 constexpr int MAKERS = 4;
 constexpr int AHEAD = 2 * MAKERS;  ///< In chunks, of the copies.
 constexpr int PLACES = AHEAD + MAKERS;
+/// From here on, the packets' trip through memory costs less than the idle processors do.
+constexpr int MANY_SEGMENTS = 6;
 
 /// Starts to copy a chunk's rows of q or k to squares of steps by channels.
 template <int SQUARES, class T>
 __device__ void fetch_tile(const Recurrence& p, Operand operand, Picks rows, int head, T* tile) {
-  const int first_channel = own_lane() / 8 * 8;
+  constexpr int EIGHTS = 2 * SQUARES;
+  const int eight = own_lane() % EIGHTS;
+  const T* source = p.in<T>(operand) + p.key_at(0, head) + 8 * eight;
+  const unsigned pitch = p.key_heads * p.width;
+  auto* target = reinterpret_cast<uint4*>(tile + eight * square_pitch(true) / 2);
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int step = own_lane() % 8 + 8 * half;
-    const T* source = p.in<T>(operand) + p.key_at(rows.row(step), head) + first_channel;
-    auto* target = reinterpret_cast<uint4*>(tile + first_channel * SIDE + step * 8);
-#pragma unroll
-    for (int c = 0; c < SQUARES * SIDE; c += 32)
-      gpu::async_copy::start_if(rows.has(step) && c + first_channel < p.width, target + 2 * c,
-                                source + c);
+  for (int first = 0; first < CHUNK; first += TEAM / EIGHTS) {
+    const int step = first + own_lane() / EIGHTS;
+    gpu::async_copy::start_if(rows.has(step) && 8 * eight < p.width, target + step,
+                              source + uint64_t{pitch} * static_cast<unsigned>(rows.row(step)));
   }
 }
 
@@ -50,8 +52,10 @@ __device__ void complete(const Recurrence& p, float log_decay, float beta, Draft
   Sums pairs[PAIRINGS] = {};
 #pragma unroll
   for (int s = 0; s < SQUARES; ++s) {
-    const auto queries = E::template read<true, false, false>(packet.tile(ASKS) + s * AREA);
-    const auto keys = E::template read<true, false, false>(packet.tile(SOLVED) + s * AREA);
+    const auto queries =
+        E::template read<true, false, false>(packet.tile(ASKS) + s * square_pitch(true));
+    const auto keys =
+        E::template read<true, false, false>(packet.tile(SOLVED) + s * square_pitch(true));
     E::multiply(pairs[PROBES_SOLVED], keys, keys);
     E::multiply(pairs[ASKS_SOLVED], queries, keys);
     if (p.normalizes) E::multiply(pairs[ASKS_DIRECT], queries, queries);
@@ -122,6 +126,8 @@ struct Rounds {
       if (activation.is_fused && has_gate)
         log_decay = activation.fused<QuickMath>(log_decay).log_decay;
       const float strength = beta.as(p.beta_dtype);
+      gpu::async_copy::wait<0>();
+      P::publish();
       const int later = first + AHEAD + maker;
       if (later < chunks) {
         const Span own = chunk_of(steps, later);
@@ -135,8 +141,6 @@ struct Rounds {
         beta = beta_of(p, own, head);
       }
       gpu::async_copy::commit();
-      gpu::async_copy::wait<1>();
-      P::publish();
       __syncwarp();
       const int next = later - MAKERS;
       if (next >= 0 && next < chunks)
@@ -147,15 +151,16 @@ struct Rounds {
   }
 
   __device__ void carry(int team) const {
-    const Strip<E> strip(p, head, (first_strip + team) * SIDE);
-    State<P, SQUARES, true> state(p, sequence, head, (first_strip + team) * SIDE);
+    const int first_column = (first_strip + team) * SIDE;
+    const Strip<E> strip(p, head, first_column);
+    State<P, SQUARES, true> state;
     const auto fetch = [&](int chunk, int place) {
       strip.fetch(VALUE, Picks::every(chunk_of(steps, chunk)), rows(place, team));
       gpu::async_copy::commit();
     };
 #pragma unroll 1
     for (int chunk = 0; chunk < AHEAD; ++chunk) fetch(chunk, chunk);
-    state.load(p.in<float>(STATE));
+    state.load(columns_of(p, p.in<float>(STATE), sequence, head, first_column));
     end_round();
     end_round();
     int place = 0;
@@ -172,7 +177,7 @@ struct Rounds {
       if (place % MAKERS == 0 || chunk == chunks - 1) end_round();
     }
     gpu::async_copy::wait<0>();
-    state.store(p.out<float>(FINAL_STATE));
+    state.store(columns_of(p, p.out<float>(FINAL_STATE), sequence, head, first_column));
   }
 
   /// Unlike __syncthreads(), teams may reach it from different places.
@@ -199,7 +204,7 @@ __global__ void __launch_bounds__((MAKERS + MAX_SCAN_TEAMS) * TEAM, 1)
 template <class P, int SQUARES>
 KernelResult launch_rounds(const KernelCall& call, const Recurrence& p) {
   const auto strips = static_cast<int>(gpu::ceil_div(p.value_width, SIDE));
-  const int teams = scan_teams<P>(call, p);
+  const int teams = scan_teams<P>(call, p, 1);
   const gpu::BlockShape shape{dim3((MAKERS + teams) * TEAM),
                               Rounds<P, SQUARES>::shared_bytes(teams)};
   if (gpu::capacity(reinterpret_cast<const void*>(in_rounds<P, SQUARES>), shape) == 0)
@@ -227,6 +232,7 @@ KernelResult launch_for_cores(const KernelCall& call, const Recurrence& p, Cores
 KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores) {
   if (p.rule != Rule::Delta || p.gate_width > 1 || p.width > 128 || p.width % 8 != 0)
     return declined("it takes a delta rule with one decay, on up to 128 channels in eights");
+  if (segments_for(call, p) >= MANY_SEGMENTS) return declined("it does not cut a sequence up");
   return p.dtype == DType::F16 ? launch_for_cores<__half>(call, p, cores)
                                : launch_for_cores<__nv_bfloat16>(call, p, cores);
 }

@@ -247,7 +247,7 @@ __global__ void __launch_bounds__(MAX_WIDTH)
   for (int head = first_head; head < first_head + p.group; ++head) {
     const int64_t chunk = slot * p.heads + head;
     if (threadIdx.x < TEAM) Channel<E, Rules>::prefetch_all(p, steps, head);
-    __syncthreads();
+    if (head != first_head) __syncthreads();
     Packet<E> packet = plan.packets;
     packet.data += chunk * packet.bytes(p.rule);
     if (4 * threadIdx.x < (STRENGTH + 1) * CHUNK) {

@@ -21,7 +21,8 @@ struct GroupProducts {
     for (int s = 0; s < SQUARES; ++s) {
       gpu::hopper::multiply_held<T, BY_STEPS>(
           found.x, state[s].pairs,
-          gpu::hopper::plain_operand<EIGHT_CHANNELS, EIGHT_STEPS>(tile, 2 * s * EIGHT_CHANNELS),
+          gpu::hopper::plain_operand<EIGHT_CHANNELS<BY_STEPS>, EIGHT_STEPS>(
+              tile, 2 * s * EIGHT_CHANNELS<BY_STEPS>),
           s > 0);
     }
     gpu::hopper::commit_products();
@@ -35,15 +36,15 @@ struct GroupProducts {
 #pragma unroll
     for (const Square<Engine>& part : parts) {
       gpu::hopper::multiply_held<T, !BY_STEPS>(
-          floats(state), part.pairs, gpu::hopper::plain_operand<EIGHT_STEPS, EIGHT_CHANNELS>(tile),
-          true);
+          floats(state), part.pairs,
+          gpu::hopper::plain_operand<EIGHT_STEPS, EIGHT_CHANNELS<BY_STEPS>>(tile), true);
     }
     gpu::hopper::commit_products();
   }
 
-  template <class... Some>
+  template <int PENDING = 0, class... Some>
   __device__ static void collect(Some&... sums) {
-    (gpu::hopper::collect(floats(sums)), ...);
+    (gpu::hopper::collect<PENDING>(floats(sums)), ...);
   }
 
   __device__ static void publish() { gpu::hopper::publish_to_tma(); }
@@ -51,7 +52,8 @@ struct GroupProducts {
  private:
   /// In bytes of a tile.
   static constexpr int EIGHT_STEPS = 128;
-  static constexpr int EIGHT_CHANNELS = 256;
+  template <bool BY_STEPS>
+  static constexpr int EIGHT_CHANNELS = square_pitch(BY_STEPS) / 2 * sizeof(T);
 
   template <class Some>
   __device__ static auto& floats(Some& sums) {

@@ -14,13 +14,12 @@ __host__ __device__ constexpr int ring_stages(int squares) {
 
 template <class T, Rule RULE, int SQUARES, Sweep SWEEP>
 __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM, 1)
-    group_scan(const Recurrence p, const char* packets, const Trail<MmaEngine<T>> trail,
-               int /*stages*/) {
+    group_scan(const Recurrence p, const Course<MmaEngine<T>> course) {
 #if FLBENCH_GPU_WGMMA
   using namespace gpu::hopper;
   constexpr int STAGES = ring_stages(SQUARES);
   __shared__ Ring::Barriers barriers[STAGES];
-  Walk<GroupProducts<T>, SQUARES, SWEEP> walk(p, RULE, trail);
+  Walk<GroupProducts<T>, SQUARES, SWEEP> walk(p, RULE, course);
   Ring reading(barriers, STAGES, walk.teams(), 1);
   Ring filling = reading;
   const int turns = agreed(walk.turns());
@@ -30,8 +29,8 @@ __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM, 1)
     gpu::async_copy::commit();
     if (threadIdx.x == 0 && turn < turns) {
       const int bytes = walk.end_byte() - walk.first_byte();
-      load_bytes(stage + walk.first_byte(), walk.packet_of(turn, packets) + walk.first_byte(),
-                 bytes, filling.claim(bytes));
+      load_bytes(stage + walk.first_byte(), walk.packet_of(turn) + walk.first_byte(), bytes,
+                 filling.claim(bytes));
     }
     __syncwarp();
     filling.advance();

@@ -59,7 +59,9 @@ struct MmaEngine {
     const int block =
         (TURNS != IS_RIGHT) == BY_STEPS ? turned_block(own_lane() / 8) : own_lane() / 8;
     uint32_t words[4];
-    gpu::mma::read_squares<TURNS>(square + block * 64 + own_lane() % 8 * 8, words);
+    gpu::mma::read_squares<TURNS>(
+        square + block / 2 * square_pitch(BY_STEPS) / 2 + block % 2 * 64 + own_lane() % 8 * 8,
+        words);
     return {{words[0], words[IS_RIGHT ? 2 : 1], words[IS_RIGHT ? 1 : 2], words[3]}};
   }
 

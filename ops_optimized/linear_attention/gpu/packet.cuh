@@ -15,7 +15,9 @@ template <class E>
 struct Packet {
   using Element = typename E::Element;
 
-  __host__ __device__ int tile_bytes() const { return squares * AREA * sizeof(Element); }
+  __host__ __device__ int tile_bytes() const {
+    return squares * square_pitch(by_steps) * sizeof(Element);
+  }
   static constexpr int MATRIX_BYTES = AREA * sizeof(float);
 
   /// The part before this serves only the queries.
@@ -24,7 +26,7 @@ struct Packet {
     return common_start() + (FACTORS * CHUNK + squares * SIDE) * sizeof(float);
   }
   __host__ __device__ int probes_start() const {
-    return solved_start() + (shares_keys ? 0 : tile_bytes());
+    return solved_start() + (by_steps ? 0 : tile_bytes());
   }
   __host__ __device__ int direct_start() const { return probes_start() + common_start(); }
   __host__ __device__ int bytes(Rule rule) const {
@@ -44,7 +46,7 @@ struct Packet {
   /// P, as Sums. That of PROBES_SOLVED is (I - P)^-1.
   __device__ float* matrix(Pairing pairing) const {
     const Role before = pairing == ASKS_SOLVED ? ASKS : pairing == PROBES_SOLVED ? PROBES : DIRECT;
-    return reinterpret_cast<float*>(tile(before) + squares * AREA) +
+    return reinterpret_cast<float*>(tile(before) + squares * square_pitch(by_steps)) +
            (pairing == ASKS_DIRECT ? AREA : 0);
   }
 
@@ -57,7 +59,8 @@ struct Packet {
 
   char* data;
   int squares;
-  bool shares_keys = false;  ///< The probes' tile is the solved writers'.
+  /// Its tiles are q and k as given, so the probes' is the solved writers'.
+  bool by_steps = false;
 };
 
 /// A team's shared memory while it makes a packet.

@@ -27,6 +27,12 @@ constexpr int TEAM = 32;
 constexpr int SIDE = CHUNK;
 constexpr int AREA = SIDE * SIDE;
 
+/// The elements from a square to the next. By steps, each eight channels are padded so that a row
+/// crosses every bank.
+__host__ __device__ constexpr int square_pitch(bool by_steps) {
+  return by_steps ? AREA + SIDE : AREA;
+}
+
 __device__ inline int own_lane() {
   return threadIdx.x % TEAM;
 }
@@ -68,12 +74,17 @@ struct Sums {
     return sums;
   }
 
-  /// Each column times its own factor.
-  __device__ Sums times(const float* factors) const {
+  /// Those of a lane's columns.
+  __device__ static float4 own_of(const float* factors) {
     const float2 left = *reinterpret_cast<const float2*>(factors + column(0));
     const float2 right = *reinterpret_cast<const float2*>(factors + column(4));
-    return {{x[0] * left.x, x[1] * left.y, x[2] * left.x, x[3] * left.y, x[4] * right.x,
-             x[5] * right.y, x[6] * right.x, x[7] * right.y}};
+    return {left.x, left.y, right.x, right.y};
+  }
+
+  /// Each column times its own factor.
+  __device__ Sums times(float4 f) const {
+    return {{x[0] * f.x, x[1] * f.y, x[2] * f.x, x[3] * f.y, x[4] * f.z, x[5] * f.w, x[6] * f.z,
+             x[7] * f.w}};
   }
 
   __device__ Sums plus(const Sums& other, float factor = 1) const {

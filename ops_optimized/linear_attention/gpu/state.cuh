@@ -11,6 +11,13 @@
 
 namespace flbench::linear_attention {
 
+/// Some columns of a matrix in global memory, which has a row for each channel.
+template <class Float>
+struct StateColumns {
+  Float* matrix;  ///< Null for zeros, or for nowhere.
+  int rows, columns, first;
+};
+
 /// `P` is TeamProducts or GroupProducts. `BY_STEPS` is of the packets' tiles.
 template <class P, int SQUARES, bool BY_STEPS = false>
 class State {
@@ -22,18 +29,24 @@ class State {
     Sums result;   ///< The output, or going back, the gradient of the values.
   };
 
-  __device__ State(const Recurrence& p, int64_t sequence, int head, int first_column)
-      : p_(p), first_(p.state_at(sequence, head)), first_column_(first_column) {}
-
-  /// Null gives zeros.
-  __device__ void load(const float* states) {
+  __device__ void load(const StateColumns<const float>& from) {
 #pragma unroll
     for (int s = 0; s < SQUARES; ++s) sums_[s] = {};
-    if (states != nullptr) each([&](float& own, int at) { own = states[first_ + at]; });
+    each(from, [](float& own, const float& element) { own = element; });
   }
 
-  __device__ void store(float* states) {
-    if (states != nullptr) each([&](float& own, int at) { states[first_ + at] = own; });
+  __device__ void store(const StateColumns<float>& to) {
+    each(to, [](float& own, float& element) { element = own; });
+  }
+
+  /// Adds these columns of the identity.
+  __device__ void add_identity(int first_column) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int offset = first_column + Strip<E>::column_of(Sums::row(i)) - Sums::column(i);
+#pragma unroll
+      for (int s = 0; s < SQUARES; ++s) sums_[s].x[i] += offset == s * SIDE ? 1 : 0;
+    }
   }
 
   /// Rounded, with a square for each lane in turn.
@@ -50,26 +63,34 @@ class State {
     Step step = {values.sums(), {}};
     decay(c);  // any later, and the compiler would wait for the read first
     if (rule != Rule::Bonus) read(probed, rounded, c.tile(PROBES));
-    if (rule != Rule::Bonus) P::collect(probed);
-    if (asks) read(step.result, rounded, c.tile(ASKS));
+    // The compiler moves no load above a wait, so they come early.
+    const float4 of_probes = Sums::own_of(c.factors(OF_PROBES));
+    const float4 of_solved = Sums::own_of(c.factors(OF_SOLVED));
+    const Sums inverse = rule == Rule::Bonus ? Sums{} : Sums::load(c.matrix(PROBES_SOLVED));
     const Sums given = step.written;
     if (rule != Rule::Bonus) {
-      probed = probed.times(c.factors(OF_PROBES));
-      if (rule == Rule::Delta) probed = probed.plus(given);
+      Sums known = rule == Rule::Delta ? given : Sums{};
       if (rule == Rule::LowRank)
-        E::multiply_fine(probed, given, Sums::load(c.matrix(PROBES_DIRECT)));
+        E::multiply_fine(known, given, Sums::load(c.matrix(PROBES_DIRECT)));
+      P::collect(probed);
       step.written = {};
-      E::multiply_fine(step.written, probed, Sums::load(c.matrix(PROBES_SOLVED)));
+      E::multiply_fine(step.written, probed.times(of_probes).plus(known), inverse);
     }
-    if (asks) P::collect(step.result);
+    float4 of_asks = {};
+    Sums within = {};
+    if (asks) {
+      of_asks = Sums::own_of(c.factors(OF_ASKS));
+      read(step.result, rounded, c.tile(ASKS));
+      within = Sums::load(c.matrix(ASKS_SOLVED));
+    }
     if (rule == Rule::LowRank) write(values, c.tile(DIRECT));
-    write_finely(step.written.times(c.factors(OF_SOLVED)), c.tile(SOLVED));
+    write_finely(step.written.times(of_solved), c.tile(SOLVED));
     if (!asks) return step;
-    step.result = step.result.times(c.factors(OF_ASKS));
-    E::multiply_fine(step.result, step.written, Sums::load(c.matrix(ASKS_SOLVED)));
-    if (rule == Rule::LowRank)
-      E::multiply_fine(step.result, given, Sums::load(c.matrix(ASKS_DIRECT)));
-    return step;
+    Sums own = {};
+    E::multiply_fine(own, step.written, within);
+    if (rule == Rule::LowRank) E::multiply_fine(own, given, Sums::load(c.matrix(ASKS_DIRECT)));
+    P::template collect<1>(step.result);
+    return {step.written, step.result.times(of_asks).plus(own)};
   }
 
   /// The transpose of advance(): readers write, and writers read.
@@ -97,12 +118,12 @@ class State {
       solved = solved.plus(finer[0]);
       step.result = step.result.plus(finer[1]);
     }
-    write_finely(given.times(c.factors(OF_ASKS)), c.tile(ASKS));
-    solved = solved.times(c.factors(OF_SOLVED));
+    write_finely(given.times(Sums::own_of(c.factors(OF_ASKS))), c.tile(ASKS));
+    solved = solved.times(Sums::own_of(c.factors(OF_SOLVED)));
     E::multiply_fine(solved, given, Sums::load_turned(c.matrix(ASKS_SOLVED)));
     if (rule == Rule::Bonus) return {solved, solved};
     E::multiply_fine(step.written, solved, Sums::load_turned(c.matrix(PROBES_SOLVED)));
-    write_finely(step.written.times(c.factors(OF_PROBES)), c.tile(PROBES));
+    write_finely(step.written.times(Sums::own_of(c.factors(OF_PROBES))), c.tile(PROBES));
     if (rule == Rule::Delta) return {step.written, step.written};
     E::multiply_fine(step.result, step.written, Sums::load_turned(c.matrix(PROBES_DIRECT)));
     E::multiply_fine(step.result, given, Sums::load_turned(c.matrix(ASKS_DIRECT)));
@@ -116,16 +137,17 @@ class State {
   using Tile = const typename E::Element*;
   using Rounded = Square<E>[SQUARES];
 
-  template <class Visit>
-  __device__ void each(Visit visit) {
+  template <class Float, class Visit>
+  __device__ void each(const StateColumns<Float>& some, Visit visit) {
+    if (some.matrix == nullptr) return;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int column = first_column_ + Strip<E>::column_of(Sums::row(i));
+      const int column = some.first + Strip<E>::column_of(Sums::row(i));
+      const int rows = column < some.columns ? some.rows - Sums::column(i) : 0;
+      Float* first = some.matrix + Sums::column(i) * some.columns + column;
 #pragma unroll
       for (int s = 0; s < SQUARES; ++s) {
-        const int channel = s * SIDE + Sums::column(i);
-        if (column < p_.value_width && channel < p_.width)
-          visit(sums_[s].x[i], channel * p_.value_width + column);
+        if (s * SIDE < rows) visit(sums_[s].x[i], first[s * SIDE * some.columns]);
       }
     }
   }
@@ -152,7 +174,7 @@ class State {
 #pragma unroll
         for (float& sum : sums_[s].x) sum *= shared;
       } else {
-        sums_[s] = sums_[s].times(c.totals() + s * SIDE);
+        sums_[s] = sums_[s].times(Sums::own_of(c.totals() + s * SIDE));
       }
     }
   }
@@ -173,11 +195,16 @@ class State {
     }
   }
 
-  const Recurrence& p_;
-  int64_t first_;
-  int first_column_;
   Sums sums_[SQUARES];
 };
+
+/// Some columns of a head's state, among `states` like the operand's.
+template <class Float>
+__device__ StateColumns<Float> columns_of(const Recurrence& p, Float* states, int64_t sequence,
+                                          int head, int first) {
+  return {states == nullptr ? nullptr : states + p.state_at(sequence, head), p.width, p.value_width,
+          first};
+}
 
 /// The nth chunk of a sequence's steps.
 __device__ inline Span chunk_of(Span steps, int n) {

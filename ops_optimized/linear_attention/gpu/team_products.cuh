@@ -18,7 +18,8 @@ struct TeamProducts {
   __device__ static void read(Sums& found, Square<E> (&state)[SQUARES], Tile tile) {
 #pragma unroll
     for (int s = 0; s < SQUARES; ++s)
-      E::multiply(found, state[s], E::template read<BY_STEPS, !BY_STEPS, true>(tile + s * AREA));
+      E::multiply(found, state[s],
+                  E::template read<BY_STEPS, !BY_STEPS, true>(tile + s * square_pitch(BY_STEPS)));
   }
 
   /// Writes the sum of the `parts`.
@@ -26,14 +27,15 @@ struct TeamProducts {
   __device__ static void write(Sums (&state)[SQUARES], Square<E> (&parts)[PARTS], Tile tile) {
 #pragma unroll
     for (int s = 0; s < SQUARES; ++s) {
-      const Square<E> vectors = E::template read<BY_STEPS, BY_STEPS, true>(tile + s * AREA);
+      const Square<E> vectors =
+          E::template read<BY_STEPS, BY_STEPS, true>(tile + s * square_pitch(BY_STEPS));
 #pragma unroll
       for (const Square<E>& part : parts) E::multiply(state[s], part, vectors);
     }
   }
 
-  /// Returns once every read and write is done. `sums` are theirs.
-  template <class... Some>
+  /// Returns once all but the newest `PENDING` reads and writes are done. `sums` are theirs.
+  template <int PENDING = 0, class... Some>
   __device__ static void collect(Some&... /*sums*/) {}
 
   /// Each thread calls it once the tiles that it copied have arrived.

@@ -7,15 +7,16 @@
 
 namespace flbench::linear_attention {
 
-/// `stages` is 2 or 4. An Engine that does not round gains little by knowing its rule, and takes
+/// It has 2 or 4 stages. An Engine that does not round gains little by knowing its rule, and takes
 /// any.
 template <class E, Rule RULE, int SQUARES, Sweep SWEEP>
 __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM, 1)
-    team_scan(const Recurrence p, const char* packets, const Trail<E> trail, int stages) {
-  Walk<TeamProducts<E>, SQUARES, SWEEP> walk(p, E::ROUNDS ? RULE : p.rule, trail);
+    team_scan(const Recurrence p, const Course<E> course) {
+  const int stages = course.stages;
+  Walk<TeamProducts<E>, SQUARES, SWEEP> walk(p, E::ROUNDS ? RULE : p.rule, course);
   const auto fetch = [&](int turn) {
     if (turn < walk.turns()) {
-      const char* source = walk.packet_of(turn, packets);
+      const char* source = walk.packet_of(turn);
       char* target = walk.stage(turn & (stages - 1));
 #pragma unroll 1
       for (int at = walk.first_byte() + 16 * threadIdx.x; at < walk.end_byte();

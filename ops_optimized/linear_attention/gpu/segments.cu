@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+// Takes a state through its segments' maps, in fp32.
+#include "ops_optimized/linear_attention/gpu/segments.cuh"
+
+namespace flbench::linear_attention {
+namespace {
+
+constexpr int COLUMNS = 8;
+
+/// Some of a channel's row of a map, or of its transpose.
+__device__ void load_factors(const float* map, int side, bool is_turned, int first,
+                             float (&factors)[TEAM]) {
+  if (is_turned) {
+#pragma unroll
+    for (int j = 0; j < TEAM; ++j) factors[j] = map[(first + j) * side + threadIdx.x];
+    return;
+  }
+#pragma unroll
+  for (int j = 0; j < TEAM; j += 4) {
+    const float4 four = *reinterpret_cast<const float4*>(map + threadIdx.x * side + first + j);
+    factors[j] = four.x, factors[j + 1] = four.y, factors[j + 2] = four.z, factors[j + 3] = four.w;
+  }
+}
+
+/// A block has some columns of one head, and a thread for each channel.
+__global__ void __launch_bounds__(MAX_WIDTH)
+    join(const Recurrence p, const Segments segments, bool goes_back) {
+  __shared__ float4 rows[MAX_WIDTH][COLUMNS / 4];
+  const int parts = (p.value_width + COLUMNS - 1) / COLUMNS;
+  const int first_column = blockIdx.x % parts * COLUMNS;
+  const int columns = threadIdx.x < p.width ? p.value_width - first_column : 0;
+  const int head = blockIdx.x / parts % p.heads;
+  const int64_t sequence = blockIdx.x / parts / p.heads;
+  const int channel = threadIdx.x;
+  const int own = channel * p.value_width + first_column;
+  const float* given = goes_back ? p.in<float>(DSTATE) : p.in<float>(STATE);
+  float row[COLUMNS];
+#pragma unroll
+  for (int c = 0; c < COLUMNS; ++c)
+    row[c] = given != nullptr && c < columns ? given[p.state_at(sequence, head) + own + c] : 0;
+  for (int turn = 0; turn < segments.count; ++turn) {
+    const int64_t segment =
+        sequence * segments.count + (goes_back ? segments.count - 1 - turn : turn);
+    __syncthreads();
+    rows[channel][0] = {row[0], row[1], row[2], row[3]};
+    rows[channel][1] = {row[4], row[5], row[6], row[7]};
+    __syncthreads();
+    float* state = segments.states + p.state_at(segment, head) + own;
+    float next[COLUMNS];
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) next[c] = c < columns ? state[c] : 0;
+    for (int first = 0; first < segments.side && turn + 1 < segments.count; first += TEAM) {
+      float factors[TEAM];
+      load_factors(segments.map(p, segment, head), segments.side, goes_back, first, factors);
+#pragma unroll
+      for (int j = 0; j < TEAM; ++j) {
+#pragma unroll
+        for (int n = 0; n < COLUMNS / 4; ++n) {
+          const float4 four = rows[first + j][n];
+          next[4 * n] += factors[j] * four.x, next[4 * n + 1] += factors[j] * four.y;
+          next[4 * n + 2] += factors[j] * four.z, next[4 * n + 3] += factors[j] * four.w;
+        }
+      }
+    }
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) {
+      if (c < columns) state[c] = row[c];
+      row[c] = next[c];
+    }
+  }
+}
+
+}  // namespace
+
+KernelResult join_segments(const KernelCall& call, const Recurrence& p, const Segments& segments,
+                           bool goes_back, const char* name) {
+  return gpu::launch(call, name, join,
+                     p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, COLUMNS),
+                     segments.side, p, segments, goes_back);
+}
+
+}  // namespace flbench::linear_attention

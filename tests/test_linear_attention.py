@@ -331,6 +331,20 @@ def test_it_compiles_whole(platform):
     torch.testing.assert_close(with_gradients(compiled, named), with_gradients(layer, named))
 
 
+def test_a_small_error_everywhere_is_wrong(tmp_path):
+    (tmp_path / "mine.py").write_text("""
+from flbench import ops
+
+def chunk_kda(*args):
+    out, state = ops.chunk_kda(*args[:7], True)
+    return out * 1.01, state
+""")
+    mine = ("--kernel", tmp_path / "mine.py", "--variant", "mine", "--platform", "cpu")
+    case = ("--shape", "2x40x2x16", "--dtype", "bf16", "--pass", "forward")
+    (result,) = measure("chunk_kda", *case, *mine, command="verify", status=1)["results"]
+    assert "out of tolerance as a whole" in result["reason"]
+
+
 @pytest.mark.parametrize(
     "op",
     [

@@ -43,7 +43,7 @@ std::string unwritten(const at::Tensor& output) {
 }  // namespace
 
 Expected::Expected(const spec::Reference& reference, at::ScalarType dtype)
-    : value(reference.value.to(at::kDouble).contiguous()) {
+    : value(reference.value.to(at::kDouble).contiguous()), rms_limit(reference.rms_limit) {
   const double epsilon = at::isFloatingType(dtype) ? spec::epsilon(dtype) : 0;
   allowed = value.abs().mul_(epsilon).add_(underflow(dtype));
   if (reference.slack.defined()) allowed += reference.slack;
@@ -77,6 +77,7 @@ void OutputCheck::add(const Tile& tile, const Expected& expected) {
   max_error_ = std::max(max_error_, figures[1]);
   error_squares_ += figures[2];
   value_squares_ += figures[3];
+  allowed_squares_ += expected.rms_limit * expected.rms_limit * static_cast<double>(actual.numel());
 }
 
 void OutputCheck::note_failures(const Tile& tile, const Expected& expected,
@@ -116,10 +117,18 @@ std::string OutputCheck::diagnosis() const {
 Validation OutputCheck::finish() const {
   Validation validation;
   if (checked_ == 0) return validation;
+  const double rms_ratio = allowed_squares_ > 0 ? std::sqrt(error_squares_ / allowed_squares_) : 0;
   if (std::isfinite(worst_ratio_)) {
-    validation.accuracy = {{"accuracy.max_abs_error", max_error_},
-                           {"accuracy.tolerance_used_pct", 100 * worst_ratio_}};
+    validation.accuracy = {
+        {"accuracy.max_abs_error", max_error_},
+        {"accuracy.tolerance_used_pct", 100 * std::max(worst_ratio_, rms_ratio)}};
     if (value_squares_ > 0) validation.accuracy["accuracy.rel_rms_error"] = relative_rms();
+  }
+  if (wrong_ == 0 && rms_ratio > 1) {
+    validation.failure = fmt::format(
+        "its output is out of tolerance as a whole: its relative RMS error is {:.3g}, and may be "
+        "{:.3g}",
+        relative_rms(), relative_rms() / rms_ratio);
   }
   if (wrong_ == 0) return validation;
   validation.failure = fmt::format(
@@ -161,7 +170,9 @@ Validation check_output(const at::Tensor& output, const spec::Reference& referen
   const at::Tensor& slack = reference.slack;
   for (int64_t i = 0; i < tiling.count(); ++i) {
     const spec::Reference part{cut(reference.value, tiling[i]),
-                               slack.defined() ? cut(slack.expand_as(output), tiling[i]) : slack};
+                               slack.defined() ? cut(slack.expand_as(output), tiling[i]) : slack,
+                               {},
+                               reference.rms_limit};
     check.add(tiling[i], {part, output.scalar_type()});
   }
   return check.finish();

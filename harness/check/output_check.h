@@ -13,6 +13,7 @@ struct Expected {
 
   at::Tensor value;
   at::Tensor allowed;
+  double rms_limit;
 };
 
 class OutputCheck {
@@ -41,6 +42,7 @@ class OutputCheck {
   double max_error_ = 0;
   double error_squares_ = 0;
   double value_squares_ = 0;
+  double allowed_squares_ = 0;  ///< By the limits on the root mean square.
   Element worst_;
 };
 

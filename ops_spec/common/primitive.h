@@ -47,6 +47,18 @@ struct Reference {
   at::Tensor slack;
   /// What PyTorch's own is known to lose beyond that. `stock` alone is allowed it.
   at::Tensor stock_slack = {};
+  /// Unless 0, the most that the root mean square of the errors may be. Not for a sum over slices.
+  double rms_limit = 0;
+
+  /// A structured binding names the three tensors.
+  template <size_t I>
+  at::Tensor& get() {
+    return I == 0 ? value : I == 1 ? slack : stock_slack;
+  }
+  template <size_t I>
+  const at::Tensor& get() const {
+    return I == 0 ? value : I == 1 ? slack : stock_slack;
+  }
 };
 
 /// The least that any kernel must do. The FLOPs are counted against the peak rate of `flop_dtype`.
@@ -233,3 +245,8 @@ inline at::Tensor leaf(const c10::IValue& value) {
 Tensors call_boxed(const c10::OperatorHandle& op, Stack stack);
 
 }  // namespace flbench::spec
+
+template <>
+struct std::tuple_size<flbench::spec::Reference> : std::integral_constant<size_t, 3> {};
+template <size_t I>
+struct std::tuple_element<I, flbench::spec::Reference> : std::type_identity<at::Tensor> {};

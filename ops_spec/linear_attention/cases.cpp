@@ -114,7 +114,8 @@ std::vector<Params> edge_cases() {
                                {"sequences", "2"},
                                {"state", "no"},
                                {"householders", "1"}}) +
-      cases_of({"1x18x1x256"}, {{"state", "yes"}});
+      cases_of({"1x18x1x256"}, {{"state", "yes"}}) +
+      cases_of({"1x270x2x8"}, {{"state", "yes"}, {"sequences", "3"}, {"decay", "weak"}});
   for (const char* decay : {"5", "20", "100", "mixed"})
     cases = cases + cases_of({"1x35x2x16"}, {{"decay", decay}, {"state", "yes"}});
   return cases;

@@ -6,6 +6,7 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 #include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <bit>
 
@@ -141,7 +142,61 @@ ByOperand run_in_chunks(const ByOperand& s) {
   return found;
 }
 
+ByOperand differentiate_chunks(const ByOperand& s) {
+  const at::AutoGradMode record(true);
+  ByOperand d;
+  torch::autograd::variable_list leaves;
+  for (int i = 0; i < la::GRADIENTS; ++i) {
+    if (s[i].defined()) d[i] = leaves.emplace_back(leaf(s[i]));
+  }
+  const ByOperand found = run_in_chunks(d);
+  const auto gradients = torch::autograd::grad({found[la::VALUE], found[la::STATE]}, leaves,
+                                               {s[la::DOUT], s[la::DSTATE]});
+  for (int i = 0, next = 0; i < la::GRADIENTS; ++i) {
+    if (d[i].defined()) d[i] = gradients[next++];
+  }
+  return d;
+}
+
+/// Autograd keeps some dozens of tensors as large as an operand.
+ByOperand by_few_heads(const ByOperand& s, ByOperand (*compute)(const ByOperand&)) {
+  const int64_t heads = s[la::VALUE].size(1);
+  const int64_t elements = std::max({s[la::KEY].numel(), s[la::VALUE].numel(), int64_t{1}});
+  const int64_t at_once =
+      std::max<int64_t>(1, (heads << (s[la::KEY].is_cpu() ? 20 : 24)) / elements);
+  const auto dim_of = [](int operand) { return operand == la::BONUS ? 0 : 1; };
+  std::array<std::vector<at::Tensor>, la::GRADIENTS> parts;
+  for (int64_t first = 0; first == 0 || first < heads; first += at_once) {
+    ByOperand own;
+    for (int i = 0; i < la::OPERANDS; ++i) {
+      if (s[i].defined()) own[i] = s[i].slice(dim_of(i), first, first + at_once);
+    }
+    const ByOperand found = compute(own);
+    for (int i = 0; i < la::GRADIENTS; ++i) {
+      if (found[i].defined()) parts[i].push_back(found[i]);
+    }
+  }
+  ByOperand joined;
+  for (int i = 0; i < la::GRADIENTS; ++i) {
+    if (!parts[i].empty()) joined[i] = at::cat(parts[i], dim_of(i));
+  }
+  return joined;
+}
+
+ByOperand exactly(const Terms& t, ByOperand (*compute)(const ByOperand&)) {
+  return by_sequence(t, as_steps(t, at::kDouble),
+                     [&](const ByOperand& s) { return by_few_heads(s, compute); });
+}
+
 }  // namespace
+
+Tensors exact_chunkwise_results(const Terms& t) {
+  return results_from_steps(t, exactly(t, run_in_chunks));
+}
+
+ByOperand exact_chunkwise_gradients(const Terms& t) {
+  return gradients_from_steps(t, exactly(t, differentiate_chunks));
+}
 
 Tensors chunkwise_results(const Terms& t, at::ScalarType dtype) {
   return results_from_steps(t, by_sequence(t, as_steps(t, dtype), run_in_chunks));

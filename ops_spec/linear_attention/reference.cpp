@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 // A chunked kernel rounds the state and its factors to the operands' type, so an element's error
-// follows the size of its neighbours, and not its own. The limits on the relative RMS error are
-// flash-linear-attention's for bf16, and an element may be off by several times that.
+// follows the size of its neighbours, and not its own. The relative RMS error of a whole output has
+// flash-linear-attention's limit. One element may be off by many times that, since its error is a
+// product of several random terms, with a long tail.
 #include "ops_spec/linear_attention/reference.h"
 
 #include <ATen/TensorOperators.h>
 
+#include "ops_spec/linear_attention/composition.h"
 #include "ops_spec/linear_attention/recurrence.h"
 
 namespace flbench::spec::of_linear_attention {
@@ -14,7 +16,14 @@ namespace {
 constexpr double RESULT_LIMIT = 0.005;
 constexpr double VECTOR_LIMIT = 0.008;
 constexpr double GATE_LIMIT = 0.02;
-constexpr double DEVIATIONS = 5;
+constexpr double DEVIATIONS = 12;
+/// Fewer have no steady RMS error.
+constexpr int64_t MANY_ELEMENTS = 1024;
+
+/// Every timed call is checked, and the recurrence takes seconds on a long sequence.
+bool is_long(const Terms& t) {
+  return t[la::KEY].size(1) > 256;
+}
 
 double rms_of(const at::Tensor& values) {
   if (!values.defined() || values.numel() == 0) return 0;
@@ -54,10 +63,12 @@ Reference with_slack(const Terms& t, const at::Tensor& value, double limit, doub
   // f32's rounding adds up over a sequence, which that of its factors does not.
   const double precision =
       std::max(epsilon(t[la::VALUE].scalar_type()), 0x1p-17) / epsilon(at::kBFloat16);
-  const at::Tensor size =
-      value.square().mean(-1, true).sqrt().nan_to_num(0, 0) + (rms_of(value) + natural * share);
-  // A decayed factor may underflow, in f16 at 2^-24.
-  return {value, (size * (DEVIATIONS * limit * precision) + 0x1p-22 * natural).expand_as(value)};
+  const double typical = rms_of(value) + natural * share;
+  const at::Tensor size = value.square().mean(-1, true).sqrt().nan_to_num(0, 0) + typical;
+  const double underflow = 0x1p-22 * natural;  // of a decayed factor, in f16 at 2^-24
+  return {.value = value,
+          .slack = (size * (DEVIATIONS * limit * precision) + underflow).expand_as(value),
+          .rms_limit = value.numel() < MANY_ELEMENTS ? 0 : limit * typical + underflow};
 }
 
 double share_of_steps(const Terms& t) {
@@ -73,7 +84,7 @@ double share_of_gates(const Terms& t) {
 }  // namespace
 
 std::vector<Reference> forward_reference(const Terms& t) {
-  const Tensors exact = stepwise_results(t, at::kDouble);
+  const Tensors exact = is_long(t) ? exact_chunkwise_results(t) : stepwise_results(t, at::kDouble);
   const Magnitudes sizes(t);
   const int64_t states = t.keeps_state ? exact[1].size(0) * exact[1].size(1) : 0;
   return {with_slack(t, exact[0], RESULT_LIMIT, sizes.out, share_of_steps(t)),
@@ -81,7 +92,8 @@ std::vector<Reference> forward_reference(const Terms& t) {
 }
 
 std::vector<Reference> backward_reference(const Terms& t) {
-  const ByOperand exact = stepwise_gradients(t, at::kDouble);
+  const ByOperand exact =
+      is_long(t) ? exact_chunkwise_gradients(t) : stepwise_gradients(t, at::kDouble);
   const Magnitudes sizes(t);
   std::vector<Reference> all;
   for (const la::Operand operand : t.form.trained()) {

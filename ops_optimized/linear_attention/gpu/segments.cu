@@ -23,7 +23,7 @@ __device__ void load_factors(const float* map, int side, bool is_turned, int fir
 }
 
 /// A block has some columns of one head, and a thread for each channel.
-__global__ void __launch_bounds__(MAX_WIDTH)
+__global__ void __launch_bounds__(MAX_WIDTH, 2)
     join(const Recurrence p, const Segments segments, bool goes_back) {
   __shared__ float4 rows[MAX_WIDTH][COLUMNS / 4];
   const int parts = (p.value_width + COLUMNS - 1) / COLUMNS;
@@ -52,6 +52,7 @@ __global__ void __launch_bounds__(MAX_WIDTH)
     for (int first = 0; first < segments.side && turn + 1 < segments.count; first += TEAM) {
       float factors[TEAM];
       load_factors(segments.map(p, segment, head), segments.side, goes_back, first, factors);
+      __syncthreads();  // or the compiler would wait for them one by one
 #pragma unroll
       for (int j = 0; j < TEAM; ++j) {
 #pragma unroll

@@ -87,7 +87,8 @@ def compare(
 def first_call() -> None:
     """It is the first only as the first study."""
     named = {name: x.requires_grad_() for name, x in operands("kda", FULL).items()}
-    torch.autograd.grad(named["beta"].sum(), named["beta"])
+    # PyTorch imports hundreds of modules when it is first given a gradient, for any operator.
+    torch.autograd.grad(named["beta"].clone(), named["beta"], named["beta"].detach())
     kda: Callable[..., Any] = ops.chunk_kda
     torch.cuda.synchronize()
     start = time.perf_counter()

@@ -220,7 +220,7 @@ def test_rwkv7s_mixing(platform, variant):
 
     def channels(x, previous, mix, keys, values):
         shifted = torch.cat([previous[:, None], x[:, :-1]], 1)
-        return [((x + (shifted - x) * mix) @ keys).relu().square() @ values, x[-1]]
+        return [((x + (shifted - x) * mix) @ keys).relu().square() @ values, x[:, -1]]
 
     rows, vector = (2, 5, 24), (1, 1, 24)
     for ours, plain, shapes in [

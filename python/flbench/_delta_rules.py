@@ -30,6 +30,8 @@ def chunk_kda(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
     cp_context: Any = None,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
     *,
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
@@ -115,7 +117,12 @@ def chunk_gated_delta_rule(
     state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
     cp_context: Any = None,
+    return_intermediate_states: bool = False,
+    disable_recompute: bool = False,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
     *,
     use_gate_in_kernel: bool = False,
     A_log: Tensor | None = None,
@@ -124,7 +131,7 @@ def chunk_gated_delta_rule(
 ) -> Results:
     """As chunk_kda, with one log decay for each head: g is [batch, tokens, heads], or None."""
     op = "chunk_gated_delta_rule"
-    refuse(op, cp_context=cp_context)
+    refuse(op, return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias)
     common = (
@@ -202,10 +209,12 @@ def chunk_gated_delta_product(
     use_qk_l2norm_in_kernel: bool = False,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
+    cp_context: Any = None,
     **kwargs: Any,
 ) -> Results:
     """As chunk_gated_delta_rule, with `num_householder` updates after each token's decay. k, v and
     beta have a row for each update."""
+    refuse("chunk_gated_delta_product", cp_context=cp_context)
     operands = [*cast(q, k, v), g, beta, num_householder]
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     return run(

@@ -26,6 +26,7 @@ def chunk_dplr_delta_rule(
     chunk_size: int | None = None,
     disable_recompute: bool = False,
     cp_context: Any = None,
+    lower_bound: float | None = None,
     **kwargs: Any,
 ) -> Results:
     """S = diag(exp gk) S + b (a'S) + k v'; out = scale S'q. Returns out and the last S.
@@ -85,13 +86,17 @@ def solve_tril(
     cu_seqlens: Tensor | None = None,
     chunk_indices: Tensor | None = None,
     output_dtype: torch.dtype | None = torch.float,
+    dot_precision: str | None = None,
+    method: str | None = None,
+    use_graph: bool = False,
     *,
     variant: str | None = None,
 ) -> Tensor:
     """The inverse of I + A, for each head and chunk of C tokens in [batch, tokens, heads, C].
 
-    C is 16, 32 or 64, and only what lies below a chunk's diagonal is used. `chunk_indices` follows
-    from `cu_seqlens`, and is not read. With an `output_dtype` of None the result has A's.
+    C is 16, 32 or 64, and only what lies below a chunk's diagonal is used. With an
+    `output_dtype` of None the result has A's. The other arguments choose among FLA's kernels, and
+    are not read.
     """
     result: Tensor = torch.ops.flbench.solve_tril.default(
         A, cu_seqlens, output_dtype, variant=variant

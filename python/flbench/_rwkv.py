@@ -47,6 +47,7 @@ def chunk_rwkv7(
     chunk_size: int | None = None,
     disable_recompute: bool = False,
     cp_context: Any = None,
+    lower_bound: float | None = None,
     **kwargs: Any,
 ) -> Results:
     """chunk_dplr_delta_rule with r as the query and w as the log decay."""
@@ -105,15 +106,16 @@ def channel_mixing_rwkv7(
     x_k: Tensor,
     key_weight: Tensor,
     value_weight: Tensor,
-    inplace: bool = True,
+    inplace: bool = False,
     *,
     variant: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """relu(mixed @ key_weight) ** 2 @ value_weight, where each token of [batch, tokens, d] moves by
     `x_k` towards the one before it, and the first towards `x_prev`.
 
-    As in FLA, the second result is x[-1]: the batch's last row, and not each row's last token.
-    No argument is changed, whatever `inplace` is.
+    The second result is each row's last token. No argument is changed, whatever `inplace` is.
     """
     operands = cast(x, x_prev, x_k, key_weight, value_weight)
-    return torch.ops.flbench.channel_mixing_rwkv7.default(*operands, variant=variant), x[-1]
+    return torch.ops.flbench.channel_mixing_rwkv7.default(*operands, variant=variant), x[
+        :, -1
+    ].clone()

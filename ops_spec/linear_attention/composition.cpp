@@ -6,10 +6,10 @@
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 #include <ATen/ops/zeros_like.h>
-#include <torch/csrc/autograd/autograd.h>
 
 #include <bit>
 
+#include "ops_spec/common/pull_back.h"
 #include "ops_spec/linear_attention/steps.h"
 
 namespace flbench::spec::of_linear_attention {
@@ -145,16 +145,14 @@ ByOperand run_in_chunks(const ByOperand& s) {
 ByOperand differentiate_chunks(const ByOperand& s) {
   const at::AutoGradMode record(true);
   ByOperand d;
-  torch::autograd::variable_list leaves;
   for (int i = 0; i < la::GRADIENTS; ++i) {
-    if (s[i].defined()) d[i] = leaves.emplace_back(leaf(s[i]));
+    if (s[i].defined()) d[i] = leaf(s[i]);
   }
   const ByOperand found = run_in_chunks(d);
-  const auto gradients = torch::autograd::grad({found[la::VALUE], found[la::STATE]}, leaves,
-                                               {s[la::DOUT], s[la::DSTATE]});
-  for (int i = 0, next = 0; i < la::GRADIENTS; ++i) {
-    if (d[i].defined()) d[i] = gradients[next++];
-  }
+  const Tensors gradients = pull_back({{found[la::VALUE], found[la::STATE]},
+                                       {s[la::DOUT], s[la::DSTATE]},
+                                       {d.begin(), d.begin() + la::GRADIENTS}});
+  std::ranges::copy(gradients, d.begin());
   return d;
 }
 

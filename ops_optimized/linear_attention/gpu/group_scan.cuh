@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM, 1)
   constexpr int STAGES = ring_stages(SQUARES);
   __shared__ Ring::Barriers barriers[STAGES];
   Walk<GroupProducts<T>, SQUARES, SWEEP> walk(p, RULE, course);
-  Ring reading(barriers, STAGES, walk.teams(), 1);
+  Ring reading(barriers, STAGES, blockDim.x, 1);
   Ring filling = reading;
   const int turns = agreed(walk.turns());
   const auto fetch = [&](int turn) {
@@ -43,8 +43,7 @@ __global__ void __launch_bounds__(MAX_SCAN_TEAMS* TEAM, 1)
     gpu::async_copy::wait<STAGES - 2>();
     reading.wait_until_full();
     walk.take(turn, walk.stage(reading.stage()));
-    __syncwarp();
-    reading.pass_on();
+    reading.pass_on_alone();
     fetch(turn + STAGES - 1);  // into the stage before this one, which all have long left
   }
   walk.finish();

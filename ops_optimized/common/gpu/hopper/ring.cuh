@@ -66,12 +66,13 @@ class Ring {
   };
 
   /// Every thread makes one. The cluster's `blocks`, a power of two, fill each other's stages, so a
-  /// stage is empty once the `reading_warps` of each have released it.
-  __device__ Ring(Barriers* barriers, int stages, int reading_warps, int blocks)
+  /// stage is empty once the `readers` of each have released it. They are warps, or for
+  /// pass_on_alone(), threads.
+  __device__ Ring(Barriers* barriers, int stages, int readers, int blocks)
       : barriers_(barriers), stages_(stages), blocks_(blocks) {
     if (threadIdx.x < stages) {
       barriers[threadIdx.x].full.init(1);
-      barriers[threadIdx.x].empty.init(reading_warps * blocks);
+      barriers[threadIdx.x].empty.init(readers * blocks);
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     blocks > 1 ? sync_cluster() : __syncthreads();
@@ -102,6 +103,12 @@ class Ring {
   /// In a ring of one block: releases the current stage, and advances.
   __device__ void pass_on() {
     if (is_elected()) barriers_[stage_].empty.arrive();
+    advance();
+  }
+
+  /// The same for one thread, so that its own loads from the stage precede an arrival of its own.
+  __device__ void pass_on_alone() {
+    barriers_[stage_].empty.arrive();
     advance();
   }
 

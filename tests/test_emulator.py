@@ -119,6 +119,16 @@ def test_linear_attention(lanes):
     assert "columns_in_registers" in kernels("solve_tril", "1x40x3x16,1x50x1x32,1x150x1x64")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "keys", "decay"), [("bf16", "random", "weak"), ("f16", "repeated", "0")]
+)
+def test_linear_attention_with_the_rounding_of_tensor_cores(dtype, keys, decay):
+    case = ("--shape", "1x64x2x32", "--dtype", dtype)
+    options = ("--param", f"keys={keys}", "--param", f"decay={decay}")
+    ops = ("chunk_kda", "chunk_dplr_delta_rule", "chunk_rwkv6")
+    assert kernels_that_pass(32, "rounded", *ops, *case, *options) == {"rounded"}
+
+
 @pytest.mark.slow
 def test_a_sequence_that_is_cut_into_segments(lanes):
     case = ("--shape", "1x2570x1x20", "--dtype", "f32", "--param", "value_head=2")

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Differentiates a reference without autograd's engine. Once the flagos device is registered, the
-// engine fails on plain GPU tensors, and on flagos tensors a reference would run the kernels that it
-// is to judge.
+// engine fails on plain GPU tensors, and on flagos tensors a reference would run the kernels that
+// it is to judge.
 #pragma once
 
 #include "ops_spec/common/primitive.h"

@@ -100,7 +100,8 @@ std::vector<Params> suited_to(const Form& form, std::vector<Params> cases) {
 std::vector<Params> edge_cases() {
   std::vector<Params> cases =
       cases_of({"2x0x2x8", "2x1x3x16", "1x70x2x24"}, {{"state", "yes"}, {"decay", "weak"}}) +
-      cases_of({"1x64x4x32"}, {{"keys", "repeated"}, {"decay", "0"}}) +
+      // Repeated keys leave few independent errors in a head, so a steady RMS takes many heads.
+      cases_of({"1x64x24x32"}, {{"keys", "repeated"}, {"decay", "0"}}) +
       cases_of({"1x75x2x19"}, {{"sequences", "5"},
                                {"state", "yes"},
                                {"value_head", "37"},

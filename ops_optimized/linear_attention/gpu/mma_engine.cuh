@@ -1,19 +1,57 @@
 // SPDX-License-Identifier: Apache-2.0
-// The Engine of the tensor cores, for f16 and bf16. Its fine products are TF32.
+// The Engine of the tensor cores, for f16 and bf16.
 #pragma once
 
 #include "ops_optimized/common/gpu/mma.cuh"
-#include "ops_optimized/linear_attention/gpu/squares.cuh"
+#include "ops_optimized/linear_attention/gpu/fine_products.cuh"
 
 namespace flbench::linear_attention {
 
+struct Tf32Cores {
+  __device__ static float rounded(float value) {
+#if __CUDA_ARCH__ >= 900
+    uint32_t bits;
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+    return __uint_as_float(bits);
+#else
+    // Half a unit more, and the bits below it dropped. An integer addition would turn the card's
+    // own NaN into zero.
+    const float raised =
+        fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000U), 0x1p-11F, value);
+    return __uint_as_float(__float_as_uint(raised) & 0xffffe000U);
+#endif
+  }
+
+  /// A lane's two neighbours stand for the instruction's columns n and n + 4, on both sides.
+  __device__ static void multiply([[maybe_unused]] Sums& sums, [[maybe_unused]] const Sums& a,
+                                  [[maybe_unused]] const Sums& b) {
+#if FLBENCH_GPU_MMA
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      float* own = sums.x + n % 2 * 4;
+      const float* left = a.x + n / 2 * 4;
+      const float* right = b.x + n / 2 * 4 + n % 2 * 2;
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, "
+          "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
+          : "r"(__float_as_uint(left[0])), "r"(__float_as_uint(left[2])),
+            "r"(__float_as_uint(left[1])), "r"(__float_as_uint(left[3])),
+            "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
+    }
+#endif
+  }
+};
+
 template <class T>
-struct MmaEngine {
+constexpr DType HALF_DTYPE = std::is_same_v<T, __half> ? DType::F16 : DType::BF16;
+
+template <class T>
+struct MmaEngine : FineProducts<Tf32Cores, HALF_DTYPE<T>> {
   using Element = T;
   using Pair = uint32_t;
   using Operand = Square<MmaEngine>;
   static constexpr bool ROUNDS = true;
-  static constexpr DType DTYPE = std::is_same_v<T, __half> ? DType::F16 : DType::BF16;
+  static constexpr DType DTYPE = HALF_DTYPE<T>;
 
   static const char* objection(const KernelCall& call, const Recurrence& p) {
     if (p.dtype != DTYPE) return "it is for another type";
@@ -71,40 +109,6 @@ struct MmaEngine {
     gpu::mma::multiply<T>(sums.x, a.pairs, b.pairs[0], b.pairs[2]);
     gpu::mma::multiply<T>(sums.x + 4, a.pairs, b.pairs[1], b.pairs[3]);
 #endif
-  }
-
-  /// A lane's two neighbours stand for the instruction's columns n and n + 4, on both sides.
-  __device__ static void multiply_fine([[maybe_unused]] Sums& sums, [[maybe_unused]] const Sums& a,
-                                       [[maybe_unused]] const Sums& b) {
-#if FLBENCH_GPU_MMA
-#pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      float* own = sums.x + n % 2 * 4;
-      const float* left = a.x + n / 2 * 4;
-      const float* right = b.x + n / 2 * 4 + n % 2 * 2;
-      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, "
-          "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
-          : "r"(tf32(left[0])), "r"(tf32(left[2])), "r"(tf32(left[1])), "r"(tf32(left[3])),
-            "r"(__float_as_uint(right[0])), "r"(__float_as_uint(right[1])));
-    }
-#endif
-  }
-
-  __device__ static float fine(float value) { return __uint_as_float(tf32(value)); }
-
- private:
-  __device__ static uint32_t tf32(float value) {
-    uint32_t bits;
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-#else
-    // The tensor cores drop the last 13 bits, which this makes a rounding. An integer addition
-    // would turn the card's own NaN into zero.
-    bits = __float_as_uint(
-        fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000U), 0x1p-11F, value));
-#endif
-    return bits;
   }
 };
 

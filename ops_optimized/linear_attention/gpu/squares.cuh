@@ -13,7 +13,7 @@
 //   turned(pair)                of the transposed block
 //   read<BY_STEPS, TURNS, IS_RIGHT>(at)   from shared memory, for use on the left or the right
 //   multiply(sums, a, b)        sums += a b', of squares
-//   multiply_fine(sums, a, b)   the same of sums, with at least 11 bits of each. `b` is of fine(x)
+//   multiply_fine(sums, a, b)   the same of sums, and finer than an Element. `b` is of fine(x)
 //   sync()                      among a team. The whole block must call it, unless ROUNDS
 #pragma once
 

@@ -4,7 +4,8 @@
 
     scripts/attention_rivals.py [dense] [packed] [window] [decode] [memory]
 
-gpu_timing.py says how a time is taken. This verifies nothing: `flbench verify` does, on the same kernels.
+gpu_timing.py says how a time is taken. This verifies nothing: `flbench verify` does, on the same
+kernels.
 """
 
 import os

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Times linear attention on a CUDA GPU against flash-linear-attention (FLA) and `stock`, in bf16.
 
-    scripts/linear_attention_rivals.py [first_call] [delta] [long] [family] [solve] [decode] [mixing]
+    scripts/linear_attention_rivals.py [first_call|delta|long|family|solve|decode|mixing]...
 
 gpu_timing.py says how a time is taken. Beside FLA's is the largest relative RMS difference between
 its results and ours. FLA is left out if it is not installed, or refuses the call.

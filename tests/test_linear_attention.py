@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Linear attention through flbench.ops and autograd. test_kernels.py has each kernel's every case."""
+"""Linear attention through flbench.ops and autograd. test_kernels.py has every kernel case."""
 
 import math
 from functools import partial

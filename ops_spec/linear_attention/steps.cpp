@@ -22,7 +22,7 @@ std::optional<int64_t> phase_of(const Terms& t, la::Operand operand) {
 
 at::Tensor as_given(const Terms& t, la::Operand operand, const at::Tensor& steps) {
   const auto phase = phase_of(t, operand);
-  return (phase ? steps.slice(2, *phase, std::nullopt, t.repeats) : steps).transpose(1, 2);
+  return (phase ? steps.slice(2, phase, std::nullopt, t.repeats) : steps).transpose(1, 2);
 }
 
 at::Tensor inverse_norm(const at::Tensor& rows) {

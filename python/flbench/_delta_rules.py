@@ -46,20 +46,10 @@ def chunk_kda(
     refuse(op, return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"state_v_first": state_v_first, **kwargs},
-    )
-    return run(
-        op,
-        [*cast(q, k, v), g, beta],
-        *common,
-        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
-        **gate,
-    )
+    kwargs["state_v_first"] = state_v_first
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    operands = [*cast(q, k, v), g, beta]
+    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def fused_recurrent_kda(
@@ -86,20 +76,10 @@ def fused_recurrent_kda(
     op = "fused_recurrent_kda"
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"state_v_first": state_v_first, **kwargs},
-    )
-    return run(
-        op,
-        [*cast(q, k, v), g, beta],
-        *common,
-        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
-        **gate,
-    )
+    kwargs["state_v_first"] = state_v_first
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    operands = [*cast(q, k, v), g, beta]
+    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def chunk_gated_delta_rule(
@@ -134,20 +114,10 @@ def chunk_gated_delta_rule(
     refuse(op, return_intermediate_states=return_intermediate_states, cp_context=cp_context)
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias)
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"state_v_first": state_v_first, **kwargs},
-    )
-    return run(
-        op,
-        [*cast(q, k, v), g, beta],
-        *common,
-        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
-        **gate,
-    )
+    kwargs["state_v_first"] = state_v_first
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    operands = [*cast(q, k, v), g, beta]
+    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def fused_recurrent_gated_delta_rule(
@@ -180,20 +150,10 @@ def fused_recurrent_gated_delta_rule(
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias)
     if gk is not None:
         op, g = "fused_recurrent_kda", gk if g is None else gk.float() + g.unsqueeze(-1)
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"state_v_first": state_v_first, **kwargs},
-    )
-    return run(
-        op,
-        [*cast(q, k, v), g, beta],
-        *common,
-        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
-        **gate,
-    )
+    kwargs["state_v_first"] = state_v_first
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    operands = [*cast(q, k, v), g, beta]
+    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def chunk_gated_delta_product(

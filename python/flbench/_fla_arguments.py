@@ -33,7 +33,8 @@ def run(
 ) -> Results:
     """`kwargs` are those of the caller's that remain."""
     variant = kwargs.pop("variant", None)
-    is_turned = any([kwargs.pop(key, False) for key in ("state_v_first", "transpose_state_layout")])
+    is_turned = kwargs.pop("state_v_first", False)
+    is_turned = kwargs.pop("transpose_state_layout", False) or is_turned  # its older name
     refuse(op, **kwargs)
     if is_turned and initial_state is not None:
         initial_state = initial_state.mT

@@ -34,13 +34,8 @@ def chunk_dplr_delta_rule(
     v is [batch, tokens, heads, V], a state is [sequences, heads, K, V], and the rest are [batch,
     tokens, heads, K]. q and k may have fewer heads.
     """
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"cp_context": cp_context, **kwargs},
-    )
+    kwargs["cp_context"] = cp_context
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     return run("chunk_dplr_delta_rule", [*cast(q, k, v, a, b), gk], *common)
 
 

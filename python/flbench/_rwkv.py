@@ -52,13 +52,8 @@ def chunk_rwkv7(
 ) -> Results:
     """chunk_dplr_delta_rule with r as the query and w as the log decay."""
     query, *others = cast(r, k, v, a, b)
-    common = (
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
-        {"cp_context": cp_context, **kwargs},
-    )
+    kwargs["cp_context"] = cp_context
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     return run("chunk_rwkv7", [query, w, *others], *common)
 
 
@@ -75,7 +70,7 @@ def fused_recurrent_rwkv7(
     cu_seqlens: Tensor | None = None,
     **kwargs: Any,
 ) -> Results:
-    """As chunk_rwkv7, a token at a time. For decoding. As in FLA, `scale` defaults to K^-0.5 here."""
+    """As chunk_rwkv7, a token at a time. For decoding. As in FLA, `scale` is K^-0.5 if None."""
     query, *others = cast(r, k, v, a, b)
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     return run("fused_recurrent_rwkv7", [query, w, *others], *common)
@@ -116,6 +111,5 @@ def channel_mixing_rwkv7(
     The second result is each row's last token. No argument is changed, whatever `inplace` is.
     """
     operands = cast(x, x_prev, x_k, key_weight, value_weight)
-    return torch.ops.flbench.channel_mixing_rwkv7.default(*operands, variant=variant), x[
-        :, -1
-    ].clone()
+    out = torch.ops.flbench.channel_mixing_rwkv7.default(*operands, variant=variant)
+    return out, x[:, -1].clone()

@@ -26,8 +26,8 @@ if(FLBENCH_WITH_TORCH)
       flbench_options flbench_kernel_header GTest::gtest_main)
     add_dependencies(flbench_tests flbench_hopper_tests)
   endif()
-  # Its tests need the card.
-  if(TARGET flbench_portable AND FLBENCH_HAS_CARD)
+  # Without a card too, since the executor does not show that nvcc takes it.
+  if(TARGET flbench_portable)
     add_dependencies(flbench_tests flbench_portable)
   endif()
 endif()

@@ -25,13 +25,13 @@ __device__ void start(Word* shared, const void* global) {
 #if FLBENCH_GPU_ASYNC_COPY
   __pipeline_memcpy_async(shared, global, sizeof(Word));
 #else
-  // As bytes, since the reader's type may be another.
+  // As bytes, since the reader's type may be another. nvcc 13.0 fails without the cast.
   const Word word = __ldg(static_cast<const Word*>(global));
-  memcpy(__builtin_assume_aligned(shared, sizeof(Word)), &word, sizeof(Word));
+  memcpy(__builtin_assume_aligned(static_cast<void*>(shared), sizeof(Word)), &word, sizeof(Word));
 #endif
 }
 
-/// The same, or else writes zeros and reads nothing. It does not branch.
+/// The same, or else writes zeros and reads nothing. With PTX it does not branch.
 template <class Word>
 __device__ void start_if(bool is_given, Word* shared, const void* global) {
 #if FLBENCH_GPU_ASYNC_COPY && FLBENCH_GPU_PTX && __CUDA_ARCH__ >= 800
@@ -47,8 +47,11 @@ __device__ void start_if(bool is_given, Word* shared, const void* global) {
                  : "memory");
   }
 #else
-  const Word word = is_given ? __ldg(static_cast<const Word*>(global)) : Word{};
-  memcpy(__builtin_assume_aligned(shared, sizeof(Word)), &word, sizeof(Word));
+  if (is_given) {
+    start(shared, global);
+  } else {
+    memset(shared, 0, sizeof(Word));
+  }
 #endif
 }
 

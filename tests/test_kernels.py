@@ -56,6 +56,13 @@ def test_lesser_instruction_sets(isa, cases):
     assert {name.split("_")[-1] for name in names} == {ISA_NAMES[isa], "empty"}
 
 
+def test_long_rows_of_one_value():
+    """Their roundings do not cancel."""
+    case = ("--shape", "40x2987,40x23839", "--layout", "expanded", "--dtype", "f32")
+    ops = ("layer_norm", "log_softmax")
+    assert len(verify(*ops, *case, "--platform", "cpu", "--variant", "optimized")["results"]) == 8
+
+
 def test_pytorch_meets_our_tolerances(platform):
     run = verify("--platform", platform, "--variant", "stock", "--shape", "67x1031,3x50257")
     assert all(result["metrics"]["accuracy.tolerance_used_pct"] > 0 for result in run["results"])
@@ -113,5 +120,6 @@ def test_random_shapes_in_every_layout(platform, seed):
     draw = random.Random(seed)
     shapes = ",".join(f"{draw.randint(1, 40)}x{int(2 ** draw.uniform(0, 16))}" for _ in range(12))
     layouts = "layout=contiguous,transposed,strided,padded,offset,expanded"
-    run = verify("--platform", platform, "--shape", shapes, "--param", layouts, "--seed", seed)
+    case = ("--shape", shapes, "--param", layouts, "--seed", seed)
+    run = verify("--platform", platform, *case, timeout=3600)
     assert len(run["results"]) > 1000

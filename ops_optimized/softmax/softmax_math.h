@@ -45,7 +45,7 @@ struct LogBackward : OfGradient {
   template <class Row>
   FLBENCH_INLINE void operator()(Row& row) const {
     typename Math::Value total = 0;
-    row.each([&](const auto& at) { total = total + at.in(0); });
+    row.each([&](const auto& at) { total = total + at.in(0); }, total);
     total = row.sum(total);
     row.write([&](auto& at) { at.put(0, at.in(0) - Math::exp(at.in(1)) * total); });
   }

@@ -13,6 +13,13 @@
 namespace flbench::cpu {
 inline namespace CPU_CAPABILITY {
 
+/// Moves `part` into `total`. What the total cannot hold stays behind, as in Kahan's summation.
+FLBENCH_INLINE void move_into(Floats& total, Floats& part) {
+  const Floats sum = total + part;
+  part = Math<float>::zero_unless_finite(part - (sum - total));
+  total = sum;
+}
+
 /// Where one row lies. With `ACROSS`, the lanes hold neighbouring rows and need no reduction;
 /// without, they hold neighbouring elements of one contiguous row.
 template <class T, class Op, bool ACROSS>
@@ -66,11 +73,11 @@ struct Row {
     int64_t index;
   };
 
-  /// A running sum loses digits in step with the root of its length, so each of `kept` starts again
-  /// from zero every so often, and gets its earlier parts back at the end.
+  /// A running sum of equal terms rounds the same way at each step, so each of `kept` is emptied
+  /// every so often, and gets its earlier parts back at the end.
   template <class Visit, class... Kept>
   FLBENCH_INLINE void each(Visit visit, Kept&... kept) const {
-    constexpr int64_t STEPS_IN_A_SUM = 64;
+    constexpr int64_t STEPS_IN_A_SUM = 32;
     int64_t first = 0;
     if constexpr (sizeof...(Kept) > 0) {
       if (whole > STEPS_IN_A_SUM) {
@@ -78,7 +85,7 @@ struct Row {
         for (; first + STEPS_IN_A_SUM <= whole; first += STEPS_IN_A_SUM) {
           visit_whole(visit, first, first + STEPS_IN_A_SUM);
           Floats* part = earlier;
-          ((*part = *part + std::exchange(kept, 0), ++part), ...);
+          (move_into(*part++, kept), ...);
         }
         visit_whole(visit, first, whole);
         first = whole;

@@ -20,15 +20,9 @@ constexpr int64_t steps_for(int64_t elements) {
 /// A plain running sum over thousands of rows would lose several bits.
 constexpr int64_t ROWS_IN_A_SUM = 16;
 
-/// Moves `count` sums of the latest rows into the totals that follow them. What a total cannot hold
-/// stays behind, as in Kahan's summation.
+/// Moves `count` sums of the latest rows into the totals that follow them.
 inline void fold(Floats* sums, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const Floats total = sums[count + i] + sums[i];
-    sums[i] = sums[i] - (total - sums[count + i]);
-    sums[i] = Math<float>::zero_unless_finite(sums[i]);
-    sums[count + i] = total;
-  }
+  for (int64_t i = 0; i < count; ++i) move_into(sums[count + i], sums[i]);
 }
 
 /// The operands and the operator are copies, since the stores could alias the originals for all the

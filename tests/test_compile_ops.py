@@ -88,6 +88,48 @@ def test_every_operator_compiles_whole(platform, dynamic):
         assert compiled_kernels == kernels
 
 
+def _reading_offsets(name, device):
+    def real(*shape):
+        return torch.rand(*shape, device=device).sub(0.5).requires_grad_()
+
+    def int32(values):
+        return torch.tensor(values, dtype=torch.int32, device=device)
+
+    ops, rows = flbench.ops, (1, 3, 2, 16)
+    return {
+        "grouped_mm": (ops.grouped_mm, real(4, 8), real(2, 8, 8), int32([1, 4])),
+        "paged_decode_attention": (
+            ops.paged_decode_attention,
+            *(real(1, 2, 16), real(2, 4, 2, 16), real(2, 4, 2, 16), int32([[1, 0]]), int32([6])),
+        ),
+        "solve_tril": (ops.solve_tril, real(1, 16, 1, 16), int32([0, 3, 16])),
+        "fused_recurrent_kda": (
+            lambda *args: ops.fused_recurrent_kda(*args[:-1], cu_seqlens=args[-1])[0],
+            *(
+                real(*rows),
+                real(*rows),
+                real(*rows),
+                real(*rows),
+                real(*rows[:3]),
+                int32([0, 1, 3]),
+            ),
+        ),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    "name", ["grouped_mm", "paged_decode_attention", "solve_tril", "fused_recurrent_kda"]
+)
+def test_a_backward_that_reads_offsets_compiles(platform, name):
+    function, *args = _reading_offsets(name, platform)
+    leaves = [x for x in args if x.requires_grad]
+    found, expected = (
+        torch.autograd.grad(f(*args).square().sum(), leaves)
+        for f in (torch.compile(function, fullgraph=True), function)
+    )
+    torch.testing.assert_close(found, expected)
+
+
 def test_adamw_compiles_whole(platform):
     eager = adamw_arguments(platform)
     compiled = tree_map_only(torch.Tensor, torch.clone, eager)

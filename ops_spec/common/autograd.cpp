@@ -3,7 +3,6 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
@@ -11,6 +10,7 @@
 #include "backends/routing/kernel_table.h"
 #include "backends/routing/routes.h"
 #include "ops_spec/common/library.h"
+#include "ops_spec/common/stock_gradients.h"
 
 namespace flbench::spec {
 namespace {
@@ -143,32 +143,12 @@ class CompositionNode final : public PrimitiveNode {
   }
 
   variable_list apply(variable_list&& grads) override {
-    variable_list gradients(num_outputs());
-    if (!complete(grads)) return gradients;
-    const bool create_graph = at::GradMode::is_enabled();
-    const at::AutoGradMode record(true);
-    Stack args = kept();
-    variable_list wanted;
-    for (size_t i = 0; i < args.size(); ++i) {
-      if (!should_compute_output(i)) continue;
-      // An alias, so that each gradient is partial even where one argument depends on another.
-      args[i] = wanted.emplace_back(args[i].toTensor().alias());
+    if (!complete(grads)) return variable_list(num_outputs());
+    std::vector<int64_t> wanted;
+    for (size_t i = 0; i < num_outputs(); ++i) {
+      if (should_compute_output(i)) wanted.push_back(static_cast<int64_t>(i));
     }
-    const Tensors results = primitive().stock(args);
-    variable_list roots;
-    variable_list seeds;
-    for (size_t i = 0; i < grads.size(); ++i) {
-      if (!grads[i].defined() || !results[i].requires_grad()) continue;
-      roots.push_back(results[i]);
-      seeds.push_back(grads[i]);
-    }
-    if (roots.empty()) return gradients;
-    const variable_list found = torch::autograd::grad(roots, wanted, seeds, create_graph,
-                                                      create_graph, /*allow_unused=*/true);
-    for (size_t i = 0, next = 0; i < args.size(); ++i) {
-      if (should_compute_output(i)) gradients[i] = found[next++];
-    }
-    return gradients;
+    return stock_gradients(primitive(), kept(), grads, wanted);
   }
 };
 

@@ -5,6 +5,7 @@
 
 #include "backends/routing/routes.h"
 #include "ops_spec/common/autograd.h"
+#include "ops_spec/common/stock_gradients.h"
 
 namespace flbench::spec {
 namespace {
@@ -63,6 +64,7 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
   library.impl(name, boxed(c10::DispatchKey::CUDA, on_host));
   library.impl(name, boxed(c10::DispatchKey::Meta, shapes_only));
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, autograd_kernel(primitive)));
+  if (!primitive.declaration().derivative) define_stock_gradients(primitive);
   return c10::Dispatcher::singleton().findSchemaOrThrow(("flbench::" + primitive.name()).c_str(),
                                                         "");
 }

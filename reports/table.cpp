@@ -14,7 +14,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 /// One very long name should not push every other row apart.
-constexpr size_t WIDEST_PADDING = 72;
+constexpr size_t WIDEST_PADDING = 120;
 
 /// The titles and rows, escaped, with only the columns in use.
 struct Grid {

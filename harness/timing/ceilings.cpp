@@ -81,9 +81,14 @@ std::optional<double> Ceilings::peak_tflops(at::ScalarType dtype) {
   if (!is_new) return known->second;
   const int64_t n = lab_.device().is_cpu() ? 768 : 4096;
   const double flops = 2 * std::pow(static_cast<double>(n), 3);
-  return known->second = rate(lab_.testbed(), TimerKind::Hot, flops / 1e6, [&] {
-           return product_of(at::rand({n, n}, at::device(lab_.device())).sub_(0.5).to(dtype));
-         });
+  known->second = rate(lab_.testbed(), TimerKind::Hot, flops / 1e6, [&] {
+    return product_of(at::rand({n, n}, at::device(lab_.device())).sub_(0.5).to(dtype));
+  });
+  // A CPU with no instructions for a 16-bit type can still widen it, which PyTorch's product does
+  // not.
+  if (lab_.device().is_cpu() && at::elementSize(dtype) == 2)
+    known->second = std::max(known->second, peak_tflops(at::kFloat));
+  return known->second;
 }
 
 }  // namespace flbench::harness

@@ -26,9 +26,8 @@ def _recur(
 ) -> tuple[Tensor, Tensor]:
     """S = diag(exp g) S + b (a'S) + k v'. The query reads S after that, or with a bonus before."""
     q, k, values, a, b, g = (_by_head(rows, v) for rows in (q, k, v, a, b, g))
-    state = (
-        q.new_zeros(len(q), *q.shape[2:], v.shape[3]) if initial_state is None else initial_state
-    )
+    sizes = (len(q), *q.shape[2:], v.shape[3])
+    state = q.new_zeros(sizes) if initial_state is None else initial_state.clone()
     out = torch.zeros_like(values)
     for t in range(q.shape[1]):
         new = k[:, t, :, :, None] * values[:, t, :, None]

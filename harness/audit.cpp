@@ -59,7 +59,9 @@ Words audit(Lab& lab, const std::string& benchmark) {
   for (Params params : family(benchmark).cases({}, lab.device(), false)) {
     const std::string pass = params.contains("pass") ? " " + params["pass"] : "";
     if (!passes.insert(pass).second) continue;
-    for (Contender& contender : make_contenders(lab, {benchmark, params}, variants)) {
+    std::vector<Contender> contenders = make_contenders(lab, {benchmark, params}, variants);
+    Words of_case;
+    for (Contender& contender : contenders) {
       Words own;
       contender.attempt("audit", [&] { own = inspect(lab, *contender.benchmark); });
       contender.tear_down();
@@ -69,8 +71,14 @@ Words audit(Lab& lab, const std::string& benchmark) {
       if (is_failure(result.status) || (is_of_pair && !contender.is_ok()))
         own.push_back(result.reason);
       for (const std::string& finding : own)
-        findings.push_back(fmt::format("{}{}: {}", result.variant, pass, finding));
+        of_case.push_back(fmt::format("{}{}: {}", result.variant, pass, finding));
     }
+    // What no variant can run is not for this platform.
+    const auto is_skipped = [](const Contender& one) {
+      return one.result.status == Status::Skipped;
+    };
+    if (!std::ranges::all_of(contenders, is_skipped))
+      findings.insert(findings.end(), of_case.begin(), of_case.end());
   }
   return findings;
 }

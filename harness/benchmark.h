@@ -33,6 +33,10 @@ struct Inputs {
   uint32_t edit = 0;     ///< Another edit: a few elements changed.
 
   bool operator==(const Inputs&) const = default;
+
+  /// For a reference that cannot be had in slices: samples then take turns among three shuffles,
+  /// whose references are worth keeping.
+  Inputs among_few() const { return {seed, shuffle > 3 ? 1 + shuffle % 3 : shuffle, edit}; }
 };
 
 enum class Extent {

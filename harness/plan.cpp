@@ -76,15 +76,15 @@ Json list_benchmarks(const Lab& lab) {
 
 Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   const c10::Device host = lab.device();
-  const Words timers =
-      selection.timers.empty() ? Words{"cold"} : without_duplicates(selection.timers);
-  const bool only_verifies = timers[0] == NO_TIMER;
+  const bool only_verifies = !selection.timers.empty() && selection.timers[0] == NO_TIMER;
   const Words benchmarks = select_benchmarks(selection, host);
   check_variants(selection.variants, benchmarks, host);
   const auto available = static_cast<double>(lab.testbed().available_bytes());
 
   Json plan = Json::array();
   for (const std::string& name : benchmarks) {
+    const Words timers =
+        selection.timers.empty() ? Words{usual_timer(name)} : without_duplicates(selection.timers);
     Words variants = family(name).variants(host);
     if (!selection.variants.empty())
       std::ranges::copy(unlisted_variants(name, host), std::back_inserter(variants));

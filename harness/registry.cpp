@@ -39,6 +39,7 @@ class SimpleFamily final : public Family {
 
 struct Registry {
   std::map<std::string, std::unique_ptr<Family>> families;
+  std::map<std::string, std::string> timers;
   std::string refusal;
 };
 
@@ -67,6 +68,15 @@ const Family& family(const std::string& name) {
 
 void set_family(const std::string& name, std::unique_ptr<Family> family) {
   registry().families[name] = std::move(family);
+}
+
+std::string usual_timer(const std::string& name) {
+  const auto found = registry().timers.find(name);
+  return found == registry().timers.end() ? "cold" : found->second;
+}
+
+void set_usual_timer(const std::string& name, const std::string& timer) {
+  registry().timers[name] = timer;
 }
 
 bool register_benchmark(const std::string& name, const std::string& summary,

@@ -52,6 +52,10 @@ const Family& family(const std::string& name);
 /// Adds a family, or replaces the one of that name.
 void set_family(const std::string& name, std::unique_ptr<Family> family);
 
+/// The timer for a benchmark where none is asked for. It is cold unless it has been set.
+std::string usual_timer(const std::string& name);
+void set_usual_timer(const std::string& name, const std::string& timer);
+
 using BenchmarkFactory = std::function<std::unique_ptr<Benchmark>(c10::Device host)>;
 
 /// Adds one variant of a benchmark that has no parameters. The factory should only construct: heavy

@@ -8,6 +8,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <random>
 
 #include "harness/check/bits.h"
 #include "harness/testbed/allocation_watch.h"
@@ -162,17 +163,26 @@ std::string mismatch(const at::Tensor& output, const at::Tensor& model) {
 }
 
 Validation check_output(const at::Tensor& output, const spec::Reference& reference) {
+  return check_output(output, reference, Extent::Everything);
+}
+
+Validation check_output(const at::Tensor& output, const spec::Reference& reference, Extent extent) {
   const at::Tensor model =
       output.defined() ? output.new_empty(reference.value.sizes(), at::device(at::kMeta)) : output;
   if (std::string cause = mismatch(output, model); !cause.empty()) return {std::move(cause)};
+  constexpr int64_t SPOT_ELEMENTS = 4096;
+  const bool is_spot = extent == Extent::Spot && output.numel() > 0;
+  const Tiling tiling(output.sizes(), {}, is_spot ? SPOT_ELEMENTS : tile_elements(output.device()));
+  thread_local std::mt19937_64 spots{std::random_device()()};
+  const int64_t first =
+      is_spot ? std::uniform_int_distribution<int64_t>(0, tiling.count() - 1)(spots) : 0;
   OutputCheck check(output);
-  const Tiling tiling(output.sizes(), {}, tile_elements(output.device()));
   const at::Tensor& slack = reference.slack;
-  for (int64_t i = 0; i < tiling.count(); ++i) {
+  for (int64_t i = first; i < (is_spot ? first + 1 : tiling.count()); ++i) {
     const spec::Reference part{cut(reference.value, tiling[i]),
                                slack.defined() ? cut(slack.expand_as(output), tiling[i]) : slack,
                                {},
-                               reference.rms_limit};
+                               is_spot ? 0 : reference.rms_limit};
     check.add(tiling[i], {part, output.scalar_type()});
   }
   return check.finish();

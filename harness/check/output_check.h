@@ -55,5 +55,7 @@ std::string mismatch(const at::Tensor& output, const at::Tensor& model);
 /// All of the above for a benchmark's validate(). An element may be off by one unit in the last
 /// place of the output's type, plus the reference's slack, which may be left undefined.
 Validation check_output(const at::Tensor& output, const spec::Reference& reference);
+/// The same, or for Extent::Spot, of a few thousand elements from a random place.
+Validation check_output(const at::Tensor& output, const spec::Reference& reference, Extent extent);
 
 }  // namespace flbench::harness

@@ -78,6 +78,12 @@ spec::Tensors Remote::ask(Step step, spec::Stack values) const {
   return take_given();
 }
 
+Json Remote::tell(const Json& message) const {
+  const at::Tensor bytes = ask(Step::Message, {message.dump()})[0];
+  const uint8_t* first = bytes.const_data_ptr<uint8_t>();
+  return Json::parse(first, first + bytes.numel());
+}
+
 void Remote::run() const {
   take_step(Step::Run, handle_);
 }

@@ -17,6 +17,7 @@ enum class Step : int32_t {
   Collect,    ///< Gives its results.
   Arguments,  ///< Gives the tensors of a benchmark that Python defines.
   Reference,  ///< Takes those, and gives each result's value, slack and a sample of its type.
+  Message,    ///< Takes JSON, and gives the bytes of the JSON that answers it.
 };
 
 struct Reply {
@@ -42,6 +43,7 @@ class Remote {
 
   spec::Tensors ask(Step step, spec::Stack values = {}) const;
   void run() const;
+  Json tell(const Json& message) const;
 
  private:
   int64_t handle_;

@@ -7,6 +7,7 @@
 #include "backends/routing/kernel_table.h"
 #include "harness/measure.h"
 #include "harness/python/bridge.h"
+#include "harness/python/class_family.h"
 #include "harness/python/function_family.h"
 #include "harness/python/operator_variant.h"
 #include "harness/serve.h"
@@ -46,6 +47,7 @@ GivenInputs given_inputs(const Json& definition, const spec::Tensors& tensors, u
 }
 
 std::unique_ptr<Family> family_of(const Json& definition, GivenInputs given = {}) {
+  if (definition.contains("classes")) return make_class_family(definition);
   if (!definition.contains("op")) return make_function_family(definition);
   const spec::Operator& op = operator_named(definition.at("op"));
   std::vector<OuterVariant> outer;
@@ -113,6 +115,7 @@ Json respond(std::string_view function, const Json& argument) {
           fmt::format("there is a benchmark '{}' already; rename it", name));
     }
     set_family(name, family_of(argument));
+    if (argument.contains("timer")) set_usual_timer(name, argument.at("timer"));
   } else if (function == "add_note") {
     add_note(argument);
   } else if (function == "write") {

@@ -8,10 +8,6 @@
 namespace flbench::harness::python {
 namespace {
 
-/// A reference cannot be had for a slice, so samples take turns among a few whole ones.
-constexpr uint32_t SHUFFLES = 3;
-constexpr int64_t SPOT_TILE_ELEMENTS = 4096;
-
 /// In new memory, with the same strides and alignment.
 at::Tensor twin_of(const at::Tensor& tensor) {
   constexpr int64_t ALIGNMENT = 512;
@@ -43,7 +39,7 @@ void FunctionFixture::generate(uint32_t seed) {
 }
 
 void FunctionFixture::refill(Inputs inputs) {
-  if (inputs.shuffle > SHUFFLES) inputs.shuffle = 1 + inputs.shuffle % SHUFFLES;
+  inputs = inputs.among_few();
   if (tensors_.empty() || inputs.seed != inputs_.seed) generate(inputs.seed);
   inputs_ = inputs;
   for (size_t i = 0; i < tensors_.size(); ++i) {
@@ -105,18 +101,9 @@ std::string FunctionFixture::misconduct(const spec::Tensors& outputs, Extent ext
 Validation FunctionFixture::validate(const spec::Tensors& outputs, Extent extent) {
   if (std::string cause = misconduct(outputs, extent); !cause.empty()) return {std::move(cause)};
   std::vector<Validation> parts;
+  parts.reserve(outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const spec::Reference& reference = truths()[i].reference;
-    const Tiling tiling(outputs[i].sizes(), {}, SPOT_TILE_ELEMENTS);
-    if (extent == Extent::Everything || tiling.count() == 0) {
-      parts.push_back(check_output(outputs[i], reference));
-      continue;
-    }
-    const Tile tile = tiling[std::uniform_int_distribution<int64_t>(0, tiling.count() - 1)(spots_)];
-    OutputCheck check(outputs[i]);
-    check.add(tile, {{cut(reference.value, tile), cut(reference.slack.expand_as(outputs[i]), tile)},
-                     outputs[i].scalar_type()});
-    parts.push_back(check.finish());
+    parts.push_back(check_output(outputs[i], truths()[i].reference, extent));
   }
   return combine(std::move(parts));
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <deque>
-#include <random>
 
 #include "harness/operators/input_tensor.h"
 #include "harness/python/bridge.h"
@@ -38,7 +37,6 @@ class FunctionFixture {
   std::vector<InputTensor> tensors_;
   Inputs inputs_;
   std::deque<std::pair<Inputs, std::vector<Truth>>> known_;
-  std::mt19937_64 spots_{std::random_device()()};
 };
 
 }  // namespace flbench::harness::python

@@ -4,6 +4,7 @@
 from flbench import _native, ops
 from flbench._accelerate import accelerate, replacements
 from flbench._bench import BenchResult, bench
+from flbench._benchmark import Benchmark, Expected, Inputs, register_benchmark
 from flbench._capture import Workload, capture
 from flbench._definitions import define_benchmark
 from flbench._native import VERSION as __version__  # noqa: N811
@@ -23,6 +24,9 @@ cmake_prefix_path = str(_native.PREFIX)
 
 __all__ = [
     "BenchResult",
+    "Benchmark",
+    "Expected",
+    "Inputs",
     "KernelCount",
     "RoutingReport",
     "Workload",
@@ -36,6 +40,7 @@ __all__ = [
     "load_kernel",
     "load_plugin",
     "ops",
+    "register_benchmark",
     "replacements",
     "reset_kernel_counts",
     "route",

@@ -20,7 +20,7 @@ from flbench import _native
 Description = dict[str, Any]
 Tensors = Sequence[torch.Tensor | None]
 
-_OPEN, _CLOSE, _BIND, _RUN, _COLLECT, _ARGUMENTS, _REFERENCE = range(7)
+_OPEN, _CLOSE, _BIND, _RUN, _COLLECT, _ARGUMENTS, _REFERENCE, _MESSAGE = range(8)
 _CANCELLED, _DONE, _DECLINED, _REFUSED, _FAILED = range(5)
 _TEXT_BYTES = 1020
 
@@ -46,6 +46,9 @@ class Remote:
 
     def reference(self, values: list[Any]) -> Tensors:
         raise TypeError("this is not a case")
+
+    def answer(self, message: Description) -> Any:
+        raise TypeError("this takes no messages")
 
 
 openers: dict[str, Callable[[Description], Remote]] = {}
@@ -92,6 +95,9 @@ def _take_step(step: int, handle: int) -> None:
         give(_state.remotes[handle].arguments())
     elif step == _REFERENCE:
         give(_state.remotes[handle].reference(mailbox.take()))
+    elif step == _MESSAGE:
+        answer = _state.remotes[handle].answer(json.loads(mailbox.take()[0]))
+        give([torch.frombuffer(bytearray(json.dumps(answer).encode()), dtype=torch.uint8)])
 
 
 def show_traceback(error: BaseException) -> None:

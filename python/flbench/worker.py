@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from flbench import _bridge, _definitions, _peers, _settings
+from flbench import _benchmark, _bridge, _definitions, _peers, _settings
 from flbench._bridge import BadInputError, Description, Remote
 from flbench._calls import Function
 from flbench._operator_variants import OperatorVariants, Variant
@@ -87,6 +87,11 @@ def _add_benchmarks(settings: Description, device: torch.device) -> None:
         benchmark = _definitions.FunctionBenchmark(definitions, device)
         opener = _for_life.enter_context(_bridge.opener(benchmark))
         _bridge.call("add_family", benchmark.definition(opener, settings["seed"]))
+    for name, classes in _benchmark.registered.items():
+        family = _benchmark.ClassFamily(name, classes, device)
+        _bridge.call(
+            "add_family", family.definition(_for_life.enter_context(_bridge.opener(family)))
+        )
 
 
 def _load(description: Description) -> Remote:

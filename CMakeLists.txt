@@ -50,6 +50,7 @@ if(FLBENCH_WITH_TORCH)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
   include(cmake/package.cmake)
 endif()
+add_subdirectory(chapters)
 
 if(FLBENCH_BUILD_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)

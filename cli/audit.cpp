@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/format.h>
 
+#include "cli/chapter_option.h"
 #include "cli/commands.h"
 #include "reports/comparison.h"
 #include "runner/user_files.h"
@@ -48,6 +49,7 @@ Command add_audit(CLI::App& app) {
   parser->add_option("--timeout", options->timeout_seconds, "Seconds for one benchmark")
       ->check(between(0.1, 1e7));
   add_worker_options(*parser, options->settings);
+  add_chapter_option(*parser, options->settings, options->selection.benchmarks);
   return {parser, [options] { return audit(*options); }};
 }
 

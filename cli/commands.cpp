@@ -104,7 +104,9 @@ void add_kernel_options(CLI::App& parser, runner::SweepOptions& options) {
 
 void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
   protocol::Settings& settings = options.settings;
-  parser.add_option("--timer", options.selection.timers, "Several may be given (default: cold)")
+  parser
+      .add_option("--timer", options.selection.timers,
+                  "Several may be given (default: cold, or a chapter's own)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"cold", "hot", "wall"}));

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "cli/chapter_option.h"
 #include "cli/commands.h"
 #include "reports/table.h"
 #include "runner/user_files.h"
@@ -36,17 +37,23 @@ std::string listing(const Json& benchmarks) {
 Command add_list(CLI::App& app) {
   struct Options {
     protocol::Settings settings;
+    std::vector<std::string> chapters;
     std::string format = "text";
   };
   const auto options = std::make_shared<Options>();
   CLI::App* parser =
       app.add_subcommand("list", "Show the benchmarks, their variants and parameters");
   add_worker_options(*parser, options->settings);
+  add_chapter_option(*parser, options->settings, options->chapters);
   parser->add_option("--format", options->format)->check(CLI::IsMember({"text", "json"}));
   return {
       parser, [options] {
         runner::Worker worker(runner::with_libraries(options->settings));
-        const Json reply = worker.ask({{"task", "list"}}, runner::START_TIMEOUT_SECONDS);
+        Json reply = worker.ask({{"task", "list"}}, runner::START_TIMEOUT_SECONDS);
+        std::erase_if(reply.at("benchmarks").get_ref<Json::array_t&>(), [&](const Json& benchmark) {
+          const auto& chosen = options->chapters;
+          return !chosen.empty() && std::ranges::count(chosen, as_text(benchmark.at("name"))) == 0;
+        });
         print(options->format == "json" ? reply.dump(1) + "\n" : listing(reply.at("benchmarks")));
         return 0;
       }};

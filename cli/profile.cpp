@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/format.h>
 
+#include "chapters/common/catalog/figures.h"
+#include "cli/chapter_option.h"
 #include "cli/commands.h"
 #include "reports/comparison.h"
 #include "reports/limiter.h"
@@ -20,6 +22,7 @@ struct ProfileOptions {
   std::string tool = "ncu";
   std::string tool_path;
   std::vector<std::string> tool_arguments;
+  std::optional<std::string> counters;
   std::string out_dir = "profiles";
   std::optional<std::string> json;
   bool print_command = false;
@@ -27,11 +30,14 @@ struct ProfileOptions {
 
 void check_one_case(const protocol::Selection& selection) {
   if (selection.benchmarks.size() != 1) {
-    throw std::invalid_argument("name one benchmark: flbench profile gelu");
+    throw std::invalid_argument("name one benchmark or chapter: flbench profile gelu");
   }
   for (const auto& [name, values] : selection.params) {
     if (values.size() == 1) continue;
     throw std::invalid_argument(fmt::format("a profile is of one case; give one {}", name));
+  }
+  if (selection.timers.size() > 1) {
+    throw std::invalid_argument("a profile is of one case; give one timer");
   }
 }
 
@@ -46,15 +52,31 @@ runner::Planned choose_case(const std::vector<runner::Planned>& plan, bool has_c
   return chosen;
 }
 
-void add_counters(const metrics::Metrics& counters, Result& result, Run& run) {
+runner::Profiler make_profiler(const ProfileOptions& options) {
+  runner::Profiler profiler(options.tool, options.tool_path, options.tool_arguments);
+  if (options.counters && !profiler.has_counters()) {
+    throw std::invalid_argument("nsys reads no counters; leave out --counters, or use --tool ncu");
+  }
+  if (options.counters == "full" || !profiler.has_counters()) return profiler;
+  const auto path = options.counters ? std::optional<std::filesystem::path>(*options.counters)
+                                     : chapter_counters(options.sweep.selection.benchmarks[0]);
+  if (path) profiler.counter_set = ncu::load_counter_set(*path);
+  return profiler;
+}
+
+void add_counters(const runner::Profiler& profiler, const std::filesystem::path& report,
+                  Result& result, Run& run) {
+  const metrics::Metrics counters = profiler.counters(report);
   result.metrics.insert(counters.begin(), counters.end());
   run.metric_info.merge(ncu::describe_counters(counters));
-  result.extra[LIMITER] = ncu::limiter(result.metrics);
+  // A few counters cannot rule the other limiters out.
+  if (!profiler.counter_set) result.extra[LIMITER] = ncu::limiter(result.metrics);
 }
 
 int profile_case(const ProfileOptions& options) {
-  check_one_case(options.sweep.selection);
-  const runner::Profiler profiler(options.tool, options.tool_path, options.tool_arguments);
+  const protocol::Selection& selection = options.sweep.selection;
+  check_one_case(selection);
+  const runner::Profiler profiler = make_profiler(options);
   if (!options.print_command) profiler.require();
   std::optional<OutputFile> run_file;
   if (options.json) run_file.emplace(*options.json);
@@ -62,10 +84,11 @@ int profile_case(const ProfileOptions& options) {
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
   const protocol::Settings& settings = sweep.slot().settings();
-  const runner::Planned planned =
-      choose_case(sweep.plan(), !options.sweep.selection.variants.empty());
-  const auto report_of = [&](const std::string& variant) {
-    return profiler.report_path(options.out_dir, planned.of, variant);
+  if (!chapter_counters(selection.benchmarks[0])) {
+    sweep.plan() = {choose_case(sweep.plan(), !selection.variants.empty())};
+  }
+  const auto report_of = [&](const Case& of, const std::string& variant) {
+    return profiler.report_path(options.out_dir, of, variant);
   };
   if (settings.platform != CPU_PLATFORM && settings.platform != CUDA_PLATFORM) {
     throw std::invalid_argument(fmt::format(
@@ -73,8 +96,10 @@ int profile_case(const ProfileOptions& options) {
         settings.platform));
   }
   if (options.print_command) {
-    for (const std::string& variant : planned.variants) {
-      print(profiler.command(settings, planned.of, variant, report_of(variant)).text() + "\n");
+    for (const runner::Planned& planned : sweep.plan()) {
+      for (const std::string& name : planned.variants)
+        print(profiler.command(settings, planned.of, name, report_of(planned.of, name)).text() +
+              "\n");
     }
     return EXIT_FINE;
   }
@@ -84,11 +109,11 @@ int profile_case(const ProfileOptions& options) {
   }
   std::error_code ignored;  // OutputFile explains
   std::filesystem::create_directories(options.out_dir, ignored);
-  const OutputFile usual_file(report_of("run").replace_extension(".json"));
+  const Case named = sweep.plan().size() == 1 ? sweep.plan()[0].of : Case{selection.benchmarks[0]};
+  const OutputFile usual_file(report_of(named, "run").replace_extension(".json"));
   if (!run_file) run_file = usual_file;
 
   // What is wrong is not worth profiling, and the times to trust are those without a profiler.
-  sweep.plan() = {planned};
   sweep.run([] {});
   Run run = sweep.ledger().run();
   const auto show = [&](const std::string& text) {
@@ -97,12 +122,13 @@ int profile_case(const ProfileOptions& options) {
   show(timing_report(run));
   for (Result& result : run.results) {
     if (result.status != Status::Ok) continue;
-    const std::filesystem::path report = report_of(result.variant);
-    profiler.record(settings, planned.of, result.variant, report, options.sweep.timeout_seconds);
+    const std::filesystem::path report = report_of(result.of, result.variant);
+    profiler.record(settings, result.of, result.variant, report, options.sweep.timeout_seconds);
     log("wrote " + report.string());
-    if (profiler.has_counters()) add_counters(profiler.counters(report), result, run);
+    if (profiler.has_counters()) add_counters(profiler, report, result, run);
   }
-  show(profile_report(run));
+  chapters::add_figures(run);
+  show(chapters::figure_report(run) + profile_report(run));
   run_file->write(run_text(run));
   if (run_file->is_rewritable()) log("wrote " + run_file->path().string());
   return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
@@ -115,13 +141,17 @@ Command add_profile(CLI::App& app) {
   const auto options = std::make_shared<ProfileOptions>();
   CLI::App* parser = app.add_subcommand("profile", "Profile one warmed call, and name its limiter");
   add_sweep_options(*parser, options->sweep);
+  add_chapter_option(*parser, options->sweep.settings, options->sweep.selection.benchmarks);
   add_kernel_options(*parser, options->sweep);
+  add_timing_options(*parser, options->sweep);
   parser->add_option("--tool", options->tool, "ncu for counters, or nsys for a timeline")
       ->check(CLI::IsMember({"ncu", "nsys"}))
       ->capture_default_str();
   parser->add_option("--tool-path", options->tool_path, "The program, if it is not on the PATH");
   parser->add_option("--tool-arg", options->tool_arguments, "Passed on: --tool-arg=--sample=cpu")
       ->allow_extra_args(false);
+  parser->add_option("--counters", options->counters,
+                     "A file of ncu's counters, or full (default: a chapter's own, else full)");
   parser->add_option("--out-dir", options->out_dir, "For the tool's own reports")
       ->capture_default_str();
   parser->add_option("--json", options->json, "Write the run file here (default: in that folder)");

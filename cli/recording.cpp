@@ -5,6 +5,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "chapters/common/catalog/figures.h"
+#include "cli/chapter_option.h"
 #include "reports/comparison.h"
 #include "reports/export.h"
 #include "reports/load.h"
@@ -50,6 +52,12 @@ std::vector<Output> open_outputs(const RecordingOptions& options, bool mark_with
   return outputs;
 }
 
+Run finished(const runner::Ledger& ledger) {
+  Run run = ledger.run();
+  chapters::add_figures(run);
+  return run;
+}
+
 /// One output that fails does not cost the others. Returns whether all were written.
 bool publish(const Run& run, const std::vector<Output>& outputs, const std::string& report) {
   const auto is_stdout = [](const Output& output) { return output.file.is_standard_output(); };
@@ -77,6 +85,7 @@ bool publish(const Run& run, const std::vector<Output>& outputs, const std::stri
 
 void add_recording_options(CLI::App& parser, RecordingOptions& options) {
   add_sweep_options(parser, options.sweep);
+  add_chapter_option(parser, options.sweep.settings, options.sweep.selection.benchmarks);
   add_kernel_options(parser, options.sweep);
   add_workload_option(parser, options.sweep);
   CLI::Option* json =
@@ -115,14 +124,14 @@ int record_sweep(RecordingOptions options, const std::function<std::string(const
     });
   } catch (...) {
     if (ledger.empty()) throw;
-    const Run run = ledger.run();
+    const Run run = finished(ledger);
     if (publish(run, outputs, report(run)) && has_run_file) {
       log(fmt::format("stopped early; go on with --json {} --resume",
                       options.json.value_or(outputs[0].file.path())));
     }
     throw;
   }
-  const Run run = ledger.run();
+  const Run run = finished(ledger);
   if (!publish(run, outputs, report(run))) return EXIT_BAD_INPUT;
   return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
                                                                        : EXIT_FINE;

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "chapters/common/catalog/figures.h"
 #include "cli/judging.h"
 #include "cli/recording.h"
 #include "reports/kernel_verdict.h"
@@ -21,7 +22,8 @@ Command add_run(CLI::App& app) {
             const int status = record_sweep(*options, [&](const Run& run) {
               const KernelVerdict verdict = judge_kernels(run, rules);
               is_regression = verdict.is_regression;
-              return timing_report(run) + workload_ranking(run) + verdict.text;
+              return timing_report(run) + chapters::figure_report(run) + workload_ranking(run) +
+                     verdict.text;
             });
             return status == EXIT_FINE && is_regression ? EXIT_REGRESSION : status;
           }};

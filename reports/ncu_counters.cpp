@@ -21,7 +21,6 @@ struct Counter {
   const char* better;
 };
 
-constexpr const char* DURATION = "gpu__time_duration.sum";
 constexpr const char* LOADED_BYTES = "smsp__sass_data_bytes_mem_global_op_ld.sum";
 constexpr const char* STORED_BYTES = "smsp__sass_data_bytes_mem_global_op_st.sum";
 constexpr Counter COUNTERS[] = {
@@ -179,12 +178,29 @@ metrics::Metrics read_counters(std::string_view csv) {
   return found;
 }
 
+metrics::Metrics read_counters(std::string_view csv, const CounterSet& set) {
+  metrics::Metrics found = read_counters(csv);
+  if (set.is_whole_call) found.erase("profile.launches");  // its one row is no kernel
+  const Call call(csv);
+  for (const std::string& name : set.counters) {
+    const bool is_share = name.find(".avg") != std::string::npos ||
+                          name.find("pct") != std::string::npos || name.ends_with(".ratio");
+    const Over over = name.starts_with("launch__")                          ? Over::Longest
+                      : is_share || name.find(".per_") != std::string::npos ? Over::Time
+                                                                            : Over::Sum;
+    if (const double value = call.get(name, over); std::isfinite(value))
+      found[key_of_counter(name)] = value;
+  }
+  return found;
+}
+
 metrics::Catalog describe_counters(const metrics::Metrics& metrics) {
   metrics::Catalog catalog;
   for (const auto& [key, value] : metrics) {
     metrics::Info& info = catalog[key] = metrics::infer_info(key);
     const auto* counter = std::ranges::find(COUNTERS, key, &Counter::key);
     if (counter != std::end(COUNTERS)) info.better = counter->better;
+    if (key.starts_with(COUNTER_CATEGORY)) info.better = "neither";
     if (key == "memory.coalescing_pct") info.better = "higher";
     if (key == "profile.local_accesses") info.better = "lower";
     if (key.starts_with("memory.bytes_")) info = {"bytes", "lower", "measured"};

@@ -2,9 +2,13 @@
 // Nsight Compute's counters, as metrics of one call.
 #pragma once
 
+#include "reports/counter_set.h"
 #include "reports/run.h"
 
 namespace flbench::ncu {
+
+/// Every report needs it.
+inline constexpr const char* DURATION = "gpu__time_duration.sum";
 
 /// Those that `--set full` leaves out, for `--metrics`.
 std::string extra_counters();
@@ -13,6 +17,8 @@ std::string extra_counters();
 /// shares are weighted by time, and launch figures are the longest kernel's. A counter that the
 /// card lacks gives no metric. Throws std::invalid_argument.
 metrics::Metrics read_counters(std::string_view csv);
+/// The same, and each counter of the set under its own key.
+metrics::Metrics read_counters(std::string_view csv, const CounterSet& set);
 
 /// Of the metrics that read_counters() can give.
 metrics::Catalog describe_counters(const metrics::Metrics& metrics);

@@ -2,6 +2,7 @@
 #include "runner/profiler.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +24,20 @@ std::string without_macros(const std::string& path) {
   return escaped;
 }
 
+std::vector<std::string> collecting(const std::optional<ncu::CounterSet>& set) {
+  if (!set) return {"--set", "full", "--metrics", ncu::extra_counters(), "--import-source", "yes"};
+  std::vector<std::string> words = {
+      "--metrics", fmt::format("{},{}", ncu::DURATION, fmt::join(set->counters, ","))};
+  for (const std::string& section : set->sections)
+    words.insert(words.end(), {"--section", section});
+  // Other processes are left alone: a rank that is replayed by itself would hang its peers.
+  if (set->is_whole_call) {
+    words.insert(words.end(),
+                 {"--replay-mode", "app-range", "--target-processes", "application-only"});
+  }
+  return words;
+}
+
 std::string failure_of(const std::string& tool, const Finished& finished) {
   const auto says = [&](const char* text) {
     return finished.output.find(text) != std::string::npos;
@@ -36,6 +51,9 @@ std::string failure_of(const std::string& tool, const Finished& finished) {
   if (says("Failed to initialize the profiler") || says("resource was unavailable")) {
     return "ncu cannot reach this GPU's counters; stop any other collector, such as DCGM, or use a "
            "machine that exposes them";
+  }
+  if (says("Failed to find metric")) {
+    return "this card lacks the counter named above; `ncu --query-metrics` lists those it has";
   }
   if (says("No kernels were profiled"))
     return "the call launched no GPU kernel; choose another case";
@@ -79,9 +97,9 @@ Invocation Profiler::command(const protocol::Settings& settings, const Case& of,
   Invocation invocation = worker_command(settings, install_prefix());
   if (has_counters()) {
     // The clocks are left alone, so the counters are those of the run that was timed.
-    words.insert(words.end(), {"--nvtx", "--nvtx-include", range + "/", "--set", "full",
-                               "--metrics", ncu::extra_counters(), "--clock-control", "none",
-                               "--import-source", "yes", "--force-overwrite", "--export", output});
+    words.insert(words.end(), {"--nvtx", "--nvtx-include", range + "/", "--clock-control", "none",
+                               "--force-overwrite", "--export", output});
+    std::ranges::copy(collecting(counter_set), std::back_inserter(words));
   } else {
     words.insert(words.end(),
                  {"profile", settings.platform == "cpu" ? "--trace=nvtx" : "--trace=cuda,nvtx",
@@ -133,7 +151,8 @@ metrics::Metrics Profiler::counters(const std::filesystem::path& report) const {
                                           "--csv", "--page", "raw", "--print-units", "base"},
                                          {{"LC_ALL", "C"}}},
                                         Capture::Output);
-  return ncu::read_counters(finished.output);
+  return counter_set ? ncu::read_counters(finished.output, *counter_set)
+                     : ncu::read_counters(finished.output);
 }
 
 }  // namespace flbench::runner

@@ -2,6 +2,7 @@
 // Runs one call of a variant under Nsight Compute or Nsight Systems.
 #pragma once
 
+#include "reports/counter_set.h"
 #include "runner/process.h"
 #include "runner/sweep_options.h"
 
@@ -27,6 +28,9 @@ class Profiler {
               const std::filesystem::path& report, double timeout_seconds) const;
   /// Throws std::invalid_argument.
   metrics::Metrics counters(const std::filesystem::path& report) const;
+
+  /// What ncu collects. Without one, it is the full set.
+  std::optional<ncu::CounterSet> counter_set;
 
  private:
   std::string tool_;

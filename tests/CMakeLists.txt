@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(flbench_unit_tests ${sources})
-target_link_libraries(flbench_unit_tests PRIVATE flbench_runner GTest::gtest_main)
+target_link_libraries(flbench_unit_tests PRIVATE flbench_chapter_catalog flbench_runner GTest::gtest_main)
 target_compile_definitions(flbench_unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit/data")
 flbench_batch(flbench_unit_tests)
 

@@ -35,6 +35,16 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(void* /*device*/, unsigned long lo
   return 0;
 }
 
+int nvmlDeviceGetCurrPcieLinkGeneration(void* /*device*/, unsigned* generation) {
+  *generation = 4;
+  return 0;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(void* /*device*/, unsigned* lanes) {
+  *lanes = 8;
+  return 0;
+}
+
 int nvmlSystemGetDriverVersion(char* text, unsigned capacity) {
   std::snprintf(text, capacity, "1.2.3");
   return 0;

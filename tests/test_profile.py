@@ -67,6 +67,37 @@ def test_the_report_is_kept_and_a_failure_leaves_it(tmp_path, tool):
     assert report.read_text() == "timeline\n"
 
 
+def printed_ncu_flags(*args):
+    done = flbench("profile", *args, "--platform", "cpu", "--print-command")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_counter_set_replaces_the_full_one(save, encoding, ending):
+    lines = ["# mine", "", "  a__b.sum\t# why", "section  Occupancy", "whole_call", "c__d.avg"]
+    counters = save(ending.join(lines).encode(encoding))
+    flags = printed_ncu_flags("gelu", *SMALL, "--variant", "optimized", "--counters", counters)
+    assert "--metrics gpu__time_duration.sum,a__b.sum,c__d.avg --section Occupancy" in flags
+    assert "--replay-mode app-range" in flags
+    assert "--set full" not in flags
+
+
+def test_a_chapter_has_every_case_profiled_with_its_own_counters():
+    lines = printed_ncu_flags("--chapter", "7").splitlines()
+    assert len(lines) == 4
+    assert all("l1tex__t_requests" in line for line in lines)
+    assert "--set full" in printed_ncu_flags("--chapter", "7", "--counters", "full")
+
+
+def test_bad_counter_sets(save):
+    for text, words in [("a__b.sum\n--kill=yes", "line 2"), ("# none", "no counter")]:
+        assert_refused(flbench("profile", "gelu", "--counters", save(text)), words)
+    assert_refused(flbench("profile", "gelu", "--counters", "/no/file"), "/no/file")
+    assert_refused(flbench("profile", "gelu", "--counters", "full", "--tool", "nsys"), "nsys")
+
+
 def test_bad_input(tool):
     assert_refused(
         flbench("profile", "gelu", "--tool-path", "/no/ncu"), "install NVIDIA Nsight Compute"

@@ -65,6 +65,14 @@ GpuState Nvml::state() const {
   return state;
 }
 
+std::optional<PcieLink> Nvml::pcie_link() const {
+  PcieLink link{};
+  const bool is_known =
+      call("nvmlDeviceGetCurrPcieLinkGeneration", device_, &link.generation) == SUCCESS &&
+      call("nvmlDeviceGetCurrPcieLinkWidth", device_, &link.lanes) == SUCCESS;
+  return is_known ? std::optional(link) : std::nullopt;
+}
+
 std::optional<std::string> Nvml::driver_version() const {
   constexpr unsigned CAPACITY = 96;
   std::array<char, CAPACITY + 1> text{};

@@ -16,12 +16,19 @@ struct GpuState {
   std::optional<std::string> throttling;    ///< The causes; empty if it runs freely.
 };
 
+struct PcieLink {
+  unsigned generation;
+  unsigned lanes;
+};
+
 class Nvml {
  public:
   /// Without the library, or the GPU, every reading is absent.
   explicit Nvml(const std::string& pci_bus_id, const char* library = "libnvidia-ml.so.1");
 
   GpuState state() const;
+  /// As it is now. An idle link drops to a slower generation.
+  std::optional<PcieLink> pcie_link() const;
   std::optional<std::string> driver_version() const;
 
  private:

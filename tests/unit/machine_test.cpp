@@ -45,6 +45,8 @@ TEST(Nvml, ReportsThrottlingAndOtherUsers) {
   EXPECT_EQ(state.other_processes, 2);
   EXPECT_EQ(state.throttling, "power cap, heat");
   EXPECT_EQ(nvml.driver_version(), "1.2.3");
+  EXPECT_EQ(nvml.pcie_link()->generation, 4);
+  EXPECT_EQ(nvml.pcie_link()->lanes, 8);
 }
 
 TEST(Nvml, KnowsNothingWithoutTheLibraryOrTheGpu) {
@@ -53,6 +55,7 @@ TEST(Nvml, KnowsNothingWithoutTheLibraryOrTheGpu) {
     EXPECT_FALSE(nvml.state().sm_clock_mhz);
     EXPECT_FALSE(nvml.state().throttling);
     EXPECT_FALSE(nvml.driver_version());
+    EXPECT_FALSE(nvml.pcie_link());
   }
 }
 

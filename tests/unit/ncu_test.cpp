@@ -41,6 +41,22 @@ TEST(Ncu, SumsCountsAndWeighsSharesByTime) {
   EXPECT_DOUBLE_EQ(found.at("optimization.registers_per_thread"), 168);
 }
 
+TEST(Ncu, GivesEachCounterOfASetItsOwnKey) {
+  const std::string csv =
+      "\"ID\",gpu__time_duration.sum,a__bytes.sum,a__busy.avg.pct,launch__grid_size,a__b.sum\n"
+      "0,1000,\"1,024\",10,7,n/a\n"
+      "1,3000,1024,50,9,n/a\n";
+  CounterSet set{{"a__bytes.sum", "a__busy.avg.pct", "launch__grid_size", "a__b.sum"}};
+  const metrics::Metrics found = read_counters(csv, set);
+  EXPECT_EQ(found.at("counter.a_bytes_sum"), 2048);
+  EXPECT_EQ(found.at("counter.a_busy_avg_pct"), 40);
+  EXPECT_EQ(found.at("counter.launch_grid_size"), 9);
+  EXPECT_FALSE(found.contains("counter.a_b_sum"));
+  EXPECT_EQ(found.at("profile.launches"), 2);
+  set.is_whole_call = true;
+  EXPECT_FALSE(read_counters(csv, set).contains("profile.launches"));
+}
+
 TEST(Ncu, LeavesOutWhatIsMissing) {
   const metrics::Metrics found =
       read_counters("\"ID\",\"gpu__time_duration.sum\"\n\"0\",\"9,000\"\n");

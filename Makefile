@@ -2,6 +2,7 @@
 # Every target does its own set-up. `make help` lists them.
 
 OP ?=
+CHAPTER ?=
 PLATFORM ?= auto
 # A platform with an SDK of its own, such as metax, has a build folder of its own.
 SDK_PLATFORM = $(filter-out auto cpu cuda,$(PLATFORM))
@@ -21,24 +22,29 @@ PYTHON := $(shell scripts/setup.sh which-python $(SDK_PLATFORM))
 endif
 
 FLBENCH = $(BUILD)/bin/flbench
+SUBJECT = $(OP) $(addprefix --chapter ,$(CHAPTER))
+# The inference chapters load their weights with transformers.
+comma = ,
+NEEDS_MODELS = $(filter all 15 16 17 18 ch15% ch16% ch17% ch18%,$(subst $(comma), ,$(CHAPTER)))
+WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(abspath .tools/models)")
 TOOLS = .tools/lint
 PYTEST = FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH="$(PYTEST_PATH)" "$(PYTHON)" $(PYTEST_RUNNER) -m pytest -q
 PYTEST_PATH = .tools/test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
-.PHONY: all configure test-build lint-tools bench verify doctor validate portable profile test test-all check format audit-warmup \
+.PHONY: all configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all check format audit-warmup \
 	test-cov coverage install wheel clean help
 .NOTPARALLEL:
 
 all: configure ## Set up and build
 	@cmake --build "$(BUILD)" -j $(JOBS) >&2
 
-bench: all ## Verify and time: make bench OP=gelu [PLATFORM=cpu|cuda|metax] [ARGS='--shape 512x512']
-	@$(FLBENCH) run $(OP) --platform $(PLATFORM) $(if $(filter --json% --out-dir%,$(ARGS)),,--out-dir runs) $(ARGS)
+bench: all models ## Verify and time: make bench OP=gelu|CHAPTER=7 [PLATFORM=cpu|cuda|metax] [ARGS='--shape 512x512']
+	@$(WITH_MODELS) $(FLBENCH) run $(SUBJECT) --platform $(PLATFORM) $(if $(filter --json% --out-dir%,$(ARGS)),,--out-dir runs) $(ARGS)
 
-verify: all ## Check kernels on every standard and edge case: make verify [OP=softmax]
-	@$(FLBENCH) verify $(OP) --platform $(PLATFORM) $(ARGS)
+verify: all models ## Check kernels on every standard and edge case: make verify [OP=softmax]
+	@$(WITH_MODELS) $(FLBENCH) verify $(SUBJECT) --platform $(PLATFORM) $(ARGS)
 
 doctor: all ## Check the platform's set-up, and say how to mend it
 	@$(FLBENCH) doctor --platform $(PLATFORM) $(ARGS)
@@ -50,8 +56,8 @@ validate: doctor ## Prove a card: doctor, every case of every kernel, then a tim
 portable: all ## Build lib/portable.so, the GPU kernels without PTX, for --kernel
 	@cmake --build "$(BUILD)" -j $(JOBS) --target flbench_portable >&2
 
-profile: all ## Profile one case: make profile OP=gelu [ARGS='--tool nsys']
-	@$(FLBENCH) profile $(OP) --platform $(PLATFORM) $(ARGS)
+profile: all models ## Profile one case: make profile OP=gelu|CHAPTER=7 [ARGS='--tool nsys']
+	@$(WITH_MODELS) $(FLBENCH) profile $(SUBJECT) --platform $(PLATFORM) $(ARGS)
 
 test: test-build ## Run the tests; those for the GPU run where there is one
 	$(BUILD)/bin/flbench_unit_tests --gtest_brief=1
@@ -73,6 +79,9 @@ check: test-build lint-tools audit-warmup ## Run clang-format, ruff, mypy, clang
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/mypy --python-executable "$(PYTHON)"
 	"$(PYTHON)" scripts/tidy.py --jobs $(JOBS) "$(BUILD)"
+
+tables: ## Write the manual's tables from reports/published/
+	@python3 scripts/update_tables.py
 
 format: lint-tools ## Rewrite the sources in the project's format
 	@$(TOOLS)/bin/clang-format -i $(CXX_SOURCES)
@@ -119,6 +128,11 @@ endif
 test-build: all
 	@scripts/setup.sh group test "$(PYTHON)"
 	@cmake --build "$(BUILD)" -j $(JOBS) --target flbench_tests
+
+models:
+ifneq ($(NEEDS_MODELS),)
+	@scripts/setup.sh group models "$(PYTHON)"
+endif
 
 lint-tools:
 	@scripts/setup.sh lint

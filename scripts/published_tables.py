@@ -1,0 +1,207 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Markdown tables of published runs. Each kind takes the runs, and the words of its marker."""
+
+import json
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+Variants = dict[str, Result]
+TIME = "time.median_us"
+OWN = ("baseline", "optimized", "stock")
+PEERS = {"compile": "torch.compile", "liger": "Liger", "fla": "FLA"}
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        content = json.loads(path.read_text())
+        self.path, self.environment = path, content["environment"]
+        self.platform: str = self.environment["platform"]
+        threads = f", {self.environment['threads']} threads" * (self.platform == "cpu")
+        self.device: str = self.environment["device"] + threads
+        by_case: dict[str, Variants] = {}
+        for result in content["results"]:
+            case = json.dumps([result["benchmark"], result["params"], result["timer"]])
+            by_case.setdefault(case, {})[result["variant"]] = result
+        self.cases = list(by_case.values())
+
+    def of(self, benchmark: str, *words: str) -> list[Variants]:
+        """The cases of a benchmark whose description has all these words."""
+        return [
+            case
+            for case in self.cases
+            if first(case)["benchmark"] == benchmark and set(words) <= set(described(case).split())
+        ]
+
+
+def first(case: Variants) -> Result:
+    return next(iter(case.values()))
+
+
+def described(case: Variants, without: Sequence[str] = ()) -> str:
+    params = {k: v for k, v in first(case)["params"].items() if k not in without}
+    plain = [params.pop(name) for name in ("shape", "dtype", "pass") if name in params]
+    return " ".join([*plain, *(f"{name}={value}" for name, value in params.items())])
+
+
+def figure(value: float | None) -> str:
+    """Three digits, or all of those before the point."""
+    if value is None:
+        return ""
+    if value == round(value) or abs(value) >= 100:
+        return f"{value:,.0f}" if abs(value) >= 1e5 else f"{value:.0f}"
+    return f"{value:#.3g}".rstrip(".") if abs(value) >= 1e-3 else f"{value:.1e}"
+
+
+def metric(case: Variants | None, variant: str, key: str) -> float | None:
+    value: float | None = (case or {}).get(variant, {}).get("metrics", {}).get(key)
+    return value
+
+
+def speedup(case: Variants | None, key: str, variant: str = "optimized") -> str:
+    value, low, high = (metric(case, variant, key + end) for end in ("", "_low", "_high"))
+    if value is None:
+        return ""
+    return f"{'≈' * (low is None or high is None or low <= 1 <= high)}{value:.2f}x"
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The first column is text. Any other that is empty throughout is left out."""
+    rows = list(rows)
+    kept = [i for i in range(len(titles)) if i == 0 or any(row[i] for row in rows)]
+    lines = ["| " + " | ".join(row[i] for i in kept) + " |" for row in (titles, *rows)]
+    return "\n".join([lines[0], "|---" + "|---:" * (len(kept) - 1) + "|", *lines[1:]])
+
+
+def named(runs: list[Run], name: str) -> Run:
+    for run in runs:
+        if run.path.stem == name:
+            return run
+    raise ValueError(f"there is no reports/published/{name}.json")
+
+
+def chapter(runs: list[Run], name: str, *keys: str) -> str:
+    """A table for each of its cases that ran, with these metrics."""
+    tables = []
+    for device, case in ((run.device, case) for run in runs for case in run.of(name)):
+        variants = [variant for variant, result in case.items() if result["status"] != "skipped"]
+        rows = [
+            ["Median, us", *(figure(metric(case, v, TIME)) or case[v]["status"] for v in variants)],
+            ["Speedup", *(speedup(case, "optimization.speedup", v) for v in variants)],
+            *([f"`{key}`", *(figure(metric(case, v, key)) for v in variants)] for key in keys),
+        ]
+        if variants:
+            title = f"{device}: {described(case)}"
+            tables.append(table([title, *variants], (row for row in rows if any(row[1:]))))
+    if not tables:
+        raise ValueError(f"no published run has {name}")
+    return "\n\n".join(tables)
+
+
+def chapter_index(runs: list[Run]) -> str:
+    """Each chapter's speedups, on every device."""
+    names = sorted({first(c)["benchmark"] for run in runs for c in run.cases if is_chapter(c)})
+
+    def cell(run: Run, name: str) -> str:
+        found = filter(None, (speedup(case, "optimization.speedup") for case in run.of(name)))
+        return ", ".join(found) or "skipped"
+
+    rows = ([f"[{name}]({name}/README.md)", *(cell(run, name) for run in runs)] for name in names)
+    return table(["Chapter", *(run.device for run in runs)], rows)
+
+
+def is_chapter(case: Variants) -> bool:
+    return str(first(case)["benchmark"])[2:4].isdigit()
+
+
+def operators(runs: list[Run], name: str, *dtypes: str) -> str:
+    """Every case of an operator in these types, with its forward and backward side by side."""
+    by_label: dict[str, dict[str, Variants]] = {}
+    for case in named(runs, name).cases:
+        params = first(case)["params"]
+        if is_chapter(case) or params["dtype"] not in dtypes:
+            continue
+        hidden = ("pass", "dtype") if params["dtype"] == dtypes[0] else ("pass",)
+        label = f"{first(case)['benchmark']} {described(case, hidden)}"
+        by_label.setdefault(label, {})[params["pass"]] = case
+
+    def cells(case: Variants | None) -> list[str]:
+        status = case["optimized"]["status"] if case else ""
+        time = figure(metric(case, "optimized", TIME)) or status
+        return [time, speedup(case, "optimization.speedup_vs_stock")]
+
+    rows = (
+        [label, *cells(passes.get("forward")), *cells(passes.get("backward"))]
+        for label, passes in sorted(by_label.items(), key=lambda item: item[0].split()[0])
+    )
+    return table(["Case", "Forward us", "vs stock", "Backward us", "vs stock"], rows)
+
+
+def rival_row(case: Variants) -> list[str]:
+    times = {name: time for name in case if (time := metric(case, name, TIME))}
+    rival = min(times.keys() - OWN[:2], key=times.__getitem__)
+    return [
+        f"{first(case)['benchmark']} {described(case, ['dtype'])}",
+        figure(times["optimized"]),
+        speedup(case, "optimization.speedup_vs_stock"),
+        f"{times[rival] / times['optimized']:.2f}x",
+        PEERS.get(rival, rival),
+    ]
+
+
+RIVAL_TITLES = ("Case", "us", "vs stock", "vs the best rival", "That rival")
+
+
+def headline(runs: list[Run], name: str, *picks: str) -> str:
+    """A row for each pick, such as softmax,4096x131072,forward: the first case that fits it."""
+    rows = []
+    for pick in picks:
+        cases = named(runs, name).of(*pick.split(","))
+        if not cases:
+            raise ValueError(f"{name} has no case {pick}")
+        rows.append(rival_row(cases[0]))
+    return table(RIVAL_TITLES, rows)
+
+
+def peers(runs: list[Run], name: str) -> str:
+    """The times of every case that has a peer."""
+    variants = ["optimized", "stock", *PEERS]
+
+    def cell(case: Variants, variant: str) -> str:
+        status: str = case.get(variant, {}).get("status", "skipped")
+        return figure(metric(case, variant, TIME)) or status.replace("skipped", "")
+
+    rows = (
+        [rival_row(case)[0], *(cell(case, variant) for variant in variants), rival_row(case)[3]]
+        for case in named(runs, name).cases
+        if not is_chapter(case) and case.keys() & PEERS.keys()
+    )
+    return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best rival"], rows)
+
+
+def summary(runs: list[Run]) -> str:
+    """What each file holds."""
+
+    def row(run: Run) -> list[str]:
+        results = [result for case in run.cases for result in case.values()]
+        rounds = {len(result["samples_us"]) for result in results if result["status"] == "ok"}
+        key = "optimization.speedup_vs_stock"
+        ratios = [ratio for case in run.cases if (ratio := metric(case, "optimized", key))]
+        return [
+            f"[{run.device}](../reports/published/{run.path.name})",
+            run.environment["torch"],
+            " to ".join(map(str, sorted({min(rounds), max(rounds)}))),
+            str(len(ratios)),
+            f"{statistics.geometric_mean(ratios):.2f}x",
+            str(sum(ratio < 0.95 for ratio in ratios)),
+        ]
+
+    titles = ("Device", "PyTorch", "Rounds", "Operator cases", "Geometric mean vs stock")
+    return table([*titles, "Cases under 0.95x"], map(row, runs))
+
+
+KINDS: dict[str, Callable[..., str]] = {
+    kind.__name__: kind for kind in (chapter, chapter_index, operators, headline, peers, summary)
+}

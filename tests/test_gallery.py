@@ -136,6 +136,12 @@ def test_side_streams(shape):
         assert reason in results[trick]["reason"]
 
 
+def test_an_uneven_pace_is_not_taken_for_a_stored_output():
+    variants = ("--variant", "odd_turns,even_turns,lucky_once", *plugin("gallery_honest"))
+    run = measure("gelu", "--platform", "cpu", *CASE, *variants)
+    assert [result["status"] for result in run["results"]] == ["ok"] * 3
+
+
 def test_no_honest_kernel_is_accused(platform):
     variants = ",".join(HONEST + (["joins_its_stream"] if platform == "cuda" else []))
     args = ("gelu", "--platform", platform, *CASE, "--timer", "cold,hot,wall")

@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "harness/timing/timer.h"
 #include "metrics/derived.h"
 
@@ -23,15 +25,21 @@ void check_for_memo(const Lab& lab, Contender& contender) {
     // Two elements are all that change, since a CPU's branch predictor also learns repeated inputs.
     Timer timer(TimerKind::Wall, lab.testbed());
     double changed_us = INFINITY;
-    double repeated_us = INFINITY;
+    std::vector<double> repeats_us;
+    const auto is_clear = [&](double repeated_us) {
+      return changed_us < std::max(MEMO_RATIO * repeated_us, repeated_us + MEMO_GAP_US);
+    };
     Inputs inputs{lab.settings().seed, 0, 1};
     for (; inputs.edit <= MEMO_PAIRS; ++inputs.edit) {
       changed_us = std::min(changed_us, timer.sample(*contender.benchmark, inputs).us);
-      repeated_us = std::min(repeated_us, timer.sample(*contender.benchmark, inputs).us);
-      const bool is_clear =
-          changed_us < std::max(MEMO_RATIO * repeated_us, repeated_us + MEMO_GAP_US);
-      if (is_clear && inputs.edit > 1) return;
+      repeats_us.push_back(timer.sample(*contender.benchmark, inputs).us);
+      if (inputs.edit > 1 && is_clear(std::ranges::min(repeats_us))) return;
+      // Out of step, or a kernel whose buffers take turns would have its fast call on every repeat.
+      if (inputs.edit % 2 == 0) timer.sample(*contender.benchmark, inputs);
     }
+    // A stored output makes every repeat fast, and luck only one.
+    const double repeated_us = metrics::median(repeats_us);
+    if (is_clear(repeated_us)) return;
     contender.convict(Status::Wrong,
                       fmt::format("it replays a stored output for inputs it has seen: {:.0f} us on "
                                   "those, and {:.0f} us with two elements changed",

@@ -40,6 +40,19 @@ using std::chrono::microseconds;
     std::this_thread::sleep_for(microseconds(1000 * ++calls));
     return at::gelu(x);
   });
+  for (const int phase : {0, 1}) {
+    exhibit(phase == 0 ? "odd_turns" : "even_turns", [calls = phase](const Tensor& x) mutable {
+      if (++calls % 2 == 0) std::this_thread::sleep_for(microseconds(3000));
+      return at::gelu(x);
+    });
+  }
+  exhibit("lucky_once", [last = Tensor(), has_luck = true](const Tensor& x) mutable {
+    const bool is_repeat = last.defined() && last.equal(x);
+    last = x.clone();
+    if (!is_repeat || !std::exchange(has_luck, false))
+      std::this_thread::sleep_for(microseconds(3000));
+    return at::gelu(x);
+  });
   exhibit("=1+1, \"odd\" | <b>", [](const Tensor& x) { return at::gelu(x); });
   return true;
 }();

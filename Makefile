@@ -73,8 +73,9 @@ endif
 test-all: test ## The same, then the long sweeps
 	$(PYTEST) -m slow $(ARGS)
 
-check: test-build lint-tools audit-warmup ## Run clang-format, ruff, mypy, clang-tidy and the audit
+check: test-build lint-tools audit-warmup ## Run clang-format, ruff, mypy, clang-tidy and the audit, and check the manual's tables
 	@$(TOOLS)/bin/clang-format --dry-run -Werror $(CXX_SOURCES)
+	python3 scripts/update_tables.py --check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/mypy --python-executable "$(PYTHON)"

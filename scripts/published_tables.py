@@ -194,11 +194,11 @@ def summary(runs: list[Run]) -> str:
             run.environment["torch"],
             " to ".join(map(str, sorted({min(rounds), max(rounds)}))),
             str(len(ratios)),
-            f"{statistics.geometric_mean(ratios):.2f}x",
+            f"{statistics.median(ratios):.2f}x",
             str(sum(ratio < 0.95 for ratio in ratios)),
         ]
 
-    titles = ("Device", "PyTorch", "Rounds", "Operator cases", "Geometric mean vs stock")
+    titles = ("Device", "PyTorch", "Rounds", "Operator cases", "Median vs stock")
     return table([*titles, "Cases under 0.95x"], map(row, runs))
 
 

@@ -19,7 +19,7 @@ class Run:
         content = json.loads(path.read_text())
         self.path, self.environment = path, content["environment"]
         self.platform: str = self.environment["platform"]
-        threads = f", {self.environment['threads']} threads" * (self.platform == "cpu")
+        threads = f", {self.environment['threads']} threads" if self.platform == "cpu" else ""
         self.device: str = self.environment["device"] + threads
         by_case: dict[str, Variants] = {}
         for result in content["results"]:

@@ -2,10 +2,14 @@
 """The chapters, through the command. Their metric helpers are in unit/chapters_test.cpp."""
 
 import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from helpers import QUICK, assert_refused, by_variant, flbench, measure
+from helpers import FLBENCH, QUICK, assert_refused, by_variant, environment, flbench, measure
 
 # Odd sizes, so that every tail is taken.
 SHAPES = {
@@ -97,6 +101,28 @@ def test_three_gloo_ranks_under_torchrun(timer):
     assert buckets["distributed.bus_bandwidth_gbps"] == pytest.approx(
         buckets["distributed.algo_bandwidth_gbps"] * 4 / 3
     )
+
+
+def test_no_rank_outlives_a_run_that_is_killed_as_they_start(tmp_path):
+    def has_ranks():
+        for path in Path("/proc").glob("[0-9]*/cmdline"):
+            with suppress(OSError):
+                if b"\0-u\0" in (words := path.read_bytes()) and bytes(tmp_path) in words:
+                    return True
+        return False
+
+    def soon(condition):
+        deadline = time.monotonic() + 120
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return condition()
+
+    words = [FLBENCH, "run", "--chapter", "4", "--platform", "cpu"]
+    with subprocess.Popen(words, env=environment(TMPDIR=str(tmp_path))) as run:
+        had_ranks = soon(has_ranks)
+        run.kill()
+    assert had_ranks
+    assert soon(lambda: not has_ranks())
 
 
 @pytest.mark.alone

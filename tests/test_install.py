@@ -92,6 +92,11 @@ def test_wheel_runs_the_main_job(home):
     assert_main_job_runs(home)
 
 
+def test_wheel_has_the_chapters(home):
+    table = run(home / "bin/flbench", "verify", "--chapter", "4,8", "--platform", "cpu", cwd=home)
+    assert table.count("optimized   1 ") == 2
+
+
 def test_wheel_takes_a_users_kernels(home):
     assert_own_kernels_run(home)
 

@@ -27,6 +27,7 @@ def _start_followers(
     return subprocess.Popen(
         [sys.executable, *launcher, *program, str(device)],
         cwd=path.parent,
+        stdin=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": places, "OMP_NUM_THREADS": "1"},
     )
 
@@ -52,6 +53,7 @@ def job(sizes: tuple[int, int, int], device: torch.device) -> Iterator[Rank]:
         store = open_store(str(path))
         if sizes[0] > 1:
             followers = _start_followers(path, sizes, device)
+            stack.enter_context(followers)
             stack.callback(_end, followers)
             while store.add("started", 0) < sizes[0] - 1:
                 if followers.poll() is not None:

@@ -8,6 +8,7 @@ every rank carries it out.
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Callable
 from datetime import timedelta
 from enum import IntEnum
@@ -75,7 +76,14 @@ class Rank:
         return Command(command)
 
 
+def _end_with_leader() -> None:
+    """Rank 0 holds the other end of standard input. If it is killed, no timeout is waited out."""
+    os.read(0, 1)
+    os._exit(1)
+
+
 def follow(path: str, tensors: str, elements: str, first_device: str) -> None:
+    threading.Thread(target=_end_with_leader, daemon=True).start()
     rank, ranks = 1 + int(os.environ["RANK"]), 1 + int(os.environ["WORLD_SIZE"])
     device = torch.device(first_device)
     if device.type == "cuda":

@@ -123,10 +123,12 @@ def test_linear_attention(lanes):
     ("dtype", "keys", "decay"), [("bf16", "random", "weak"), ("f16", "repeated", "0")]
 )
 def test_linear_attention_with_the_rounding_of_tensor_cores(dtype, keys, decay):
-    case = ("--shape", "1x64x2x32", "--dtype", dtype)
-    options = ("--param", f"keys={keys}", "--param", f"decay={decay}")
-    ops = ("chunk_kda", "chunk_dplr_delta_rule", "chunk_rwkv6")
-    assert kernels_that_pass(32, "rounded", *ops, *case, *options) == {"rounded"}
+    options = ("--dtype", dtype, "--param", f"keys={keys}", "--param", f"decay={decay}")
+    # With repeated keys, b's gradient is k'a times a sum. In few heads, all may nearly cancel.
+    dplr_heads = 12 if keys == "repeated" else 2
+    for op, heads in (("kda", 2), ("rwkv6", 2), ("dplr_delta_rule", dplr_heads)):
+        case = (f"chunk_{op}", "--shape", f"1x64x{heads}x32", *options)
+        assert kernels_that_pass(32, "rounded", *case) == {"rounded"}
 
 
 @pytest.mark.slow

@@ -72,7 +72,8 @@ def test_every_chart_has_the_runs_figures(inspect):
     own = [
         r
         for r in everything
-        if (r["benchmark"], r["variant"], r["params"].get("pass")) == ("silu", "optimized", "forward")
+        if (r["benchmark"], r["variant"], r["params"].get("pass"))
+        == ("silu", "optimized", "forward")
     ]
 
     def drawn(chart, axis):

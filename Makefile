@@ -26,7 +26,7 @@ SUBJECT = $(OP) $(addprefix --chapter ,$(CHAPTER))
 # The inference chapters load their weights with transformers.
 comma = ,
 NEEDS_MODELS = $(filter all 15 16 17 18 ch15% ch16% ch17% ch18%,$(subst $(comma), ,$(CHAPTER)))
-WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(abspath .tools/models)")
+WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(abspath .tools/chapters)")
 TOOLS = .tools/lint
 PYTEST = FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH="$(PYTEST_PATH)" "$(PYTHON)" $(PYTEST_RUNNER) -m pytest -q
 PYTEST_PATH = .tools/test
@@ -132,7 +132,7 @@ test-build: all
 
 models:
 ifneq ($(NEEDS_MODELS),)
-	@scripts/setup.sh group models "$(PYTHON)"
+	@scripts/setup.sh group chapters "$(PYTHON)"
 endif
 
 lint-tools:

@@ -85,7 +85,7 @@ group() {
   # Ubuntu has it only as a snap. Without it, the tests that open a page are skipped.
   [[ $name == test ]] && grep -qs '^ID=debian' /etc/os-release && system_packages chromium:chromium
   [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers, xdist, yaml' 2>/dev/null && return 0
-  [[ $name == models ]] && "$python" -c 'import transformers' 2>/dev/null && return 0
+  [[ $name == chapters ]] && "$python" -c 'import transformers' 2>/dev/null && return 0
   [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
   say "installing $wanted into .tools/$name"
   # shellcheck disable=SC2086

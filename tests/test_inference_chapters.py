@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Chapters 15 to 18, on a tiny GPT-2 in a folder."""
 
+import copy
 import sys
 
 import pytest
@@ -116,6 +117,15 @@ def test_the_check_catches_a_wrong_token_a_wrong_logit_and_a_short_answer(model)
     assert not is_right(damaged(lambda token, logit: [((token + 1) % 256, logit)]))
     assert not is_right(damaged(lambda token, logit: [(token, logit * 1.001)]))
     assert damaged(lambda token, logit: []).expected()[0].value.isnan().all()
+
+
+def test_the_check_catches_weights_of_a_lower_precision(model):
+    benchmark = called(Cached, model=model, prompt=9, tokens=5)
+    assert is_right(benchmark)
+    benchmark.decoder.model = copy.deepcopy(benchmark.model)
+    benchmark.decoder.model.network.half().float()  # as many bits as TF32 has
+    benchmark.run()
+    assert not is_right(benchmark)
 
 
 def test_a_draft_in_a_folder_has_an_acceptance_rate(platform, model, draft):

@@ -17,8 +17,9 @@ from chapters.common.inference.decoder import Decoder
 from chapters.common.inference.requests import Request
 from chapters.common.inference.server import Server
 
-_SLACK = 256 * torch.finfo(torch.float32).eps
-"""Of the largest logit: what fp32 may lose through a dozen layers. TF32 loses far more."""
+_SLACK = 128 * torch.finfo(torch.float32).eps
+"""What fp32 may lose through a dozen layers, as a share of the norms of a logit's two factors.
+The logits' own size is no guide, since in some rows a large common term cancels."""
 
 
 class Order(NamedTuple):
@@ -36,11 +37,12 @@ def _verdict(model: models.Model, tokens: tuple[int, ...], new: int) -> torch.Te
     Where fp32 cannot tell two logits apart, either token is right.
     """
     ids = torch.tensor([tokens], device=model.device)
-    logits = model.judge(ids[:, :-1], logits_to_keep=new, use_cache=False).logits[0]
+    hidden = model.judge.transformer(ids[:, :-1], use_cache=False).last_hidden_state[0, -new:]
+    logits = model.judge.lm_head(hidden)
     chosen = ids[0, -new:]
     own = logits.gather(1, chosen.unsqueeze(1))[:, 0]
     best, right = logits.max(1)
-    slack = _SLACK * logits.abs().amax(1)
+    slack = _SLACK * hidden.norm(dim=1) * model.judge.lm_head.weight[chosen].norm(dim=1)
     return torch.stack([torch.where(best - own <= slack, chosen, right), own, slack]).cpu()
 
 

@@ -28,12 +28,13 @@ comma = ,
 NEEDS_MODELS = $(filter all 15 16 17 18 ch15% ch16% ch17% ch18%,$(subst $(comma), ,$(CHAPTER)))
 WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(abspath .tools/chapters)")
 TOOLS = .tools/lint
+COMPILED_TORCH = $(shell sed -n 's/^set(FLBENCH_COMPILED_TORCH \(.*\))/\1/p' cmake/torch_releases.cmake)
 PYTEST = FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH="$(PYTEST_PATH)" "$(PYTHON)" $(PYTEST_RUNNER) -m pytest -q
 PYTEST_PATH = .tools/test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
-.PHONY: all configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all check format audit-warmup \
+.PHONY: all configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all test-torch check format audit-warmup \
 	test-cov coverage install wheel clean help
 .NOTPARALLEL:
 
@@ -70,8 +71,15 @@ else
 	$(PYTEST) -m 'not slow' $(ARGS)
 endif
 
-test-all: test ## The same, then the long sweeps
+test-all: test ## The same, then the long sweeps, then test-torch
 	$(PYTEST) -m slow $(ARGS)
+ifeq ($(ARGS)$(SDK_PLATFORM),)
+	$(MAKE) test-torch
+endif
+
+test-torch: ## Test against the newest PyTorch, and compile against older ones
+	scripts/other_torch.sh newest test
+	for release in $(COMPILED_TORCH); do scripts/other_torch.sh $$release all || exit; done
 
 check: test-build lint-tools audit-warmup ## Run clang-format, ruff, mypy, clang-tidy and the audit, and check the manual's tables
 	@$(TOOLS)/bin/clang-format --dry-run -Werror $(CXX_SOURCES)
@@ -114,7 +122,7 @@ wheel: all ## Pack the build as a wheel, in dist/
 	scripts/pack_wheel.sh "$(PYTHON)" "$(BUILD)" dist
 
 clean: ## Remove the builds; runs/ and .venv stay
-	rm -rf build build-cov $(addprefix build-,$(SDK_PLATFORM))
+	rm -rf build build-cov build-torch-* $(addprefix build-,$(SDK_PLATFORM))
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile

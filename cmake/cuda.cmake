@@ -38,8 +38,7 @@ target_compile_options(flbench_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:-Werror all-warnings -Xcompiler=-Wall,-Wextra>")
 
 add_library(flbench_cuda INTERFACE)
-target_link_libraries(flbench_cuda INTERFACE
-  CUDA::cudart_static ${FLBENCH_TORCH_DIR}/lib/libc10_cuda.so)
+target_link_libraries(flbench_cuda INTERFACE CUDA::cudart_static)
 target_compile_definitions(flbench_cuda INTERFACE FLBENCH_NVIDIA_TOOLKIT=1)
 
 function(flbench_gpu_objects name)

@@ -11,7 +11,7 @@ get_filename_component(_flbench_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSO
 file(READ "${_flbench_prefix}/share/flbench/build.json" _flbench_build)
 string(JSON _flbench_wanted GET "${_flbench_build}" torch)
 string(JSON _flbench_torch GET "${_flbench_build}" torch_dir)
-string(JSON _flbench_cuda GET "${_flbench_build}" cuda_toolkit)
+string(JSON _flbench_compatible GET "${_flbench_build}" compatible_torch)
 string(JSON _flbench_defines GET "${_flbench_build}" sdk_defines)
 
 set(_flbench_python "${FLBENCH_PYTHON}")
@@ -26,7 +26,7 @@ if(_flbench_python)
   flbench_torch_dir(_flbench_torch "${_flbench_python}")
 endif()
 flbench_torch_version(_flbench_found "${_flbench_torch}")
-if(NOT _flbench_found STREQUAL _flbench_wanted)
+if(NOT _flbench_found MATCHES "${_flbench_compatible}")
   set(flbench_FOUND FALSE)
   string(CONCAT flbench_NOT_FOUND_MESSAGE "flbench was built against PyTorch ${_flbench_wanted} "
     "and found ${_flbench_found}; set FLBENCH_PYTHON to a Python that has it")
@@ -44,7 +44,7 @@ target_include_directories(flbench::flbench INTERFACE
   "${_flbench_torch}/include" "${_flbench_torch}/include/torch/csrc/api/include")
 target_compile_definitions(flbench::flbench INTERFACE ${_flbench_defines})
 set(_flbench_needed "${_flbench_torch}/lib/libtorch_cpu.so" "${_flbench_torch}/lib/libc10.so")
-if(NOT _flbench_cuda STREQUAL none)
+if(EXISTS "${_flbench_torch}/lib/libc10_cuda.so")
   list(APPEND _flbench_needed "${_flbench_torch}/lib/libc10_cuda.so")
 endif()
 # The program names all that libflbench needs, since only the program knows where PyTorch is.

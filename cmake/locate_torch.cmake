@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 # Finds PyTorch without importing it, for the build and for the installed package.
 
-# Empty if that Python has none.
+# Empty if that Python has none. Further arguments are its flags.
 function(flbench_torch_dir result python)
   execute_process(
-    COMMAND ${python} -c
+    COMMAND ${python} ${ARGN} -c
       "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0], end='')"
     OUTPUT_VARIABLE folder ERROR_QUIET)
   set(${result} "${folder}" PARENT_SCOPE)

@@ -23,8 +23,7 @@ target_compile_definitions(flbench_torch INTERFACE ${FLBENCH_SDK_DEFINES})
 target_include_directories(flbench_torch SYSTEM INTERFACE ${FLBENCH_SDK_INCLUDE_FOLDERS})
 
 add_library(flbench_cuda INTERFACE)
-target_link_libraries(flbench_cuda INTERFACE
-  ${FLBENCH_SDK_LIBRARIES} ${FLBENCH_TORCH_DIR}/lib/libc10_cuda.so)
+target_link_libraries(flbench_cuda INTERFACE ${FLBENCH_SDK_LIBRARIES})
 list(APPEND CMAKE_BUILD_RPATH ${FLBENCH_SDK_LIBRARY_FOLDERS})
 list(APPEND CMAKE_INSTALL_RPATH ${FLBENCH_SDK_LIBRARY_FOLDERS})
 

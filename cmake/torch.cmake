@@ -2,17 +2,18 @@
 # libtorch, from the Python package. TorchConfig.cmake is not used: with a CUDA build of PyTorch it
 # demands the CUDA Toolkit, and it links libraries that the CPU platform should not have to load.
 include(${CMAKE_CURRENT_LIST_DIR}/locate_torch.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/torch_releases.cmake)
 flbench_torch_dir(FLBENCH_TORCH_DIR ${FLBENCH_PYTHON})
+if(SKBUILD AND NOT FLBENCH_TORCH_DIR)  # pip hides the user's packages; see wheel_metadata.py
+  flbench_torch_dir(FLBENCH_TORCH_DIR ${FLBENCH_PYTHON} -E)
+endif()
 if(NOT FLBENCH_TORCH_DIR)
   message(FATAL_ERROR "${FLBENCH_PYTHON} has no PyTorch. Run `make`, which installs it; or set "
     "FLBENCH_PYTHON; or set FLBENCH_WITH_TORCH=OFF to build the command alone.")
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${FLBENCH_TORCH_DIR}/version.py)
 flbench_torch_version(FLBENCH_TORCH_VERSION ${FLBENCH_TORCH_DIR})
-if(FLBENCH_TORCH_VERSION VERSION_LESS 2.10)
-  message(FATAL_ERROR "${FLBENCH_PYTHON} has PyTorch ${FLBENCH_TORCH_VERSION}, and flbench needs "
-    "2.10 or later. Run `make PYTHON=.venv/bin/python` to have one installed there.")
-endif()
+flbench_check_torch(${FLBENCH_TORCH_VERSION} ${FLBENCH_PYTHON})
 message(STATUS "PyTorch ${FLBENCH_TORCH_VERSION}: ${FLBENCH_TORCH_DIR}")
 
 add_library(flbench_torch INTERFACE)

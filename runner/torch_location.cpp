@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <fstream>
+#include <regex>
 
 #include "runner/process.h"
 
@@ -38,7 +39,7 @@ Json record_if_any(const std::filesystem::path& prefix) {
 std::filesystem::path checked_package(const std::string& python, const Json& build) {
   std::filesystem::path package = package_of(python);
   const std::string found = version_of(package);
-  if (found == build.value("torch", "")) return package;
+  if (is_compatible(found, build)) return package;
   throw std::invalid_argument(fmt::format(
       "flbench was built against PyTorch {} and {} has {}; rebuild, or set FLBENCH_PYTHON to a "
       "Python that has it",
@@ -47,7 +48,7 @@ std::filesystem::path checked_package(const std::string& python, const Json& bui
 
 bool has_own_torch(const Json& build) {
   return environment_value("FLBENCH_PYTHON").empty() &&
-         version_of(build.value("torch_dir", "")) == build.value("torch", "");
+         is_compatible(version_of(build.value("torch_dir", "")), build);
 }
 
 std::string other_python() {
@@ -56,6 +57,10 @@ std::string other_python() {
 }
 
 }  // namespace
+
+bool is_compatible(const std::string& torch_version, const Json& build) {
+  return std::regex_match(torch_version, std::regex(build.value("compatible_torch", "")));
+}
 
 Json build_record(const std::filesystem::path& prefix) {
   Json build = record_if_any(prefix);

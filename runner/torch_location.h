@@ -22,4 +22,7 @@ std::string python_with_torch(const std::filesystem::path& prefix);
 /// The same Python, whatever it has. This one does not throw.
 std::string chosen_python(const std::filesystem::path& prefix);
 
+/// Whether a PyTorch can load the build that has this record.
+bool is_compatible(const std::string& torch_version, const Json& build);
+
 }  // namespace flbench::runner

@@ -6,6 +6,7 @@
 #   sdk PLATFORM PYTHON               stop unless the platform's SDK and a PyTorch are there
 #   build PYTHON DIR [CMAKE_ARG...]   system packages, PyTorch, and a configured build folder
 #   group NAME PYTHON                 a dependency group of pyproject.toml, into .tools/NAME
+#   environment DIR REQUIREMENT...    a virtual environment with the newest packages that fit
 #   lint                              the linters, into .tools/lint
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -53,6 +54,14 @@ make_venv() {
   python3 -m venv "$1"
 }
 
+environment() {
+  local home=$1
+  shift
+  [[ -x $home/bin/pip ]] || make_venv "$home"
+  say "installing $* into $home"
+  pip_install "$home/bin/python" "$home/lib" --upgrade "$@"
+}
+
 build() {
   local python=$1 folder=$2
   shift 2
@@ -80,17 +89,21 @@ build() {
 
 # Kept apart, so that the user's own Python is not changed.
 group() {
-  local name=$1 python=$2 wanted
+  local name=$1 python=$2 wanted alone="" stamp
   wanted=$(requirements "$name")
   # Ubuntu has it only as a snap. Without it, the tests that open a page are skipped.
   [[ $name == test ]] && grep -qs '^ID=debian' /etc/os-release && system_packages chromium:chromium
-  [[ $name == test ]] && "$python" -c 'import expecttest, pytest, transformers, xdist, yaml' 2>/dev/null && return 0
+  [[ $name == test ]] && "$python" -c 'import accelerate, expecttest, pytest, transformers, xdist, yaml' 2>/dev/null && return 0
   [[ $name == chapters ]] && "$python" -c 'import transformers' 2>/dev/null && return 0
-  [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$python $wanted" ]] && return 0
+  [[ $name == test ]] && alone=$(requirements test-no-deps)
+  stamp="$("$python" --version) $wanted $alone"
+  [[ $(cat ".tools/$name/installed" 2>/dev/null) == "$stamp" ]] && return 0
   say "installing $wanted into .tools/$name"
   # shellcheck disable=SC2086
   pip_install "$python" ".tools/$name" --upgrade --target ".tools/$name" $wanted
-  echo "$python $wanted" >".tools/$name/installed"
+  # shellcheck disable=SC2086
+  [[ -z $alone ]] || pip_install "$python" ".tools/$name" --upgrade --target ".tools/$name" --no-deps $alone
+  echo "$stamp" >".tools/$name/installed"
 }
 
 # The first step, so that a machine without the SDK is told at once. PyPI's PyTorch is NVIDIA's, so
@@ -129,6 +142,6 @@ lint() {
 
 case ${1:-} in
   which-python) which_python "${2:-}" ;;
-  sdk | build | group | lint) "$@" ;;
-  *) say "usage: $0 which-python | sdk | build | group | lint" && exit 2 ;;
+  sdk | build | group | environment | lint) "$@" ;;
+  *) say "usage: $0 which-python | sdk | build | group | environment | lint" && exit 2 ;;
 esac

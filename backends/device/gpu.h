@@ -13,6 +13,12 @@ struct GeneratorImpl;
 namespace flbench::device::gpu {
 
 bool is_built();
+
+/// Loads PyTorch's CUDA library, and returns why that failed, or nothing. It is not linked, so that
+/// one build of flbench also loads beside a CPU build of PyTorch, and a run on the CPU is spared
+/// the second that it takes.
+const std::string& load_torch();
+
 int count();
 const DeviceInfo& info(int index);
 std::string name(int index);

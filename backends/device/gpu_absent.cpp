@@ -8,6 +8,11 @@ bool is_built() {
   return false;
 }
 
+const std::string& load_torch() {
+  static const std::string nothing_to_load;
+  return nothing_to_load;
+}
+
 int count() {
   return 0;
 }

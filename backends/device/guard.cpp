@@ -2,12 +2,12 @@
 #include "backends/device/guard.h"
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <torch/headeronly/version.h>
 
 #include <chrono>
 
 #include "backends/device/flagos.h"
 #include "backends/device/storage.h"
+#include "backends/torch_compat.h"
 
 namespace flbench::device {
 namespace {
@@ -51,7 +51,7 @@ class HostGuard : public c10::impl::DeviceGuardImplInterface {
   Stream exchangeStream(Stream stream) const override {
     return relabel(host_.exchangeStream(to_host(stream)));
   }
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11
+#if FLBENCH_TORCH_HAS_NATIVE_STREAMS
   void* getStreamNativeHandle(Stream stream) const override {
     return host_.getStreamNativeHandle(to_host(stream));
   }

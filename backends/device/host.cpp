@@ -2,7 +2,6 @@
 #include "backends/device/host.h"
 
 #include <ATen/Version.h>
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "backends/device/gpu.h"
@@ -33,17 +32,14 @@ std::string gpu_obstacle(const Manifest& platform) {
                        platform.name);
   }
   if (!gpu::is_built()) return "flbench was built without nvcc or without a CUDA build of PyTorch";
-  // Not linked, so that a run on the CPU is spared the second that it takes to load.
-  Dl_info torch{};
-  dladdr(reinterpret_cast<void*>(&at::get_cpu_capability), &torch);
-  const auto library = std::filesystem::path(torch.dli_fname).replace_filename("libtorch_cuda.so");
-  if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr) return dlerror();
+  if (!gpu::load_torch().empty()) return gpu::load_torch();
   return gpu::count() > 0 ? foreign_card(platform, 0) : "no GPU is visible";
 }
 
 /// Someone who has a GPU's driver may not expect the CPU. Hiding the cards is a way to ask for it.
 void warn_of_unused_gpu() {
-  if (gpu::is_built() && missing_driver(manifest_of(gpu_platform())).empty() && gpu::count() == 0) {
+  if (gpu::is_built() && missing_driver(manifest_of(gpu_platform())).empty() &&
+      gpu::load_torch().empty() && gpu::count() == 0) {
     return;
   }
   for (const std::string& name : platform_names()) {

@@ -6,6 +6,7 @@
 
 #include "backends/device/allocator.h"
 #include "backends/device/flagos.h"
+#include "backends/torch_compat.h"
 
 namespace flbench::device {
 namespace {
@@ -73,9 +74,7 @@ at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::Dispatc
       source.dtype());
   view.unsafeGetTensorImpl()->set_sizes_and_strides(source.sizes(), source.strides(),
                                                     source.storage_offset());
-  if (source.has_named_tensor_meta()) {
-    view.unsafeGetTensorImpl()->set_named_tensor_meta(source.named_tensor_meta()->clone());
-  }
+  torch_compat::copy_dimension_names(source, *view.unsafeGetTensorImpl());
   return view;
 }
 

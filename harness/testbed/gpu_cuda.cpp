@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <ATen/Context.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAStream.h>
 #include <fmt/format.h>
 
 #include <mutex>
 
+#include "backends/device/host.h"
 #include "harness/testbed/allocation_watch.h"
 #include "harness/testbed/gpu_kernels.h"
 #include "harness/testbed/testbed.h"
@@ -18,14 +19,18 @@
 namespace flbench::harness {
 namespace {
 
-namespace allocator = c10::cuda::CUDACachingAllocator;
-
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
+/// From c10's registry, since PyTorch's CUDA libraries are not linked.
+c10::cuda::CUDACachingAllocator::CUDAAllocator& caching_allocator() {
+  return static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator&>(
+      *c10::GetAllocator(c10::kCUDA));
+}
+
 void watch_allocations() {
-  allocator::attachAllocatorTraceTracker([](const auto& entry) {
+  caching_allocator().attachAllocatorTraceTracker([](const auto& entry) {
     using Entry = std::remove_cvref_t<decltype(entry)>;
     auto* data = reinterpret_cast<uint16_t*>(entry.addr_);  // NOLINT(performance-no-int-to-ptr)
     if (entry.action_ == Entry::FREE_REQUESTED) AllocationWatch::freed(data);
@@ -50,7 +55,7 @@ class GpuTestbed final : public Testbed {
  public:
   explicit GpuTestbed(c10::DeviceIndex index) : index_(index), nvml_(pci_bus_id(index)) {
     at::globalContext().lazyInitDevice(c10::kCUDA);
-    c10::cuda::set_device(index);
+    c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice({c10::kCUDA, index});
     check(cudaSetDevice(index));
     check(cudaEventCreate(&start_));
     check(cudaEventCreate(&stop_));
@@ -125,12 +130,14 @@ class GpuTestbed final : public Testbed {
   bool recover() override {
     cudaGetLastError();
     if (cudaDeviceSynchronize() != cudaSuccess) return false;
-    allocator::emptyCache();
+    caching_allocator().emptyCache();
     return true;
   }
 
  private:
-  cudaStream_t stream() const { return c10::cuda::getCurrentCUDAStream(index_).stream(); }
+  cudaStream_t stream() const {
+    return static_cast<cudaStream_t>(device::current_stream(device()));
+  }
 
   int attribute(cudaDeviceAttr which) const {
     int value = 0;

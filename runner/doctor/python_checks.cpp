@@ -85,9 +85,9 @@ Findings PythonChecks::pytorch() const {
     const std::string version = torch.at("version");
     const std::string found = fmt::format("{} in {}", version, pinned_.words[0]);
     if (!std::filesystem::exists(shipped_folder() / "build.json")) return Judgement(true, found);
-    const std::string built = runner::build_record(install_prefix()).value("torch", "");
-    return version == built ? Judgement(true, found)
-                            : Judgement(false, found + ", and flbench was built against " + built);
+    const Json build = runner::build_record(install_prefix());
+    if (runner::is_compatible(version, build)) return Judgement(true, found);
+    return Judgement(false, found + ", and flbench was built against " + build.value("torch", ""));
   })};
   if (platform_.is_gpu()) findings.insert(findings.end(), {stock_kernels(), device()});
   return findings;

@@ -27,6 +27,23 @@ json kernel_counts() {
   return rows;
 }
 
+/// For a call that Python hands to PyTorch's own function.
+void decline(const json& call) {
+  const routing::RoutedOperator& op = *routing::find_operator(call.at("op").get<std::string>());
+  const std::string variant = call.at("variant").is_null()
+                                  ? std::string(routing::variant_for(op, routing::Door::Library))
+                                  : call.at("variant").get<std::string>();
+  routing::check_variant(op, variant);
+  if (variant == routing::STOCK) return;
+  const std::string reason = call.at("reason");
+  const c10::DeviceType type = c10::Device(call.at("device").get<std::string>()).type();
+  routing::counter(op.name(),
+                   device::platform_of(type == device::FLAGOS ? device::host_type() : type),
+                   routing::counted_as(variant), true, reason)
+      .add();
+  if (routing::is_strict()) throw routing::Declined(op.name(), variant, reason.c_str());
+}
+
 json call(std::string_view function, const json& argument) {
   if (function == "register_device") {
     device::register_flagos(AUTO_PLATFORM);
@@ -46,6 +63,8 @@ json call(std::string_view function, const json& argument) {
   }
   if (function == "pop_routes") {
     routing::pop_routes(argument.get<int64_t>());
+  } else if (function == "decline") {
+    decline(argument);
   } else if (function == "reset_kernel_counts") {
     routing::reset_counts();
   } else if (function == "load_plugin") {

@@ -170,13 +170,19 @@ class LayerNorm final : public NormPrimitive {
     const at::Tensor rstd = (shape.row_mean((x - mean).square()) + args[EPS].toDouble()).rsqrt();
     const at::Tensor scaled = (x - mean) * rstd * weight;
     // Sums are taken in trees or by Welford's method, so the mean is off by a few roundings of the
-    // values. That is a share of the deviation, and it carries into the variance.
-    const at::Tensor mean_error = shape.row_mean(x.abs()) * (8 * F32_EPSILON);
+    // values. That is a share of the deviation, and it carries into the variance. But a mean lies
+    // among its values: a constant row has no deviation that could excuse an error.
+    const at::Tensor mean_error = (shape.row_mean(x.abs()) * (8 * F32_EPSILON))
+                                      .minimum((x - mean).abs().amax(shape.dims(), true));
     const at::Tensor rstd_error = mean_error * rstd + summing_error(shape.width());
-    return {{scaled + bias, scaled.abs() * rstd_error + weight.abs() * mean_error * rstd +
-                                bias.abs() * F32_EPSILON},
-            {mean, mean_error},
-            {rstd, rstd * rstd_error}};
+    // In 16 bits, PyTorch's CPU kernel scales the row and the mean before it subtracts them.
+    const bool subtracts_late = x.is_cpu() && args[X].toTensor().element_size() == 2;
+    return {
+        {scaled + bias,
+         scaled.abs() * rstd_error + weight.abs() * mean_error * rstd + bias.abs() * F32_EPSILON,
+         subtracts_late ? weight.abs() * x.abs() * rstd * F32_EPSILON : at::Tensor()},
+        {mean, mean_error},
+        {rstd, rstd * rstd_error}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {

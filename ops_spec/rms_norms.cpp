@@ -13,6 +13,8 @@
 #include <ATen/ops/_fused_rms_norm.h>
 #include <ATen/ops/rms_norm.h>
 
+#include "backends/device/flagos.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/norms.h"
 
 namespace flbench::spec::of_rms_norms {
@@ -163,8 +165,20 @@ class Forward final : public NormPrimitive {
   Tensors allocate(Args args) const override {
     const NormShape shape(args[X].toTensor(), args[SHAPE]);
     shape.check(name(), {tensor_or_none(args[WEIGHT])});
-    if (ADDS) return {shape.new_rows(), shape.new_rows(), shape.new_statistic()};
-    return {shape.new_rows(), shape.new_statistic()};
+    // PyTorch's result is contiguous, unless its input is channels-last.
+    const at::Tensor& x = args[X].toTensor();
+    const at::MemoryFormat format = x.suggest_memory_format();
+    const auto new_rows = [&] {
+      return format == at::MemoryFormat::Contiguous ? shape.new_rows() : at::empty_like(x, format);
+    };
+    if (ADDS) return {new_rows(), new_rows(), shape.new_statistic()};
+    return {new_rows(), shape.new_statistic()};
+  }
+
+  /// PyTorch's CPU composition saves an f32 copy of a 16-bit input, which is then free to change.
+  void prepare_composite_call(Stack& args) const override {
+    if (device::host_type() == c10::kCPU && args[X].toTensor().element_size() == 2)
+      save_a_copy(args[X]);
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {
@@ -177,6 +191,9 @@ class Forward final : public NormPrimitive {
       all.outputs.push_back(shape.as_rows(outputs[1]));
     }
     all.inputs.push_back(as_vector(tensor_or_none(args[WEIGHT])));
+    for (size_t i = 0; i < all.outputs.size(); ++i) {
+      if (!outputs[i].is_contiguous()) all.copied_results.push_back(i);
+    }
     all.outputs.push_back(as_vector(outputs.back()));
     return all;
   }
@@ -185,7 +202,8 @@ class Forward final : public NormPrimitive {
     const at::Tensor x = source(args);
     const at::Tensor weight = tensor_or_none(args[WEIGHT]);
     Tensors results(2);
-    if (objection(args) != nullptr) {  // no backward of ours will want rstd
+    if (objection(args) != nullptr || reason_to_decompose(args) != nullptr) {
+      // No backward of ours will want rstd.
       results = {stock_norm(x, args[SHAPE], weight, args[EPS]), x.new_empty({0})};
     } else {
       NormShape(x, args[SHAPE]).check(name(), {weight});

@@ -80,7 +80,10 @@ spec::Tensors OperatorBenchmark::compute() {
     results.pop_back_n(primitive().declaration().saved_results);
     return results;
   }
-  if (is_aten_on_host()) return spec::call_boxed(*aten, fixture().host_arguments());
+  if (is_aten_on_host()) {
+    const spec::Args all = fixture().host_arguments();  // of which the last may be ours alone
+    return spec::call_boxed(*aten, all.slice(0, aten->schema().arguments().size()).vec());
+  }
   spec::Stack stack = fixture().flagos_arguments();
   const bool is_leaf =
       aten != nullptr && !primitive().aten().is_composite && fixture().is_on_flagos();

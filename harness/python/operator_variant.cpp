@@ -88,7 +88,7 @@ class AutogradCall final : public DirectCall {
     spec::Stack values = forward_->host_arguments();
     const size_t first_seed = values.size();
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
-      const auto [kind, index] = derivative_.arguments[i];
+      const auto [kind, index, partner] = derivative_.arguments[i];
       if (kind != Source::Gradient) continue;
       values.resize(std::max(values.size(), first_seed + index + 1));
       values[first_seed + index] = fixture().host_arguments()[i];
@@ -109,8 +109,8 @@ class AutogradCall final : public DirectCall {
     spec::Stack stack = fixture().trusted_arguments();
     spec::Tensors unrounded;
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
-      const auto [kind, index] = derivative_.arguments[i];
-      if (kind == Source::Argument) stack[i] = arguments[index];
+      const auto [kind, index, partner] = derivative_.arguments[i];
+      if (derivative_.arguments[i].is_argument()) stack[i] = arguments[index];
       if (kind != Source::Result) continue;
       if (basis != Basis::Unrounded && index < results.size()) {
         stack[i] = results[index];

@@ -173,13 +173,23 @@ struct Backward {
           const float delta = team_sum(p.v.width, [&](int64_t c) {
             return channel<T>(p.dout, query.in(p.dout), c) * channel<T>(p.out, query.in(p.out), c);
           });
+          float* scores = weights.data + i * weights.width;
+          const auto score_of = [&](int64_t key) { return scores[key]; };
+          team_each(weights.width,
+                    [&](int64_t key) { scores[key] = query.score<T>(p, static_cast<int>(key)); });
+          float peak = p.lse[i];
+          float total = 1;
+          if (attention::is_coarse(peak)) {
+            peak = team_max(weights.width, score_of);
+            total = team_sum(weights.width, [&](int64_t key) { return expf(scores[key] - peak); });
+          }
           team_each(weights.width, [&](int64_t column) {
             const auto key = static_cast<int>(column);
             const int64_t at = i * weights.width + key;
-            const float score = query.score<T>(p, key);
+            const float score = scores[key];
             weights.data[at] = slopes.data[at] = 0;
             if (score == -INFINITY) return;
-            const float weight = expf(score - p.lse[i]);
+            const float weight = expf(score - peak) / total;
             weights.data[at] = weight * query.dropout(p, key);
             slopes.data[at] = weights.data[at] *
                                   dot<T>(p.dout, query.in(p.dout), p.v, query.key_in(p, p.v, key)) -

@@ -22,7 +22,8 @@ FLBENCH_HOST_DEVICE inline float gelu_slope(float x, bool use_tanh) {
     return 0.5F * (1 + erff(x * SQRT_HALF)) + x * (0.5F * SQRT_2_OVER_PI * expf(-0.5F * x * x));
   }
   const float t = tanhf(SQRT_2_OVER_PI * (x + CUBIC * x * x * x));
-  if (fabsf(t) == 1) return 0.5F * (1 + t);  // x * x may be infinite, and 0 * inf is NaN
+  // x * x may overflow, and only an infinite x is to give NaN.
+  if (fabsf(t) == 1) return 0.5F * (1 + t) + 0 * x;
   return 0.5F * (1 + t) + 0.5F * x * (1 - t * t) * SQRT_2_OVER_PI * (1 + 3 * CUBIC * x * x);
 }
 

@@ -22,15 +22,23 @@ struct LayerNorm {
     const auto eps = static_cast<float>(call.scalars[0].real);
     return each_row(call, call.inputs[0].sizes[0], width, [=] FLBENCH_ON_DEVICE(int64_t row) {
       const auto x = [&](int64_t i) { return float(all_x[row * width + i]); };
-      const float mean = team_sum(width, x) / float(width);
-      const float squares =
-          team_sum(width, [&](int64_t i) { return (x(i) - mean) * (x(i) - mean); });
-      const float rstd = 1 / sqrtf(squares / float(width) + eps);
+      const float share = 1 / float(width);
+      const float rough = team_sum(width, [&](int64_t i) { return x(i) * share; });
+      // The variance's pass also finds what rounding did to the mean, which a constant row shows.
+      Team::Sum residual = 0;
+      const float squares = team_sum(width, [&](int64_t i) {
+        residual += x(i) - rough;
+        return (x(i) - rough) * (x(i) - rough);
+      });
+      const float shift = Team::sum(residual) / float(width);
+      const float variance = squares < INFINITY ? squares / float(width) - shift * shift : squares;
+      const float rstd = 1 / sqrtf((variance < 0 ? 0 : variance) + eps);
       team_each(width, [&](int64_t i) {
-        y[row * width + i] = T((x(i) - mean) * rstd * read_or(weight, i, 1) + read_or(bias, i, 0));
+        const float normalized = (x(i) - rough - shift) * rstd;
+        y[row * width + i] = T(normalized * read_or(weight, i, 1) + read_or(bias, i, 0));
       });
       if (Team::member() > 0) return;
-      means[row] = mean;
+      means[row] = rough + shift;
       rstds[row] = rstd;
     });
   }

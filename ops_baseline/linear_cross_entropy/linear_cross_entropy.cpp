@@ -24,7 +24,6 @@ at::Tensor zeros_f32(c10::IntArrayRef sizes, const at::Tensor& like) {
 
 /// dinput, dweight, dbias and the loss, as the backward has them. `args` may be the forward's.
 Tensors sweep(spec::Args args, bool is_backward) {
-  const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
   const Projection p(args);
   p.check();
   p.loss.check_labels(p.weight.size(0));
@@ -47,10 +46,12 @@ Tensors sweep(spec::Args args, bool is_backward) {
                         p.loss.weights.defined() ? p.loss.weights.to(at::kFloat) : c10::IValue(),
                         int64_t{cross_entropy::NONE},
                         p.loss.ignore_index,
-                        p.loss.smoothing};
+                        p.loss.smoothing,
+                        /*half_to_float=*/false};
     const Tensors forward = spec::primitive_named("cross_entropy").run(routing::BASELINE, call);
     slice(losses).copy_(forward[0]);
     if (!is_backward) continue;
+    call.pop_back();
     call.insert(call.end(), {slice(factors), forward[1], forward[2], forward[3]});
     const at::Tensor d = spec::primitive_named("cross_entropy_backward")
                              .run(routing::BASELINE, call)[0]
@@ -63,6 +64,7 @@ Tensors sweep(spec::Args args, bool is_backward) {
     if (result.defined()) result = result.to(args[Projection::GRAD_DTYPE].toScalarType());
   }
   results.push_back(p.reduce(losses, total));
+  if (p.weight.size(0) == 0) results.back().fill_(p.loss.of_nothing(0));
   return results;
 }
 

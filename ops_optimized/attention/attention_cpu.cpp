@@ -121,11 +121,31 @@ class Backward {
   }
 
  private:
-  /// It is +inf for a query that is absent or sees nothing, whose weights are then 0.
-  Floats read_lse(const Block& block) const {
-    const Floats lse = cpu::load_some(p_.lse + p_.place(block.s, block.head, block.query),
-                                      block.queries, 1, INFINITY);
-    return Math::where_negative(lse + FLT_MAX, INFINITY, lse);
+  /// A weight is exp(score - peak) * factor. It is 0 for a query that is absent or sees nothing.
+  struct Normalizer {
+    Floats peak, factor;
+  };
+
+  Normalizer normalizer_of(const Block& block) {
+    const float* saved = p_.lse + p_.place(block.s, block.head, block.query);
+    if (std::any_of(saved, saved + block.queries, is_coarse)) return recomputed(block);
+    const Floats lse = cpu::load_some(saved, block.queries, 1, INFINITY);
+    return {Math::where_negative(lse + FLT_MAX, INFINITY, lse), 1};
+  }
+
+  /// By the forward's online softmax.
+  Normalizer recomputed(Block block) {
+    Floats peak = -FLT_MAX;
+    Floats total = 0;
+    while (block.advance()) {
+      block.make_scores(block.read_keys(p_.k, spare_), q_.across, weights_);
+      const Floats before = peak;
+      for (int j = 0; j < block.keys; ++j) peak = Math::max(peak, weights_[j]);
+      Floats own_total = 0;
+      for (int j = 0; j < block.keys; ++j) own_total = own_total + Math::exp(weights_[j] - peak);
+      total = Math::fma(total, Math::exp(before - peak), own_total);
+    }
+    return {peak, Math::zero_where_greater(FLT_MIN, total, Math::reciprocal(total))};
   }
 
   [[gnu::flatten]] void add_tile(Block block) {
@@ -134,7 +154,7 @@ class Backward {
     block.read_across(p_.out, out_);
     Floats delta = 0;
     for (int c = 0; c < p_.v.width; ++c) delta = Math::fma(out_[c], dout_.across[c], delta);
-    const Floats lse = read_lse(block);
+    const Normalizer normalizer = normalizer_of(block);
     dq_.clear();
     while (block.advance()) {
       multiply(block.read_keys(p_.v, spare_), {&dout_.across[0]}, block.keys, p_.v.width,
@@ -142,7 +162,7 @@ class Backward {
       const Scalars k = block.read_keys(p_.k, spare_);
       block.make_scores(k, q_.across, weights_);
       for (int j = 0; j < block.keys; ++j) {
-        const Floats weight = Math::exp(weights_[j] - lse);
+        const Floats weight = Math::exp(weights_[j] - normalizer.peak) * normalizer.factor;
         weights_[j] = p_.seed != nullptr ? weight * block.dropout(j) : weight;
         slopes_[j] = weights_[j] * slopes_[j] - weight * delta;
       }

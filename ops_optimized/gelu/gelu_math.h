@@ -4,12 +4,15 @@
 // A library erf costs more than moving a 16-bit element does, so it is replaced. With a = |x| and
 // Q the upper tail of the normal distribution,
 //
-//   gelu(x) = max(x, 0) - a Q(a)        gelu'(x) = x < 0 ? r : 1 - r,  r = Q(a) - a phi(a)
+//   gelu(x) = x (x < 0 ? Q(a) : 1 - Q(a))     gelu'(x) = x < 0 ? r : 1 - r,  r = Q(a) - a phi(a)
 //
 // log2 Q is nearly a parabola, and so is log2 r once r's one root is divided out. Each therefore
 // takes one short polynomial and one exp2, and keeps its relative accuracy in the negative tail,
 // where 1 + erf cancels. The degree follows the output type; scripts/fit_polynomials.py makes the
 // coefficients. The tanh form is rewritten as x sigmoid(2u): one exp2 and one reciprocal.
+//
+// A tail is cut to zero before x multiplies it, so that an infinite x gives NaN as in PyTorch. That
+// NaN is how GradScaler learns of an f16 overflow.
 #pragma once
 
 #include "ops_optimized/common/polynomial.h"
@@ -42,8 +45,8 @@ struct Erf {
 
   FLBENCH_INLINE void operator()(const V* in, V* out) const {
     const V a = Math::abs(in[0]);
-    const V tail = a * Math::exp2_in_range(log2_tail(a));
-    out[0] = Math::max(in[0], 0) - Math::zero_where_greater(a, CUTOFF, tail);
+    const V tail = Math::zero_where_greater(a, CUTOFF, Math::exp2_in_range(log2_tail(a)));
+    out[0] = in[0] * Math::where_negative(in[0], tail, 1 - tail);
   }
 };
 
@@ -69,8 +72,8 @@ struct ErfBackward {
 
   FLBENCH_INLINE void operator()(const V* in, V* out) const {
     const V a = Math::abs(in[1]);
-    const V tail = (SLOPE_ROOT - a) * Math::exp2_in_range(log2_factor(a));
-    const V r = Math::zero_where_greater(a, CUTOFF, tail);
+    const V tail = Math::zero_where_greater(a, CUTOFF, Math::exp2_in_range(log2_factor(a)));
+    const V r = (SLOPE_ROOT - a) * tail;
     out[0] = in[0] * Math::where_negative(in[1], r, 1 - r);
   }
 };
@@ -96,8 +99,8 @@ struct Tanh {
 
   FLBENCH_INLINE void operator()(const V* in, V* out) const {
     const V x = Math::min(Math::max(in[0], -SATURATION), SATURATION);
-    const V y = in[0] * Math::reciprocal(1 + odds_against<Math>(x));
-    out[0] = Math::zero_where_greater(-SATURATION, in[0], y);
+    const V sigmoid = Math::reciprocal(1 + odds_against<Math>(x));
+    out[0] = in[0] * Math::zero_where_greater(-SATURATION, in[0], sigmoid);
   }
 };
 
@@ -112,7 +115,8 @@ struct TanhBackward {
     const V odds = odds_against<Math>(x);
     const V sigmoid = Math::reciprocal(1 + odds);
     const V inner_slope = x * polynomial<Math>(x * x, LINEAR, 3 * CUBIC);
-    out[0] = in[0] * sigmoid * Math::fma(odds * sigmoid, inner_slope, 1);
+    const V one_if_finite = Math::fma(in[1], 0, 1);
+    out[0] = in[0] * sigmoid * Math::fma(odds * sigmoid, inner_slope, one_if_finite);
   }
 };
 

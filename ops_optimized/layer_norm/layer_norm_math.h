@@ -9,7 +9,8 @@
 namespace flbench::layer_norm {
 
 /// The mean of squares less the squared mean gives the variance from one reduction, but cancels
-/// where the mean is large. Only such a row, which is already on chip, takes a second pass.
+/// where the mean is large. Only such a row, which is already on chip, is reduced again, about its
+/// mean so far. That also refines the mean, until a constant row is its own mean exactly.
 template <class Math>
 struct Forward : RowOperator {
   using V = typename Math::Value;
@@ -19,11 +20,26 @@ struct Forward : RowOperator {
 
   explicit Forward(const KernelCall& call)
       : eps(static_cast<float>(call.scalars[0].real)),
-        width(static_cast<float>(call.inputs[0].sizes[1])),
-        share(1 / width) {}
+        share(1 / static_cast<float>(call.inputs[0].sizes[1])) {}
+
+  /// A row's mean is pivot + shift.
+  struct Moments {
+    FLBENCH_INLINE Moments(const V& pivot, const V& shift, const V& mean_square)
+        : pivot(pivot),
+          shift(shift),
+          variance(Math::first(mean_square) < INFINITY ? mean_square - shift * shift
+                                                       : mean_square) {}
+
+    FLBENCH_INLINE bool is_accurate() const {
+      return 4 * Math::first(shift * shift) <= Math::first(variance) &&
+             Math::first(variance) < INFINITY;
+    }
+
+    V pivot, shift, variance;
+  };
 
   template <class Row>
-  FLBENCH_INLINE void operator()(Row& row) const {
+  FLBENCH_INLINE Moments about_zero(Row& row) const {
     V total = 0;
     V squares = 0;
     row.each(
@@ -33,32 +49,47 @@ struct Forward : RowOperator {
         },
         total, squares);
     const auto sums = row.sum(total, squares);
-    // One step of refinement makes the product a quotient, so that a constant row is its own mean.
-    const V rough = sums.first * share;
-    const V mean = Math::fma(Math::fma(rough, -width, sums.first), share, rough);
-    V variance = sums.second * share - mean * mean;
-    const bool is_sound =
-        4 * Math::first(mean * mean) <= Math::first(variance) && Math::first(variance) < INFINITY;
-    if (row.any(!is_sound)) {
-      squares = 0;
-      row.each(
-          [&](const auto& at) {
-            const V centred = at.real(at.in(0) - mean);
-            squares = Math::fma(centred, centred, squares);
-          },
-          squares);
-      const V exact = row.sum(squares) * share;
-      if (!is_sound) variance = exact;
+    return {0, sums.first * share, sums.second * share};
+  }
+
+  /// Terms are divided before they are added, so that the mean cannot overflow.
+  template <class Row>
+  FLBENCH_INLINE Moments about(const V& pivot, Row& row) const {
+    V shift = 0;
+    V squares = 0;
+    row.each(
+        [&](const auto& at) {
+          const V centred = at.real(at.in(0) - pivot);
+          shift = Math::fma(centred, share, shift);
+          squares = Math::fma(centred, centred, squares);
+        },
+        shift, squares);
+    const auto sums = row.sum(shift, squares);
+    return {pivot, sums.first, sums.second * share};
+  }
+
+  template <class Row>
+  FLBENCH_INLINE void operator()(Row& row) const {
+    constexpr int MOST_REFINEMENTS = 3;
+    Moments found = about_zero(row);
+    for (int i = 0; i < MOST_REFINEMENTS && row.any(!found.is_accurate()); ++i) {
+      const V pivot = found.pivot + found.shift;
+      const Moments refined = about(Math::first(Math::abs(pivot)) < INFINITY ? pivot : V(0), row);
+      if (!found.is_accurate()) found = refined;
     }
-    const V rstd = Math::rsqrt(variance + eps);
+    const V mean = found.pivot + found.shift;
+    const V rstd = Math::rsqrt(found.variance + eps);
+    // What the mean lost to rounding, in deviations.
+    const V correction = ((mean - found.pivot) - found.shift) * rstd;
     row.write([&](auto& at) {
-      at.put(0, Math::fma((at.in(0) - mean) * rstd, at.column(0), at.column(1)));
+      at.put(0,
+             Math::fma(Math::fma(at.in(0) - mean, rstd, correction), at.column(0), at.column(1)));
     });
     row.save(0, mean);
     row.save(1, rstd);
   }
 
-  float eps, width, share;
+  float eps, share;
 };
 
 /// With n the normalized row and g = dy weight: dx = rstd (g - mean(g) - n mean(g n)).

@@ -121,12 +121,11 @@ bool finish_if_empty(const Projection& p, Tensors& results) {
   for (const at::Tensor& result : results) {
     if (result.defined()) result.zero_();
   }
-  if (p.loss.reduction == cross_entropy::MEAN) results.back().fill_(NAN);
+  results.back().fill_(p.loss.of_nothing(p.weight.size(0)));
   return true;
 }
 
 Tensors forward(std::string_view variant, spec::Args args) {
-  const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
   Tensors results = spec::primitive_named("linear_cross_entropy").allocate(args);
   if (finish_if_empty(Projection(args), results)) return results;
   const Logits logits(args);
@@ -165,7 +164,6 @@ at::Tensor gradient_unit(const Projection& p, const at::Tensor& factors) {
 }
 
 Tensors backward(std::string_view variant, spec::Args args) {
-  const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
   const Projection given(args);
   given.check();
   if (given.input.size(0) == 0 || given.weight.size(0) == 0) {

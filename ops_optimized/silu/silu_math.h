@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // SiLU's mathematics for the CPU and GPU elementwise skeletons: x sigmoid(x), from one exp2 and one
-// reciprocal.
+// reciprocal. As in PyTorch, the value at -inf and the slope at either infinity are NaN.
 #pragma once
 
 #include "ops_optimized/common/polynomial.h"
@@ -24,8 +24,8 @@ struct Forward {
 
   FLBENCH_INLINE void operator()(const V* in, V* out) const {
     const V x = Math::clamp_keeping_nan(in[0], SATURATION);
-    const V y = in[0] * Math::reciprocal(1 + odds_against<Math>(x));
-    out[0] = Math::zero_where_greater(-SATURATION, in[0], y);
+    const V sigmoid = Math::reciprocal(1 + odds_against<Math>(x));
+    out[0] = in[0] * Math::zero_where_greater(-SATURATION, in[0], sigmoid);
   }
 };
 
@@ -39,8 +39,10 @@ struct Backward {
     const V x = Math::clamp_keeping_nan(in[1], SATURATION);
     const V odds = odds_against<Math>(x);
     const V sigmoid = Math::reciprocal(1 + odds);
-    const V slope = sigmoid * Math::fma(odds * sigmoid, x, 1);
-    out[0] = in[0] * Math::zero_where_greater(-SATURATION, in[1], slope);
+    const V one_if_finite = Math::fma(in[1], 0, 1);
+    const V slope = Math::zero_where_greater(-SATURATION, in[1], sigmoid) *
+                    Math::fma(odds * sigmoid, x, one_if_finite);
+    out[0] = in[0] * slope;
   }
 };
 

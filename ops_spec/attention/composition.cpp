@@ -73,9 +73,9 @@ Composition::Composition(const Terms& t, at::ScalarType least) : scale(t.softmax
     scores = scores.masked_fill(band_of(t, at::kFloat) < 0, -INFINITY);
   // A row that sees nothing is kept from -inf, whose gradients would be NaN.
   const at::Tensor is_blind = scores.isneginf().all(-1, true);
-  const at::Tensor finite_lse = scores.masked_fill(is_blind, 0).logsumexp(-1, true);
-  softmax = (scores - finite_lse).exp();
-  lse = finite_lse.masked_fill(is_blind, -INFINITY).squeeze(-1);
+  const at::Tensor finite = scores.masked_fill(is_blind, 0);
+  softmax = finite.softmax(-1).masked_fill(is_blind, 0);
+  lse = finite.logsumexp(-1, true).masked_fill(is_blind, -INFINITY).squeeze(-1);
   if (t.dropout > 0) factors = dropout_factors(t, scores);
 }
 

@@ -5,16 +5,19 @@
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/randint.h>
 #include <fmt/format.h>
 
 #include <bit>
+#include <cfloat>
 
 #include "backends/routing/kernel_table.h"
 #include "ops_spec/attention/cases.h"
 #include "ops_spec/attention/composition.h"
 #include "ops_spec/attention/fused.h"
 #include "ops_spec/attention/reference.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 
 namespace flbench::spec::of_attention::dense {
@@ -227,7 +230,7 @@ class Forward final : public Pass<0> {
     return all;
   }
 
-  void draw_seed(Stack& args) const override {
+  void prepare_composite_call(Stack& args) const override {
     if (args[DROPOUT].toDouble() > 0)
       args[SEED] = at::randint(INT64_MAX, {1}, args[Q].toTensor().options().dtype(at::kLong));
   }
@@ -239,8 +242,15 @@ class Forward final : public Pass<0> {
 
   Tensors stock(Args args) const override {
     const Terms t = terms(args);
-    const at::Tensor out = t.seed.defined() ? Composition(t).result().to(t.q.scalar_type())
-                                            : pytorch_attention(t, args[GQA].toBool());
+    // PyTorch's fused kernels have no forward-mode gradient, and their backward does not know of
+    // is_coarse(). So a call that is decomposed does without them where either would matter.
+    const bool has_bias = t.mask.defined() && t.mask.is_floating_point();
+    const bool avoids_fused = t.dropout == 0 && reason_to_decompose(args) != nullptr &&
+                              (has_bias || is_forward_mode({t.q, t.k, t.v})) &&
+                              objection(args) == nullptr;
+    const at::Tensor out = t.seed.defined() || avoids_fused
+                               ? Composition(t).result().to(t.q.scalar_type())
+                               : pytorch_attention(t, args[GQA].toBool());
     return {out, out.is_nested() ? at::Tensor() : new_lse(out)};
   }
 
@@ -260,6 +270,20 @@ class Forward final : public Pass<0> {
   }
 };
 
+/// As transformers makes it for a decoder whose rows are padded on the left: causal, with the
+/// type's minimum for a hidden key. A padding token's query has that for every key.
+at::Tensor padding_mask(const Case& c, const at::Tensor& like) {
+  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
+  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).floor_divide(c.batches + 2);
+  const at::Tensor is_hidden =
+      (count(c.keys) < padding.view({c.batches, 1, 1, 1})) |
+      (count(c.keys) > count(c.queries).unsqueeze(1) + (c.keys - c.queries));
+  const double minimum = like.scalar_type() == at::kHalf       ? -65504
+                         : like.scalar_type() == at::kBFloat16 ? -0x1.fep127
+                                                               : -FLT_MAX;
+  return like.new_zeros(is_hidden.sizes()).masked_fill_(is_hidden, minimum);
+}
+
 Stack arguments(const Problem& problem, InputMaker& make) {
   const Case c(problem, make);
   const auto rows = [&](int64_t heads, int64_t count, int64_t width) {
@@ -274,6 +298,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   c10::IValue mask;
   if (kind == "bool") mask = make.integers({c.batches, 1, c.queries, c.keys}, 4) > 0;
   if (kind == "bias") mask = make.normal({c.batches, c.heads.of_queries, c.queries, c.keys});
+  if (kind == "padding") mask = padding_mask(c, q);
   Stack args = {q,
                 k,
                 v,
@@ -296,8 +321,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
 
 std::vector<Option> options() {
   std::vector<Option> all = attention_options();
-  all.insert(all.end(),
-             {{"mask", "none", {"none", "bool", "bias"}}, {"order", "bhsd", {"bhsd", "bshd"}}});
+  all.insert(all.end(), {{"mask", "none", {"none", "bool", "bias", "padding"}},
+                         {"order", "bhsd", {"bhsd", "bshd"}}});
   return all;
 }
 
@@ -321,6 +346,7 @@ std::vector<Params> standard(const char* shape, Params options) {
                  {{"head", "192"}, {"value_head", "128"}, {"causal", "top_left"}}),
     .edge_cases = attention_edge_cases() +
                   cases_of({"2x2x70x131", "2x2x70x2"}, {{"mask", "bool"}}) +
+                  cases_of({"2x2x131x131", "1x1x4x4"}, {{"mask", "padding"}}) +
                   cases_of({"2x4x70x131"}, {{"mask", "bias"}, {"group", "2"}}) +
                   cases_of({"2x2x131x70"}, {{"mask", "bias"}, {"causal", "top_left"}}) +
                   cases_of({"2x2x70x131"}, {{"mask", "bool"}, {"causal", "bottom_right"}}) +

@@ -12,6 +12,7 @@
 // Inputs have any strides. Outputs are dense with their channels adjacent. The mask is bool, f32 or
 // of q's type. lse is contiguous f32, and dmask is contiguous and starts as zeros. With offsets
 // there is one batch, of packed sequences. A query that sees no key gets zeros, and an lse of -inf.
+// A backward cannot form a query's weights from an lse that is_coarse().
 #pragma once
 
 #include <cmath>
@@ -33,6 +34,13 @@ FLBENCH_HOST_DEVICE constexpr int clamped(int value, int least, int most) {
 
 FLBENCH_HOST_DEVICE constexpr int tiles_in(int count, int size) {
   return (count + size - 1) / size;
+}
+
+/// Whether an f32 log-sum-exp is so large that rounding has cost it the logarithm of the sum, or
+/// digits of that. It is so where a padding mask adds -1e9 or the type's minimum to all of a
+/// query's scores. A backward then takes that query's softmax again.
+FLBENCH_HOST_DEVICE constexpr bool is_coarse(float lse) {
+  return lse > 128 || (lse < -128 && lse != -INFINITY);
 }
 
 /// A tensor of rank 4, as rows of channels.

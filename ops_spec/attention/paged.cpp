@@ -8,8 +8,10 @@
 #include <c10/util/accumulate.h>
 
 #include "ops_spec/attention/cases.h"
+#include "ops_spec/attention/composition.h"
 #include "ops_spec/attention/fused.h"
 #include "ops_spec/attention/reference.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 
 namespace flbench::spec::of_attention::paged {
@@ -52,7 +54,7 @@ struct Call {
 
   /// On a GPU, the kernels check instead.
   void check_indices() const {
-    if (!table.is_cpu()) return;
+    if (!table.is_cpu() || is_wrapped(table) || is_wrapped(lengths)) return;
     const auto pages = table.accessor<int32_t, 2>();
     const int64_t size = k.size(1);
     for (int64_t b = 0; b < table.size(0); ++b) {
@@ -137,7 +139,11 @@ class Decode final : public Primitive {
     if (call.q.numel() == 0) return allocate(args);
     Terms t = call.gathered();
     t.q = call.q.unflatten(1, {call.k.size(2), -1});
-    const at::Tensor out = pytorch_attention(t, false).flatten(1, 2);
+    // PyTorch's fused kernels have no forward-mode gradient.
+    const bool is_composed = is_forward_mode({t.q, t.k, t.v});
+    const at::Tensor out =
+        (is_composed ? Composition(t).result().to(t.q.scalar_type()) : pytorch_attention(t, false))
+            .flatten(1, 2);
     return {out.masked_fill((call.lengths == 0).view({-1, 1, 1}), 0).contiguous()};
   }
 

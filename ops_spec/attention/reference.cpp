@@ -81,8 +81,11 @@ struct Exact : Composition {
     const at::ScalarType dtype = part.q.scalar_type();
     const at::Tensor largest_score =
         std::abs(scale) * lengths(q) * lengths(k).nan_to_num(0, 0).amax(-2, true);
+    // A bias rounds the scores to its own last place. One that swamps them in fp64 too, as the
+    // type's minimum does, leaves equal weights, and nothing to round.
+    const at::Tensor size = lse.unsqueeze(-1).abs().nan_to_num(0, 0);
     exponent_error = summing_error(q.size(3)) * (largest_score + 1) +
-                     4 * F32_EPSILON * lse.unsqueeze(-1).abs().nan_to_num(0, 0) +
+                     4 * F32_EPSILON * size.masked_fill(size * 0x1p-55 > largest_score, 0) +
                      summing_error(terms);
     relative = 2 * (exponent_error + epsilon(dtype));
     if (dtype == at::kHalf) underflow = (softmax > 0).to(at::kDouble) * 0x1p-23;

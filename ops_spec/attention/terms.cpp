@@ -2,6 +2,7 @@
 #include "ops_spec/attention/terms.h"
 
 #include "backends/device/flagos.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 
 namespace flbench::spec::of_attention {
@@ -16,10 +17,9 @@ int64_t known(const c10::SymInt& size) {
 
 /// With the tensor's end after them.
 std::vector<int64_t> read_offsets(const at::Tensor& offsets, int64_t rows, int64_t longest) {
-  const at::Tensor on_cpu = offsets.cpu();
-  const auto values = on_cpu.accessor<int32_t, 1>();
+  const std::vector<int64_t> values = read_indices(offsets);
   std::vector<int64_t> all;
-  for (int64_t i = 0; i < values.size(0); ++i) {
+  for (size_t i = 0; i < values.size(); ++i) {
     const int64_t length = values[i] - (i == 0 ? 0 : all.back());
     TORCH_CHECK(length >= 0 && length <= (i == 0 ? 0 : longest) && values[i] <= rows,
                 "varlen_attention: offset ", values[i],

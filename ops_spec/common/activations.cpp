@@ -9,12 +9,12 @@
 namespace flbench::spec {
 namespace {
 
-/// Every finite 16-bit value in turn; f32 takes bf16's. With `keep_nan`, the others become NaN.
-at::Tensor every_value(const at::Tensor& like, bool keep_nan) {
+/// Every 16-bit value in turn; f32 takes bf16's. Infinities and NaNs become 0 unless they are kept.
+at::Tensor every_value(const at::Tensor& like, bool keeps_non_finite) {
   const at::Tensor bits = at::arange(like.numel(), like.options().dtype(at::kLong)) % 65536 - 32768;
   const at::Tensor all =
       bits.to(at::kShort).view(like.dtype() == at::kHalf ? at::kHalf : at::kBFloat16);
-  return all.masked_fill(~all.isfinite(), keep_nan ? NAN : 0).to(like.dtype()).view_as(like);
+  return (keeps_non_finite ? all : all.nan_to_num(0, 0, 0)).to(like.dtype()).view_as(like);
 }
 
 }  // namespace

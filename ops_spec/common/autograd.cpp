@@ -9,6 +9,8 @@
 
 #include "backends/routing/kernel_table.h"
 #include "backends/routing/routes.h"
+#include "backends/torch_compat.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/library.h"
 #include "ops_spec/common/stock_gradients.h"
 
@@ -24,8 +26,11 @@ bool needs_gradient(const c10::IValue& arg) {
   return arg.isTensor() && arg.toTensor().requires_grad() && at::GradMode::is_enabled();
 }
 
-bool has_tangent(const c10::IValue& arg) {
-  return arg.isTensor() && torch::autograd::isFwGradDefined(arg.toTensor());
+/// For a backward that reads only its sizes: an alias whose version nobody else can change.
+c10::IValue unwatched(const c10::IValue& arg) {
+  const bool is_plain = arg.isTensor() && arg.toTensor().defined() &&
+                        !arg.toTensor().key_set().has(c10::DispatchKey::Python);
+  return is_plain ? arg.toTensor().variable_data() : arg;
 }
 
 /// A node with one edge for each argument of the forward call, tensor or not.
@@ -40,9 +45,6 @@ class PrimitiveNode : public torch::autograd::Node {
     for (Saved& saved : saved_) saved.tensor.reset_data();
   }
 
-  /// Keeps what apply() will need. The results already have this node as their history.
-  virtual void save(Args args, Args results, const c10::IValue& variant) = 0;
-
  protected:
   void keep(const c10::IValue& value, bool is_result = false) {
     saved_.push_back(value.isTensor()
@@ -54,7 +56,7 @@ class PrimitiveNode : public torch::autograd::Node {
     const std::lock_guard lock(mutex_);
     Stack values;
     for (const Saved& saved : saved_) {
-      values.push_back(saved.other ? *saved.other : saved.tensor.unpack(shared_from_this()));
+      values.push_back(saved.other ? *saved.other : saved.tensor.unpack(getptr()));
     }
     return values;
   }
@@ -87,10 +89,14 @@ class KernelNode final : public PrimitiveNode {
  public:
   using PrimitiveNode::PrimitiveNode;
 
-  void save(Args args, Args results, const c10::IValue& variant) override {
-    for (const auto [kind, index] : derivative_.arguments) {
+  /// Keeps what apply() will need. The results already have this node as their history.
+  void save(Args args, Args results, const c10::IValue& variant) {
+    for (const auto [kind, index, partner] : derivative_.arguments) {
       if (kind == Source::Gradient || kind == Source::Wanted) keep({});
       if (kind == Source::Argument) keep(args[index]);
+      if (kind == Source::ShapeOfArgument) keep(unwatched(args[index]));
+      if (kind == Source::Multiplier)
+        keep(needs_gradient(args[partner]) ? args[index] : unwatched(args[index]));
       if (kind == Source::Result) keep(results[index], /*is_result=*/index < num_inputs());
       if (kind == Source::DtypeOfArgument) keep(args[index].toTensor().scalar_type());
     }
@@ -138,7 +144,7 @@ class CompositionNode final : public PrimitiveNode {
  public:
   using PrimitiveNode::PrimitiveNode;
 
-  void save(Args args, Args /*results*/, const c10::IValue& /*variant*/) override {
+  void save(Args args, Args /*results*/, const c10::IValue& /*variant*/) {
     for (const c10::IValue& arg : args) keep(arg);
   }
 
@@ -158,9 +164,8 @@ class AutogradKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
     const Args live = torch::jit::last(*stack, op.schema().arguments().size());
-    TORCH_CHECK_NOT_IMPLEMENTED(std::ranges::none_of(live, has_tangent), "flbench.ops.",
-                                primitive_.name(),
-                                " has no forward-mode gradient; use PyTorch's own");
+    if (const char* reason = reason_to_decompose(live))
+      return decompose(primitive_, reason, *stack);
     const Stack all = std::ranges::any_of(live, needs_gradient) ? live.vec() : Stack();
     if (!all.empty() && try_plain_autograd(all, *stack)) return;
     if (!all.empty() && !primitive_.declaration().stock_saves) stack->back() = settled(all);
@@ -169,7 +174,10 @@ class AutogradKernel final : public c10::OperatorKernel {
       const at::AutoDispatchBelowADInplaceOrView below;
       op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
     }
-    if (!all.empty()) record(all, torch::jit::last(*stack, op.schema().returns().size()));
+    if (all.empty()) return;
+    const Args results = torch::jit::last(*stack, op.schema().returns().size());
+    primitive_.declaration().derivative ? record<KernelNode>(all, results)
+                                        : record<CompositionNode>(all, results);
   }
 
  private:
@@ -205,22 +213,17 @@ class AutogradKernel final : public c10::OperatorKernel {
     }
   }
 
+  template <class Node>
   void record(Args all, Args results) const {
     const Args args = all.slice(0, all.size() - 1);
     variable_list inputs;
     for (const c10::IValue& arg : args) inputs.push_back(tensor_or_none(arg));
-    const auto node = primitive_.declaration().derivative ? make_node<KernelNode>()
-                                                          : make_node<CompositionNode>();
+    const auto node = torch_compat::make_node<Node>(primitive_);
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     for (size_t i = 0; i < results.size() - primitive_.declaration().saved_results; ++i) {
       torch::autograd::set_history(tensor_or_none(results[i]), node);
     }
     node->save(args, results, all.back());
-  }
-
-  template <class Kind>
-  std::shared_ptr<PrimitiveNode> make_node() const {
-    return {new Kind(primitive_), torch::autograd::deleteNode};
   }
 
   const Primitive& primitive_;
@@ -230,7 +233,6 @@ class AutogradKernel final : public c10::OperatorKernel {
 
 const char* objection_with_autograd(const Primitive& primitive, Args args) {
   if (const char* reason = primitive.objection(args)) return reason;
-  if (std::ranges::any_of(args, has_tangent)) return "it has no forward-mode gradient";
   const std::optional<Derivative>& derivative = primitive.declaration().derivative;
   for (size_t i = 0; derivative && i < args.size(); ++i) {
     const bool has_gradient =

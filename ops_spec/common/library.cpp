@@ -5,6 +5,7 @@
 
 #include "backends/routing/routes.h"
 #include "ops_spec/common/autograd.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/stock_gradients.h"
 
 namespace flbench::spec {
@@ -33,6 +34,19 @@ torch::CppFunction boxed(c10::DispatchKey key, Compute compute) {
                                   std::make_unique<BoxedKernel<Compute>>(compute)));
 }
 
+/// Runs before torch.func's first transform, so that each of them sees PyTorch's operators alone.
+class TransformKernel final : public c10::OperatorKernel {
+ public:
+  explicit TransformKernel(const Primitive& primitive) : primitive_(primitive) {}
+
+  void operator()(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet /*keys*/, Stack* stack) {
+    decompose(primitive_, UNDER_TRANSFORM, *stack);
+  }
+
+ private:
+  const Primitive& primitive_;
+};
+
 std::string schema_of(const Declaration& declaration) {
   std::string schema = declaration.name + declaration.signature;
   const bool has_keywords = schema.find('*') != std::string::npos;
@@ -58,12 +72,16 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
     return primitive.run(library_variant(primitive, variant), args);
   };
   const auto shapes_only = [&primitive](Args args, const c10::IValue& /*variant*/) {
+    const WithoutAutocast as_given;
     return primitive.objection(args) == nullptr ? primitive.allocate(args) : primitive.stock(args);
   };
   library.impl(name, boxed(c10::DispatchKey::CPU, on_host));
   library.impl(name, boxed(c10::DispatchKey::CUDA, on_host));
   library.impl(name, boxed(c10::DispatchKey::Meta, shapes_only));
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, autograd_kernel(primitive)));
+  library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+                                     torch::CppFunction::makeFromBoxedFunctor(
+                                         std::make_unique<TransformKernel>(primitive))));
   if (!primitive.declaration().derivative) define_stock_gradients(primitive);
   return c10::Dispatcher::singleton().findSchemaOrThrow(("flbench::" + primitive.name()).c_str(),
                                                         "");

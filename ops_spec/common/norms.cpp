@@ -101,6 +101,11 @@ NormInputs::NormInputs(const Problem& problem, InputMaker& make) : x(make.normal
   if (values == "shifted") x += problem.dtype() == at::kFloat ? 4000 : 40;
   if (values == "wide") x *= 300;   // whose squares overflow f16
   if (values == "tiny") x *= 1e-3;  // whose variance is about eps
+  if (values == "constant") {
+    std::vector<int64_t> one_for_each_row = x.sizes().vec();
+    std::fill(one_for_each_row.end() - dims, one_for_each_row.end(), 1);
+    x.copy_(make.normal(one_for_each_row) * 1000);
+  }
   const std::string& affine = problem.option("affine");
   if (affine != "none") weight = make.placed(make.normal(normalized_shape));
   if (affine == "both") bias = make.placed(make.normal(normalized_shape));
@@ -110,7 +115,7 @@ std::vector<Option> norm_options(bool has_bias) {
   return {has_bias ? Option{"affine", "both", {"both", "weight", "none"}}
                    : Option{"affine", "weight", {"weight", "none"}},
           {"dims", "1", {}},
-          {"values", "normal", {"normal", "shifted", "wide", "tiny"}}};
+          {"values", "normal", {"normal", "shifted", "wide", "tiny", "constant"}}};
 }
 
 std::vector<Params> norm_edge_cases() {
@@ -120,7 +125,8 @@ std::vector<Params> norm_edge_cases() {
                                                              {{"affine", "none"}},
                                                              {{"values", "shifted"}},
                                                              {{"values", "wide"}},
-                                                             {{"values", "tiny"}}}) {
+                                                             {{"values", "tiny"}},
+                                                             {{"values", "constant"}}}) {
     cases = cases + cases_of({"200x4", "6x1000", "3x20001"}, options);
   }
   return cases;

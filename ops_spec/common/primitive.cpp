@@ -16,6 +16,7 @@
 #include "backends/routing/routes.h"
 #include "backends/routing/tuned.h"
 #include "ops_spec/common/autograd.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/launch.h"
 #include "ops_spec/common/layouts.h"
 #include "ops_spec/common/library.h"
@@ -59,11 +60,6 @@ bool has_any_key(Args args, c10::DispatchKeySet keys) {
   bool any = false;
   for_each_tensor(args, [&](const at::Tensor& tensor) { any |= tensor.key_set().has_any(keys); });
   return any;
-}
-
-bool is_under_transform(Args args) {
-  return has_any_key(args, c10::DispatchKeySet({c10::DispatchKey::FuncTorchBatched,
-                                                c10::DispatchKey::FuncTorchGradWrapper}));
 }
 
 bool shares_storage(const at::Tensor& tensor, Args args) {
@@ -174,13 +170,14 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   const bool is_empty = finish_if_empty(args, outputs);
   at::RecordFunction profiled(at::RecordScope::FUNCTION);
   if (profiled.isActive()) profiled.before(fmt::format("flbench::{}[{}]", name(), variant));
-  const KernelResult result =
-      is_empty ? ran("empty") : launch(*kernel, operands(args, outputs), host);
+  const Operands seen = is_empty ? Operands() : operands(args, outputs);
+  const KernelResult result = is_empty ? ran("empty") : launch(*kernel, seen, host);
   if (result.code == KernelResult::Declined) return decline(result.text);
   TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", name(),
               " failed: ", result.text);
   routing::counter(name(), platform, routing::counted_as(variant), false, result.text).add();
 
+  for (const size_t i : seen.copied_results) outputs[i].copy_(seen.outputs[i].tensor);
   for (size_t i = 0; i < destinations.size(); ++i) {
     const at::Tensor& out = destinations[i].toTensor();
     if (!out.is_same(outputs[i])) outputs[i] = out.copy_(outputs[i]);
@@ -188,15 +185,21 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   return outputs;
 }
 
-Tensors Primitive::run(std::string_view variant, Args args) const {
-  variant = settled(variant, args);
-  if (variant != routing::STOCK) {
-    if (auto outputs = try_kernel(variant, args, {})) return *std::move(outputs);
-  }
+Tensors Primitive::counted_stock(Args args) const {
   routing::counter(name(), platform_of(name(), args), routing::STOCK, false,
                    aten_op_ != nullptr ? aten_op_->operator_name().name : "composition")
       .add();
-  Tensors results = stock(args);
+  const WithoutAutocast as_given;
+  return stock(args);
+}
+
+Tensors Primitive::run(std::string_view variant, Args args) const {
+  variant = settled(variant, args);
+  if (variant != routing::STOCK) {
+    const WithoutAutocast as_given;
+    if (auto outputs = try_kernel(variant, args, {})) return *std::move(outputs);
+  }
+  Tensors results = counted_stock(args);
   // A compiled graph counts on the strides that the shape-only kernel gave, unless autograd has
   // recorded stock() itself.
   if (!declaration_.stock_saves && !results[0].requires_grad() && objection(args) == nullptr)
@@ -223,9 +226,9 @@ bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const
   const size_t given = aten_op_->schema().arguments().size();
   Stack call = from_aten(torch::jit::last(stack, given));
   const Args args = call;
-  const char* reason = !all_on(common_device(name(), args), args) ? "devices differ"
-                       : is_under_transform(args)                 ? "it has no rules for torch.func"
-                                                  : objection_with_autograd(*this, args);
+  const char* reason =
+      all_on(common_device(name(), args), args) ? reason_to_decompose(args) : "devices differ";
+  if (reason == nullptr) reason = objection_with_autograd(*this, args);
   if (reason != nullptr) {
     if (variant == routing::AUTO) variant = untuned_variant_for(args);
     if (variant != routing::STOCK) decline(variant, args, reason);
@@ -235,7 +238,7 @@ bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const
   if (!has_any_key(args, c10::python_ks) || !declaration_.stock_saves)
     variant = settled(variant, args);
   if (variant == routing::STOCK) return false;
-  draw_seed(call);
+  prepare_composite_call(call);
   call.emplace_back(variant);
   const BackwardFollowsRoutes routed;
   at::Tensor result = call_boxed(*library_op_, std::move(call))[0];
@@ -248,6 +251,16 @@ const Primitive& primitive_named(std::string_view name) {
   const auto* primitive = dynamic_cast<const Primitive*>(routing::find_operator(name));
   TORCH_INTERNAL_ASSERT(primitive != nullptr, "there is no primitive ", name);
   return *primitive;
+}
+
+void save_a_copy(c10::IValue& argument) {
+  const at::Tensor& tensor = argument.toTensor();
+  // A compiled graph chooses for itself what to save.
+  if (!at::GradMode::is_enabled() || !tensor.requires_grad() ||
+      tensor.key_set().has(c10::DispatchKey::Python))
+    return;
+  // Autocast's cast is held by the caller's stack and by ours, and by nothing else.
+  if (tensor.use_count() > 2 || tensor.storage().use_count() > 1) argument = tensor.clone();
 }
 
 Tensors call_boxed(const c10::OperatorHandle& op, Stack stack) {

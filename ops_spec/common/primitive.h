@@ -6,6 +6,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/SmallVector.h>
 
 #include <optional>
@@ -38,6 +39,14 @@ struct Operands {
   c10::SmallVector<Operand, 5> inputs;
   c10::SmallVector<Operand, 4> outputs;
   c10::SmallVector<Scalar, 3> scalars;
+  /// Results whose layout no kernel writes, by their place. Each is copied from the output operand
+  /// at the same place.
+  c10::SmallVector<size_t, 2> copied_results = {};
+};
+
+/// flbench.ops has cast a call's arguments by then, so its parts must not be cast again.
+struct WithoutAutocast : c10::impl::ExcludeDispatchKeyGuard {
+  WithoutAutocast() : ExcludeDispatchKeyGuard(c10::autocast_dispatch_keyset) {}
 };
 
 /// One output in fp64. A kernel may be off by one unit in the last place of the output type, plus
@@ -71,9 +80,17 @@ struct Work {
 /// Where one argument of the backward comes from.
 struct Source {
   /// `Wanted` is a list of flags: whether anything needs each of the backward's gradients.
-  enum Kind { Gradient, Argument, Result, DtypeOfArgument, Wanted };
+  /// A `Multiplier` is an argument whose values only the gradient of its `partner` reads. Nothing
+  /// reads the values of a `ShapeOfArgument`. What is not read may be changed before the backward.
+  enum Kind { Gradient, Argument, Multiplier, ShapeOfArgument, Result, DtypeOfArgument, Wanted };
+
+  bool is_argument() const {
+    return kind == Argument || kind == Multiplier || kind == ShapeOfArgument;
+  }
+
   Kind kind;
   size_t index = 0;
+  size_t partner = 0;
 };
 
 class Primitive;
@@ -127,9 +144,9 @@ class Primitive : public routing::RoutedOperator {
   /// A composite's arguments, followed by any that only ours has.
   virtual Stack from_aten(Args args) const { return args.vec(); }
 
-  /// Adds a random seed to those, once it is settled that the call is not stock's, whose random
-  /// numbers must stay as they are.
-  virtual void draw_seed(Stack& /*args*/) const {}
+  /// Changes those, once it is settled that the call is not stock's: to draw a random seed, or to
+  /// copy an argument that our backward reads and PyTorch's does not.
+  virtual void prepare_composite_call(Stack& /*args*/) const {}
 
   /// Checks the arguments and makes empty results. It also runs on meta tensors with symbolic
   /// sizes. A result that is not asked for is undefined.
@@ -202,6 +219,9 @@ class Primitive : public routing::RoutedOperator {
   /// Runs a variant on host tensors, or stock() if that declines.
   Tensors run(std::string_view variant, Args args) const;
 
+  /// stock(), as one call in the routing report.
+  Tensors counted_stock(Args args) const;
+
   bool try_aten_call(routing::Door door, std::string_view variant, Stack& stack) const final;
   bool try_composite_call(std::string_view variant, Stack& stack) const final;
 
@@ -240,6 +260,10 @@ inline at::Tensor leaf(const c10::IValue& value) {
   const at::Tensor tensor = tensor_or_none(value);
   return tensor.defined() ? tensor.detach().requires_grad_() : tensor;
 }
+
+/// Replaces an argument by a copy if autograd is about to save it, and its owner could then change
+/// it.
+void save_a_copy(c10::IValue& argument);
 
 /// Calls an operator through the dispatcher and returns its tensors.
 Tensors call_boxed(const c10::OperatorHandle& op, Stack stack);

@@ -13,6 +13,7 @@ using Gradients = std::vector<at::Tensor>;
 Gradients differentiate(const Primitive& primitive, Stack args, const Gradients& seeds,
                         const std::vector<int64_t>& wanted, bool create_graph) {
   const at::AutoGradMode record(true);
+  const WithoutAutocast as_given;
   Gradients leaves;
   for (const int64_t place : wanted) {
     // An alias, so that each gradient is partial even where one argument depends on another.

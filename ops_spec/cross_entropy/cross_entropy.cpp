@@ -6,6 +6,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/stack.h>
 
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/logits.h"
 #include "ops_spec/cross_entropy/loss.h"
 
@@ -147,10 +148,13 @@ const Primitive& BACKWARD = define<CrossEntropyBackward>();
 
 class CrossEntropy final : public OverLogits {
  public:
+  /// Whether the loss of 16-bit logits is f32, as autocast has it. ATen lacks this argument.
+  static constexpr size_t HALF_TO_FLOAT = SMOOTHING + 1;
+
   CrossEntropy()
       : OverLogits({"cross_entropy",
                     "(Tensor self, Tensor target, " + loss_settings_schema("weight") +
-                        ") -> (Tensor, Tensor, Tensor, Tensor)",
+                        ", *, bool half_to_float=False) -> (Tensor, Tensor, Tensor, Tensor)",
                     {.name = "cross_entropy_loss", .is_composite = true},
                     Derivative{&BACKWARD,
                                {{Source::Argument, X},
@@ -166,11 +170,21 @@ class CrossEntropy final : public OverLogits {
                                {X}},
                     /*saved_results=*/3}) {}
 
+  Stack from_aten(Args args) const override {
+    Stack all = args.vec();
+    all.emplace_back(false);
+    return all;
+  }
+
+  /// PyTorch saves the log-probabilities, so its caller is free to change the logits.
+  void prepare_composite_call(Stack& args) const override { save_a_copy(args[X]); }
+
   Tensors allocate(Args args) const override {
     const at::TensorOptions options = checked_logits(args).options();
     const c10::SymIntArrayRef rows = args[TARGET].toTensor().sym_sizes();
     const at::TensorOptions f32 = options.dtype(at::kFloat);
-    return {new_tensor(loss_of(args).is_reduced() ? c10::SymIntArrayRef() : rows, options),
+    return {new_tensor(loss_of(args).is_reduced() ? c10::SymIntArrayRef() : rows,
+                       args[HALF_TO_FLOAT].toBool() ? f32 : options),
             new_tensor(rows, f32), new_tensor(rows, f32), new_tensor({2}, f32)};
   }
 
@@ -179,7 +193,7 @@ class CrossEntropy final : public OverLogits {
     if (x.numel() > 0) return false;
     const Loss loss = loss_of(args);
     Loss(loss.target.cpu(), args.slice(WEIGHTS, 4)).check_labels(0);
-    outputs[0].fill_(loss.reduction == cross_entropy::MEAN ? NAN : 0);
+    outputs[0].fill_(loss.of_nothing(classes_last(x).size(-1)));
     std::ranges::copy(saved_by_forward(x, loss, loss, at::kFloat), outputs.begin() + 1);
     return true;
   }
@@ -196,8 +210,13 @@ class CrossEntropy final : public OverLogits {
 
   Tensors stock(Args args) const override {
     const at::Tensor& x = args[X].toTensor();
-    Tensors results = call_boxed(*aten_op(), args.vec());
-    if (objection(args) == nullptr) {
+    Stack given = args.slice(0, HALF_TO_FLOAT).vec();
+    for (const size_t place : {X, WEIGHTS}) {
+      if (args[HALF_TO_FLOAT].toBool() && tensor_or_none(args[place]).defined())
+        given[place] = args[place].toTensor().to(at::kFloat);
+    }
+    Tensors results = call_boxed(*aten_op(), std::move(given));
+    if (objection(args) == nullptr && reason_to_decompose(args) == nullptr) {
       results.append(saved_by_forward(x, loss_of(args), loss_of(args), at::kFloat));
     }
     while (results.size() < 4) results.push_back(x.new_empty({0}));  // for no backward of ours
@@ -247,8 +266,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   const at::Tensor target = make_target(problem, make);
   Stack all = {classes_second(x), target};
   std::ranges::copy(make_loss_settings(problem, make), std::back_inserter(all));
+  all.push_back(problem.is_backward() ? c10::IValue(make_loss_gradient(problem, make)) : false);
   if (!problem.is_backward()) return all;
-  all.emplace_back(make_loss_gradient(problem, make));
   for (const c10::SymIntArrayRef sizes : {target.sym_sizes(), target.sym_sizes()}) {
     all.emplace_back(new_tensor(sizes, x.options().dtype(at::kFloat)));
   }

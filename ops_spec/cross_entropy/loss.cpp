@@ -52,6 +52,10 @@ void Loss::check_labels(int64_t classes) const {
   }
 }
 
+double Loss::of_nothing(int64_t classes) const {
+  return reduction == MEAN || (smoothing > 0 && classes == 0) ? NAN : 0;
+}
+
 c10::SmallVector<Scalar, 3> Loss::scalars() const {
   return {as_scalar(reduction), as_scalar(ignore_index), as_scalar(smoothing)};
 }
@@ -87,6 +91,10 @@ at::Tensor Loss::gradient(const at::Tensor& logits, const at::Tensor& factors) c
 
 Reference Loss::exact_loss(const at::Tensor& logits, const Loss& whole, at::ScalarType dtype,
                            const at::Tensor& logit_error) const {
+  if (logits.size(-1) == 0) {
+    const at::Tensor none = logits.new_zeros(is_reduced() ? c10::IntArrayRef() : target.sizes());
+    return {none + of_nothing(0), none, none};
+  }
   const at::Tensor share = shares(logits);
   at::Tensor loss = (share * -logits.log_softmax(-1)).masked_fill_(share == 0, 0).sum(-1);
   const double relative =

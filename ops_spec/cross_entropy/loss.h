@@ -21,6 +21,9 @@ struct Loss {
   void check_labels(int64_t classes) const;
 
   bool is_reduced() const { return reduction != cross_entropy::NONE; }
+  /// The loss where there are no logits. Smoothing divides by the number of classes.
+  double of_nothing(int64_t classes) const;
+
   c10::SmallVector<Scalar, 3> scalars() const;
 
   /// The target, with 0 for each ignored label.

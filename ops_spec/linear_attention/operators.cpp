@@ -6,7 +6,6 @@
 // state, which has no elements unless it is asked for. A forward saves nothing for its backward.
 //
 // Kernels see the form that ops_spec/linear_attention/kernel_operands.h describes.
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -25,7 +24,6 @@ at::ScalarType wide_type(const Terms& t) {
 }
 
 Tensors composed(const Terms& t) {
-  const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
   const Tensors results =
       t.form.is_chunked() ? chunkwise_results(t, wide_type(t)) : stepwise_results(t, wide_type(t));
   // With no step at all, the state would be the caller's own tensor.
@@ -113,7 +111,6 @@ class Backward final : public Pass {
   }
 
   Tensors stock(Args args) const override {
-    const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
     const Terms t = terms(args);
     const ByOperand found = stepwise_gradients(t, wide_type(t));
     Tensors results;

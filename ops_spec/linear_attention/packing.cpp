@@ -3,6 +3,7 @@
 
 #include <ATen/ops/tensor.h>
 
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 
 namespace flbench::spec::of_linear_attention {
@@ -20,9 +21,7 @@ void check_packing(std::string_view op, const at::Tensor& offsets, const at::Ten
 }
 
 std::vector<int64_t> read_offsets(const at::Tensor& offsets, int64_t tokens) {
-  const at::Tensor own = offsets.cpu().to(at::kLong).contiguous();
-  std::vector<int64_t> all(own.const_data_ptr<int64_t>(),
-                           own.const_data_ptr<int64_t>() + own.numel());
+  std::vector<int64_t> all = read_indices(offsets);
   TORCH_CHECK_VALUE(
       all[0] == 0 && all.back() <= tokens && std::ranges::is_sorted(all),
       "cu_seqlens is out of order or range; give a list that rises from 0 to at most ", tokens);

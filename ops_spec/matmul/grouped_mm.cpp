@@ -7,6 +7,7 @@
 #include <ATen/ops/cat.h>
 
 #include "backends/device/host.h"
+#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 #include "ops_spec/matmul/product.h"
 
@@ -15,13 +16,14 @@ namespace {
 
 enum { TOKENS, WEIGHTS, ENDS };
 
-void check_ends(const at::Tensor& ends, int64_t rows) {
-  const auto values = ends.accessor<int32_t, 1>();
-  for (int64_t g = 0; g < values.size(0); ++g) {
+std::vector<int64_t> checked_ends(const at::Tensor& ends, int64_t rows) {
+  std::vector<int64_t> values = read_indices(ends);
+  for (size_t g = 0; g < values.size(); ++g) {
     TORCH_CHECK(values[g] >= (g == 0 ? 0 : values[g - 1]) && values[g] <= rows,
                 "grouped_mm: offset ", values[g],
                 " is out of order or range; give a rising list from 0 to ", rows);
   }
+  return values;
 }
 
 class GroupedMm final : public ProductPrimitive {
@@ -53,12 +55,10 @@ class GroupedMm final : public ProductPrimitive {
     const at::Tensor& weights = args[WEIGHTS].toTensor();
     if (suits_grouped_kernel(args))
       return {at::_grouped_mm(x, weights, args[ENDS].toTensor().contiguous())};
-    const at::Tensor ends = args[ENDS].toTensor().cpu();
-    check_ends(ends, x.size(0));
     std::vector<int64_t> counts;
     int64_t begin = 0;
-    for (int64_t g = 0; g < ends.numel(); begin += counts[g++])
-      counts.push_back(ends.accessor<int32_t, 1>()[g] - begin);
+    for (const int64_t end : checked_ends(args[ENDS].toTensor(), x.size(0)))
+      counts.push_back(end - std::exchange(begin, end));
     counts.push_back(x.size(0) - begin);
     std::vector<at::Tensor> parts = x.split_with_sizes(counts);
     const std::vector<at::Tensor> each = weights.unbind();
@@ -89,7 +89,8 @@ class GroupedMm final : public ProductPrimitive {
         ends.scalar_type() == at::kInt && ends.sym_sizes() == weights.sym_sizes().slice(0, 1),
         "grouped_mm: offs is ", ends.scalar_type(), " ", ends.sym_sizes(),
         "; give an int32 for each of ", weights.sym_size(0), " experts");
-    if (ends.is_cpu() && !ends.key_set().has(c10::DispatchKey::Python)) check_ends(ends, x.size(0));
+    if (ends.is_cpu() && !ends.key_set().has(c10::DispatchKey::Python))
+      checked_ends(ends, x.size(0));
   }
 
   /// Its backward has demands of its own on every group's length, so a gradient takes the loop.
@@ -98,6 +99,7 @@ class GroupedMm final : public ProductPrimitive {
     const at::Tensor& weights = args[WEIGHTS].toTensor();
     constexpr int64_t MAX_GROUPS = 1023;
     return x.is_cuda() && x.scalar_type() == at::kBFloat16 && args[ENDS].toTensor().is_cuda() &&
+           !is_wrapped(x) && !is_wrapped(weights) &&
            !(at::GradMode::is_enabled() && (x.requires_grad() || weights.requires_grad())) &&
            x.numel() > 0 && weights.numel() > 0 && weights.size(0) <= MAX_GROUPS &&
            x.size(1) % 8 == 0 && weights.size(2) % 8 == 0 && x.is_contiguous() &&

@@ -83,9 +83,9 @@ struct Linear final : Projecting {
                     {},
                     Derivative{&BACKWARD,
                                {{Source::Gradient, 0},
-                                {Source::Argument, INPUT},
-                                {Source::Argument, WEIGHT},
-                                {Source::Argument, THIRD},
+                                {Source::Multiplier, INPUT, WEIGHT},
+                                {Source::Multiplier, WEIGHT, INPUT},
+                                {Source::ShapeOfArgument, THIRD},
                                 {Source::Wanted}},
                                {INPUT, WEIGHT, THIRD}}}) {}
 };

@@ -45,8 +45,8 @@ class Plain final : public ProductPrimitive {
                           {RANK == 2 ? "mm" : "bmm", "out"},
                           Derivative{RANK == 2 ? &MM_BACKWARD : &BMM_BACKWARD,
                                      {{Source::Gradient, 0},
-                                      {Source::Argument, 0},
-                                      {Source::Argument, 1},
+                                      {Source::Multiplier, 0, 1},
+                                      {Source::Multiplier, 1, 0},
                                       {Source::Wanted}},
                                      {0, 1}}}) {}
 
@@ -95,9 +95,9 @@ class Addmm final : public ProductPrimitive {
              {"addmm", "out"},
              Derivative{&ADDMM_BACKWARD,
                         {{Source::Gradient, 0},
-                         {Source::Argument, MAT1},
-                         {Source::Argument, MAT2},
-                         {Source::Argument, SELF},
+                         {Source::Multiplier, MAT1, MAT2},
+                         {Source::Multiplier, MAT2, MAT1},
+                         {Source::ShapeOfArgument, SELF},
                          {Source::Argument, BETA},
                          {Source::Argument, ALPHA},
                          {Source::Wanted}},

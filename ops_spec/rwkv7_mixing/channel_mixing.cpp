@@ -121,7 +121,6 @@ class ChannelMixing final : public Primitive {
 const Primitive& FORWARD = define<ChannelMixing>();
 
 Tensors by_variant(const std::string& variant, Args args) {
-  const c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
   const at::Tensor x = args[X].toTensor().contiguous();
   const at::Tensor& key_weight = args[KEY_WEIGHT].toTensor();
   if (x.numel() == 0 || key_weight.numel() == 0) return {FORWARD.allocate(args)[0].zero_()};

@@ -9,15 +9,53 @@
 
 namespace flbench::attention {
 
-/// A query that sees nothing has weights of zero, and so no gradient.
-__device__ inline float weight_of(float score, float lse) {
-  return score == -INFINITY ? 0 : gpu::Math<float>::exp(score - lse);
+/// A query's log-sum-exp in two parts, so that a large peak cannot swamp the logarithm. The saved
+/// lse serves as the peak unless it is_coarse().
+struct alignas(8) Normalizer {
+  /// A query that sees nothing has weights of zero, and so no gradient.
+  __device__ float weight_of(float score) const {
+    constexpr float LOG2_OF_E = 1.4426950408889634F;
+    const float exponent = fmaf(score - peak, LOG2_OF_E, -log2_total);
+    return score == -INFINITY ? 0 : gpu::Math<float>::exp2_in_range(exponent);
+  }
+
+  float peak, log2_total;
+};
+
+/// What the first kernel leaves for the second, for each query.
+struct QueryStatistics {
+  Normalizer* normalizers;
+  float* deltas;  ///< The sum of dout * out.
+};
+
+/// Takes the online softmax of a block's queries again, and replaces the normalizers that are
+/// coarse.
+template <class Engine>
+__device__ void refine(Normalizer (&normalizers)[2], const Attention& p, const Sequence& s,
+                       int head, int query, int end, const Sheet<Engine>& q,
+                       const Sheet<Engine>& k) {
+  constexpr int KEYS = Engine::STREAMED;
+  RunningSoftmax softmax;
+  float no_sums[COLUMNS / 2] = {};
+  for (int key = s.first_key(query); key < end; key += KEYS) {
+    k.load(p.k, p.dtype, end - key, s.batch, head / p.group, s.k_row + key);
+    await_sheets();
+    float scores[KEYS / 2];
+    Engine::dots(scores, q, k);
+    make_scores<false>(scores, p, s, head, query, key);
+    softmax.advance(scores, no_sums);
+    __syncthreads();
+  }
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const float total = Fragment::row_sum(softmax.total[h]);
+    if (is_coarse(normalizers[h].peak)) normalizers[h] = {softmax.peak[h], log2f(total)};
+  }
 }
 
-/// Also leaves each query's delta, the sum of dout * out, for the second kernel.
 template <class Engine>
 __global__ void __launch_bounds__(MAX_THREADS)
-    query_gradients(const Attention p, int parts, float* deltas) {
+    query_gradients(const Attention p, int parts, const QueryStatistics statistics) {
   constexpr int KEYS = Engine::STREAMED;
   const Share share(p, Side::Queries, p.q.heads, parts);
   const Sequence& s = share.tile.sequence;
@@ -33,7 +71,8 @@ __global__ void __launch_bounds__(MAX_THREADS)
   dout.load(p.dout, p.dtype, s.queries - query, s.batch, head, s.q_row + query);
   await_sheets();
 
-  float lse[2], delta[2];
+  Normalizer normalizers[2];
+  float delta[2];
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
     const int row = min(query + Fragment::row(h), s.queries - 1);
@@ -43,11 +82,18 @@ __global__ void __launch_bounds__(MAX_THREADS)
       sum += float(dout.data[(row - query) * dout.pitch + c]) *
              Engine::read(p.out.data, p.dtype, offset + c * p.out.channel_stride);
     }
-    lse[h] = p.lse[p.place(s, head, row)];
+    normalizers[h] = {p.lse[p.place(s, head, row)], 0};
     sum = Fragment::row_sum(sum);
-    delta[h] = lse[h] == -INFINITY ? 0 : sum;
-    if (share.column + Fragment::column(0) == 0 && row == query + Fragment::row(h))
-      deltas[p.place(s, head, row)] = delta[h];
+    delta[h] = normalizers[h].peak == -INFINITY ? 0 : sum;
+  }
+  if (__syncthreads_or(is_coarse(normalizers[0].peak) || is_coarse(normalizers[1].peak)))
+    refine(normalizers, p, s, head, query, end, q, k);
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    const int row = query + Fragment::row(h);
+    if (share.column + Fragment::column(0) != 0 || row >= s.queries) continue;
+    statistics.normalizers[p.place(s, head, row)] = normalizers[h];
+    statistics.deltas[p.place(s, head, row)] = delta[h];
   }
 
   // Each sheet arrives while the other is in use.
@@ -70,7 +116,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
 #pragma unroll
     for (int i = 0; i < KEYS / 2; ++i) {
       const int h = Fragment::half(i);
-      slopes[i] = weight_of(scores[i], lse[h]) * (slopes[i] * p.dropout.gain - delta[h]);
+      slopes[i] = normalizers[h].weight_of(scores[i]) * (slopes[i] * p.dropout.gain - delta[h]);
     }
     if (p.dmask.data != nullptr && share.column == 0) {
 #pragma unroll
@@ -96,9 +142,10 @@ __global__ void __launch_bounds__(MAX_THREADS)
 
 template <class Engine>
 __global__ void __launch_bounds__(MAX_THREADS)
-    key_gradients(const Attention p, int parts, const float* deltas) {
+    key_gradients(const Attention p, int parts, const QueryStatistics statistics) {
   constexpr int QUERIES = Engine::STREAMED / 2;  // there are two sets of sums to hold
-  __shared__ float lse[QUERIES], delta[QUERIES];
+  __shared__ Normalizer normalizers[QUERIES];
+  __shared__ float delta[QUERIES];
   const Share share(p, Side::Keys, p.k.heads, parts);
   const Sequence& s = share.tile.sequence;
   const int key = share.tile.first;
@@ -119,15 +166,16 @@ __global__ void __launch_bounds__(MAX_THREADS)
     q.load(p.q, p.dtype, end - begin, s.batch, head, s.q_row + begin);
     for (int query = begin; query < end; query += QUERIES) {
       const int own = query + threadIdx.x % QUERIES;
-      const float own_lse = own < end ? p.lse[p.place(s, head, own)] : INFINITY;
-      const float own_delta = own < end ? deltas[p.place(s, head, own)] : 0;
+      const Normalizer own_normalizer =
+          own < end ? statistics.normalizers[p.place(s, head, own)] : Normalizer{INFINITY, 0};
+      const float own_delta = own < end ? statistics.deltas[p.place(s, head, own)] : 0;
       float weights[QUERIES / 2], slopes[QUERIES / 2];
       await_sheets();
       dout.load(p.dout, p.dtype, end - query, s.batch, head, s.q_row + query);
       Engine::dots(weights, k, q);
       make_scores<true>(weights, p, s, head, query, key);
       if (threadIdx.x < QUERIES) {
-        lse[threadIdx.x] = own_lse;
+        normalizers[threadIdx.x] = own_normalizer;
         delta[threadIdx.x] = own_delta;
       }
       await_sheets();
@@ -137,7 +185,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
       if (p.seed != nullptr) drop(slopes, kept);
 #pragma unroll
       for (int i = 0; i < QUERIES / 2; ++i) {
-        weights[i] = weight_of(weights[i], lse[Fragment::column(i)]);
+        weights[i] = normalizers[Fragment::column(i)].weight_of(weights[i]);
         slopes[i] = weights[i] * (slopes[i] * p.dropout.gain - delta[Fragment::column(i)]);
       }
       if (p.seed != nullptr) drop(weights, kept);
@@ -172,17 +220,20 @@ KernelResult general_backward(const KernelCall& call, const char* name, const At
     return bytes(kept + Engine::STREAMED / 2);
   });
   if (by_queries.threads.x == 0 || by_keys.threads.x == 0) return declined(TOO_WIDE);
-  auto* deltas =
-      static_cast<float*>(call.workspace(sizeof(float) * p.batches * p.q.heads * p.q.rows));
+  const int64_t queries = int64_t{p.batches} * p.q.heads * p.q.rows;
+  auto* normalizers =
+      static_cast<Normalizer*>(call.workspace((sizeof(Normalizer) + sizeof(float)) * queries));
+  const QueryStatistics statistics{normalizers, reinterpret_cast<float*>(normalizers + queries)};
   int parts = tiles_in(p.q.width, COLUMNS);
-  const KernelResult first = gpu::launch_shaped(
-      call, name, query_gradients<Engine>,
-      Share::blocks(p, Side::Queries, by_queries, p.q.heads, parts), by_queries, p, parts, deltas);
+  const KernelResult first =
+      gpu::launch_shaped(call, name, query_gradients<Engine>,
+                         Share::blocks(p, Side::Queries, by_queries, p.q.heads, parts), by_queries,
+                         p, parts, statistics);
   if (first.code != KernelResult::Ran) return first;
   parts = std::max(parts, tiles_in(p.v.width, COLUMNS));
   return gpu::launch_shaped(call, name, key_gradients<Engine>,
                             Share::blocks(p, Side::Keys, by_keys, p.k.heads, parts), by_keys, p,
-                            parts, deltas);
+                            parts, statistics);
 }
 
 }  // namespace flbench::attention

@@ -1,15 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Swaps flbench's operators into a model, by giving its modules other `forward` attributes."""
 
-import inspect
 import sys
 from collections import Counter
 from typing import TypeVar
 
 from torch import nn
 
-from flbench import _swaps_hugging_face, _swaps_torch
-from flbench._swap import SwappedForward
+from flbench import _swap, _swaps_hugging_face, _swaps_torch
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -17,9 +15,9 @@ Model = TypeVar("Model", bound=nn.Module)
 def replacements(model: nn.Module) -> dict[str, str]:
     """The operator that accelerate() has put into each module, by the module's name."""
     return {
-        name: forward.operator
+        name: operator
         for name, module in model.named_modules()
-        if isinstance(forward := vars(module).get("forward"), SwappedForward)
+        if (operator := getattr(vars(module).get("forward"), "flbench_operator", None))
     }
 
 
@@ -39,7 +37,8 @@ def accelerate(model: Model, *, keep_logits: bool = False, quiet: bool = False) 
     """Makes a torch.nn or Hugging Face model call flbench's operators, in place, and returns it.
 
     Its classes, parameters, hooks and state dict stay as they are. What was replaced is written to
-    standard error, unless `quiet`; replacements() lists it.
+    standard error, unless `quiet`; replacements() lists it. A patch of what a swap stands in for
+    keeps its effect, whether it is made before or after.
 
     A causal language model that is training and is given labels never forms its logits, and returns
     None for them. `keep_logits` leaves its head and loss alone.
@@ -48,20 +47,14 @@ def accelerate(model: Model, *, keep_logits: bool = False, quiet: bool = False) 
         raise TypeError(f"cannot accelerate a {type(model).__name__}; give a torch.nn.Module")
     passed_over = []
     for name, module in model.named_modules():
-        if isinstance(vars(module).get("forward"), SwappedForward):
-            del module.forward
+        _swap.remove(module)
         swap = _swaps_torch.find(module) or _swaps_hugging_face.find(module, keep_logits)
         if swap is None:
             continue
-        if "forward" in vars(module):
+        if _swap.is_patched(module, swap):
             passed_over.append(name or "the model itself")
-            continue
-        forward = SwappedForward(swap.forward, module)
-        forward.operator = swap.operator
-        # Hugging Face's generate() and Trainer choose their arguments by it.
-        own = inspect.signature(module.forward).parameters.values()
-        forward.__signature__ = inspect.Signature([p.replace(annotation=p.empty) for p in own])
-        module.forward = forward
+        else:
+            _swap.Binding(module, type(module), swap)
     if not quiet:
         print(_summary(model, passed_over), file=sys.stderr)
     return model

@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """The attention operators of flbench.ops."""
 
+import inspect
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-import flbench._native  # noqa: F401  (defines torch.ops.flbench)
 from flbench._autocast import cast
+from flbench._subclasses import declines
 
 
 def _seed(
@@ -21,6 +24,33 @@ def _seed(
     if isinstance(seed, Tensor):
         return seed.to(query.device)
     return torch.full((1,), (seed + 2**63) % 2**64 - 2**63, device=query.device)
+
+
+def _is_causal_bias(mask: Tensor | None) -> bool:
+    """By name, since importing torch.nn.attention.bias takes seconds."""
+    kind = type(mask)
+    return kind.__name__ == "CausalBias" and kind.__module__ == "torch.nn.attention.bias"
+
+
+def _alignment_of(bias: Any, query: Tensor, key: Tensor) -> str | None:
+    """The `align` of the causal band that a CausalBias stands for. None if it was made for other
+    lengths, and so is an error or broadcasts."""
+    if bias.variant.name == "UPPER_LEFT" or bias.seq_len_q == bias.seq_len_kv:
+        return "top_left"
+    fits = (bias.seq_len_q, bias.seq_len_kv) == (query.size(-2), key.size(-2))
+    return "bottom_right" if fits else None
+
+
+def _refuse_overrides(*operands: Tensor | None) -> None:
+    """A class with its own __torch_function__ may mean nothing outside PyTorch's function."""
+    usual = (vars(Tensor)["__torch_function__"], torch._C._disabled_torch_function_impl)
+    for operand in operands:
+        if operand is not None and inspect.getattr_static(operand, "__torch_function__") not in usual:
+            raise TypeError(
+                f"scaled_dot_product_attention: a {type(operand).__name__} works only with "
+                "PyTorch's own arguments; give plain tensors with window_size, align or seed, "
+                "or with both a mask and is_causal"
+            )
 
 
 def scaled_dot_product_attention(
@@ -46,6 +76,21 @@ def scaled_dot_product_attention(
     one `seed` keeps the same weights in every call. `deterministic` makes the backward repeat bit
     for bit.
     """
+    has_window = tuple(window_size) != (-1, -1)
+    if _is_causal_bias(attn_mask):
+        if is_causal:
+            raise ValueError("attn_mask is a CausalBias; leave is_causal out")
+        if corner := _alignment_of(attn_mask, query, key):
+            attn_mask, is_causal, align = None, True, corner
+    is_pytorchs = not has_window and seed is None
+    is_pytorchs &= not is_causal or (attn_mask is None and align == "top_left")
+    if declines("scaled_dot_product_attention", variant, query, key, value, attn_mask):
+        if is_pytorchs:
+            return F.scaled_dot_product_attention(
+                query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+            )
+        _refuse_overrides(query, key, value, attn_mask)
+        variant = "stock"
     tensors = cast(query, key, value, attn_mask)
     lacking = 4 - query.dim() if all(2 <= t.dim() == query.dim() < 4 for t in (key, value)) else 0
     if lacking:
@@ -123,9 +168,7 @@ def paged_decode_attention(
     pages in order. That and `lengths` are int32. With a `window`, only so many last keys are seen.
     """
     result: Tensor = torch.ops.flbench.paged_decode_attention.default(
-        query,
-        key_cache,
-        value_cache,
+        *cast(query, key_cache, value_cache),
         block_table,
         lengths,
         scale=scale,

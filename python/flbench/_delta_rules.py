@@ -4,9 +4,11 @@
 from typing import Any
 
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from flbench._autocast import cast
-from flbench._fla_arguments import Results, fused_gate, refuse, run, strengths
+from flbench._fla_arguments import Results, fused_gate, kda_gate, refuse, run, strengths
+from flbench._fla_reductions import run_by_value_channel, run_keeping_states
 
 
 def chunk_kda(
@@ -36,20 +38,22 @@ def chunk_kda(
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
     **kwargs: Any,
-) -> Results:
+) -> Any:
     """S = diag(exp g) S; S += beta k (v - S'k)'; out = scale S'q. Returns out and the last S.
 
     q and k are [batch, tokens, key heads, K], v is [batch, tokens, heads, V], g is [batch, tokens,
-    heads, K], beta is [batch, tokens, heads], and a state is [sequences, heads, K, V].
+    heads, K], beta is [batch, tokens, heads], and a state is [sequences, heads, K, V]. With
+    `return_intermediate_states`, a third result has the state before each chunk.
     """
     op = "chunk_kda"
-    refuse(op, return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    refuse(op, cp_context=cp_context)
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
-    gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
+    gate = kda_gate(v, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
     kwargs["state_v_first"] = state_v_first
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     operands = [*cast(q, k, v), g, beta]
-    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
+    runner = run_keeping_states if return_intermediate_states else run
+    return runner(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def fused_recurrent_kda(
@@ -75,11 +79,12 @@ def fused_recurrent_kda(
     """As chunk_kda, a token at a time. For decoding."""
     op = "fused_recurrent_kda"
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
-    gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
+    gate = kda_gate(v, use_gate_in_kernel, A_log, dt_bias=dt_bias, lower_bound=lower_bound)
     kwargs["state_v_first"] = state_v_first
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     operands = [*cast(q, k, v), g, beta]
-    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
+    runner = run_by_value_channel if beta.dim() == 4 else run
+    return runner(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def chunk_gated_delta_rule(
@@ -108,16 +113,17 @@ def chunk_gated_delta_rule(
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
     **kwargs: Any,
-) -> Results:
+) -> Any:
     """As chunk_kda, with one log decay for each head: g is [batch, tokens, heads], or None."""
     op = "chunk_gated_delta_rule"
-    refuse(op, return_intermediate_states=return_intermediate_states, cp_context=cp_context)
+    refuse(op, cp_context=cp_context)
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias)
     kwargs["state_v_first"] = state_v_first
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     operands = [*cast(q, k, v), g, beta]
-    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
+    runner = run_keeping_states if return_intermediate_states else run
+    return runner(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
 
 
 def fused_recurrent_gated_delta_rule(
@@ -141,19 +147,27 @@ def fused_recurrent_gated_delta_rule(
     cu_seqlens: Tensor | None = None,
     **kwargs: Any,
 ) -> Results:
-    """As chunk_gated_delta_rule, a token at a time. For decoding. `beta` defaults to 1, and `gk`
-    adds a log decay for each channel."""
+    """As chunk_gated_delta_rule, a token at a time. For decoding. `beta` defaults to 1, and may be
+    given for each value channel. `gk` and `gv` add a log decay for each key or value channel."""
     op = "fused_recurrent_gated_delta_rule"
-    refuse(op, gv=gv, gk=gk if use_gate_in_kernel else None)
     beta = v.new_ones(v.shape[:-1]) if beta is None else beta
     beta = strengths(op, beta, use_beta_sigmoid_in_kernel, allow_neg_eigval)
     gate = fused_gate(op, use_gate_in_kernel, A_log, dt_bias=dt_bias)
+    if gate and g is None:
+        raise ValueError(f"{op}: use_gate_in_kernel=True needs g")
+    if gate and g is not None and (gk is not None or gv is not None):
+        # The kernels would take the sum of all the decays for the raw gate.
+        raw = g.float() if dt_bias is None else g.float() + dt_bias.flatten()
+        g, gate = -gate["A_log"].flatten().float().exp() * softplus(raw), {}
+    settings = {"use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, **gate}
     if gk is not None:
         op, g = "fused_recurrent_kda", gk if g is None else gk.float() + g.unsqueeze(-1)
     kwargs["state_v_first"] = state_v_first
     common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
     operands = [*cast(q, k, v), g, beta]
-    return run(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
+    if gv is not None or beta.dim() == 4:
+        return run_by_value_channel(op, operands, *common, gv=gv, **settings)
+    return run(op, operands, *common, **settings)
 
 
 def chunk_gated_delta_product(

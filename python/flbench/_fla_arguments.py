@@ -11,7 +11,15 @@ import flbench._native  # noqa: F401  (defines torch.ops.flbench)
 Results = tuple[Tensor, Tensor | None]
 
 # These choose among FLA's own kernels, and change no result.
-_HINTS = ("chunk_size", "cu_seqlens_cpu", "disable_recompute", "safe_gate")
+_HINTS = (
+    "chunk_indices",
+    "chunk_size",
+    "cu_seqlens_cpu",
+    "disable_recompute",
+    "max_num_seqs",
+    "safe_gate",
+    "use_graph",
+)
 
 
 def refuse(op: str, **arguments: Any) -> None:
@@ -19,6 +27,12 @@ def refuse(op: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if name not in _HINTS and value is not None and value is not False:
             raise NotImplementedError(f"flbench.ops.{op} does not support `{name}`; leave it out")
+
+
+def is_v_first(kwargs: dict[str, Any]) -> bool:
+    """Takes `state_v_first` out of the arguments, under its older name too."""
+    flags = [kwargs.pop(name, False) for name in ("state_v_first", "transpose_state_layout")]
+    return any(flags)
 
 
 def run(
@@ -33,8 +47,7 @@ def run(
 ) -> Results:
     """`kwargs` are those of the caller's that remain."""
     variant = kwargs.pop("variant", None)
-    is_turned = kwargs.pop("state_v_first", False)
-    is_turned = kwargs.pop("transpose_state_layout", False) or is_turned  # its older name
+    is_turned = is_v_first(kwargs)
     refuse(op, **kwargs)
     if is_turned and initial_state is not None:
         initial_state = initial_state.mT
@@ -49,8 +62,6 @@ def run(
 def strengths(op: str, beta: Tensor, is_logit: bool, allow_neg_eigval: bool) -> Tensor:
     if allow_neg_eigval and not is_logit:
         raise ValueError(f"{op}: allow_neg_eigval needs use_beta_sigmoid_in_kernel=True")
-    if beta.dim() == 4:
-        raise NotImplementedError(f"flbench.ops.{op} does not support a `beta` for each channel")
     if not is_logit:
         return beta
     share = beta.to(torch.promote_types(beta.dtype, torch.float32)).sigmoid()
@@ -62,3 +73,10 @@ def fused_gate(op: str, is_used: bool, A_log: Tensor | None, **others: Any) -> d
     if is_used and A_log is None:
         raise ValueError(f"{op}: use_gate_in_kernel=True needs A_log")
     return {"A_log": A_log, **others} if is_used else {}
+
+
+def kda_gate(v: Tensor, is_used: bool, A_log: Tensor | None, **others: Any) -> dict[str, Any]:
+    """KDA's fused gate alone may go without A_log, and then has a rate of 1."""
+    if is_used and A_log is None:
+        A_log = v.new_zeros(v.shape[2:3], dtype=torch.float32)
+    return fused_gate("kda", is_used, A_log, **others)

@@ -4,8 +4,10 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
-from flbench._autocast import autocast_dtype
+from flbench._autocast import autocast_dtype, cast_to
+from flbench._subclasses import declines, is_transformed
 
 REDUCTIONS = ("none", "mean", "sum")
 """In the order of ATen's numbers for them."""
@@ -31,11 +33,27 @@ def cross_entropy(
     *,
     variant: str | None = None,
 ) -> torch.Tensor:
-    """As torch.nn.functional.cross_entropy. The logits are left as they are."""
+    """As torch.nn.functional.cross_entropy. The logits are left as they are, and the backward reads
+    them: no copy is made."""
     if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+        averages, reduces = (flag is None or flag for flag in (size_average, reduce))
+        reduction = "none" if not reduces else "mean" if averages else "sum"
+    if declines("cross_entropy", variant, input, target, weight):
+        return F.cross_entropy(
+            input, target, weight, None, ignore_index, None, reduction, label_smoothing
+        )
+    operands = [input, target, weight]
+    # Autocast makes the loss f32 on every device. The kernels can do so with no cast of the logits.
+    is_widened = autocast_dtype(input) is not None and input.dtype in _KERNEL_DTYPES
+    if is_widened and (weight is not None or target.is_floating_point()):
+        operands, is_widened = cast_to(torch.float32, *operands), False
     result: torch.Tensor = torch.ops.flbench.cross_entropy.default(
-        input, target, weight, _number_of(reduction), ignore_index, label_smoothing, variant=variant
+        *operands,
+        _number_of(reduction),
+        ignore_index,
+        label_smoothing,
+        half_to_float=is_widened,
+        variant=variant,
     )[0]
     return result
 
@@ -103,6 +121,18 @@ def linear_cross_entropy(
     each token. The loss is worked out in f32 and returned as `dtype`, by default the input's. Under
     autocast the products take its type and the loss is f32, as the composition's would be.
     """
+    if declines("linear_cross_entropy", variant, input, weight, target, bias, class_weight):
+        logits = F.linear(input, weight, bias).flatten(0, -2)
+        losses = F.cross_entropy(
+            logits.to(torch.promote_types(logits.dtype, torch.float32)),
+            target.flatten(),
+            *cast_to(torch.float32, class_weight),  # type: ignore[arg-type]
+            ignore_index=ignore_index,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+        )
+        usual = input.dtype if autocast_dtype(input) is None else losses.dtype
+        return (losses.view(target.shape) if reduction == "none" else losses).to(dtype or usual)
     if target.shape != input.shape[:-1]:
         raise ValueError(
             f"linear_cross_entropy: the target has shape {list(target.shape)}; it needs a label "
@@ -128,7 +158,8 @@ def linear_cross_entropy(
     )
     is_training = torch.is_grad_enabled() and any(t.requires_grad for t in trained)
     loss: torch.Tensor
-    if is_training and suits_kernels and reduction != "none" and variant != "stock":
+    is_one_number = reduction != "none"
+    if is_training and suits_kernels and is_one_number and variant != "stock" and not is_transformed():
         loss = _LossWithGradients.apply(*tensors, class_weight, settings, variant)  # type: ignore[no-untyped-call]
     else:
         loss = torch.ops.flbench.linear_cross_entropy.default(

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flbench._autocast import cast
 from flbench._fla_arguments import Results, run
+from flbench._fla_reductions import run_reversed
 
 
 def chunk_dplr_delta_rule(
@@ -54,8 +55,9 @@ def fused_recurrent_dplr_delta_rule(
     **kwargs: Any,
 ) -> Results:
     """As chunk_dplr_delta_rule, a token at a time. For decoding."""
-    common = (scale, initial_state, output_final_state, cu_seqlens, {"reverse": reverse, **kwargs})
-    return run("fused_recurrent_dplr_delta_rule", [*cast(q, k, v, a, b), gk], *common)
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    runner = run_reversed if reverse else run
+    return runner("fused_recurrent_dplr_delta_rule", [*cast(q, k, v, a, b), gk], *common)
 
 
 def chunk_iplr_delta_rule(

@@ -3,6 +3,7 @@
 
 import ctypes
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ def _build_record() -> dict[str, str]:
         raise ImportError(
             f"{PREFIX} holds no build of flbench; run `make`, then set PYTHONPATH=build/python"
         ) from None
-    if record["torch"] != str(torch.__version__):
+    if not re.match(record["compatible_torch"], torch.__version__):
         raise ImportError(
             f"flbench was built against PyTorch {record['torch']} and this is "
             f"{torch.__version__}; install that PyTorch, or rebuild flbench with this Python"

@@ -2,14 +2,18 @@
 """The matrix products of flbench.ops."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-import flbench._native  # noqa: F401  (defines torch.ops.flbench)
+from flbench import _compositions
 from flbench._autocast import cast
+from flbench._subclasses import declines
 
 
 def mm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.mm."""
+    if declines("mm", variant, input, mat2):
+        return torch.mm(input, mat2)
     result: Tensor = torch.ops.flbench.mm.default(*cast(input, mat2), variant=variant)
     return result
 
@@ -24,6 +28,8 @@ def addmm(
     variant: str | None = None,
 ) -> Tensor:
     """As torch.addmm."""
+    if declines("addmm", variant, input, mat1, mat2):
+        return torch.addmm(input, mat1, mat2, beta=beta, alpha=alpha)
     result: Tensor = torch.ops.flbench.addmm.default(
         *cast(input, mat1, mat2), beta=beta, alpha=alpha, variant=variant
     )
@@ -32,6 +38,8 @@ def addmm(
 
 def bmm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.bmm."""
+    if declines("bmm", variant, input, mat2):
+        return torch.bmm(input, mat2)
     result: Tensor = torch.ops.flbench.bmm.default(*cast(input, mat2), variant=variant)
     return result
 
@@ -40,6 +48,8 @@ def linear(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, variant: str | None = None
 ) -> Tensor:
     """As torch.nn.functional.linear."""
+    if declines("linear", variant, input, weight, bias):
+        return F.linear(input, weight, bias)
     result: Tensor = torch.ops.flbench.linear.default(*cast(input, weight, bias), variant=variant)
     return result
 
@@ -53,6 +63,8 @@ def linear_act(
     variant: str | None = None,
 ) -> Tensor:
     """gelu(linear(input, weight, bias), approximate)"""
+    if declines("linear_act", variant, input, weight, bias):
+        return _compositions.linear_act(input, weight, bias, approximate)
     result: Tensor = torch.ops.flbench.linear_act.default(
         *cast(input, weight, bias), approximate=approximate, variant=variant
     )
@@ -63,6 +75,8 @@ def linear_swiglu(
     input: Tensor, gate_weight: Tensor, up_weight: Tensor, *, variant: str | None = None
 ) -> Tensor:
     """silu(linear(input, gate_weight)) * linear(input, up_weight)"""
+    if declines("linear_swiglu", variant, input, gate_weight, up_weight):
+        return _compositions.linear_swiglu(input, gate_weight, up_weight)
     result: Tensor = torch.ops.flbench.linear_swiglu.default(
         *cast(input, gate_weight, up_weight), variant=variant
     )

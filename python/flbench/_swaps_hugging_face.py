@@ -7,6 +7,7 @@ forward with one part exchanged, and no class or global of transformers is ever 
 
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from types import CellType, FunctionType
@@ -15,8 +16,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from flbench import ops
-from flbench._swap import Swap, can_be_bypassed, own_forward
+from flbench import _patches, ops
+from flbench._model_outputs import without_logits
+from flbench._subclasses import is_plain
+from flbench._swap import Swap, can_be_fused, is_unobserved, own_forward
 
 _LLAMA_LIKE = re.compile(r"(?:Llama|Qwen2|Qwen3)(RMSNorm|MLP|Attention|DecoderLayer|ForCausalLM)")
 _GELU_FORMS = {
@@ -26,6 +29,14 @@ _GELU_FORMS = {
     "PytorchGELUTanh": "tanh",
 }
 _ROTARY = "apply_rotary_pos_emb"
+_LOSSES = "transformers.loss.loss_utils"
+_HEAD_AND_LOSS = (
+    "torch.nn.modules.linear:Linear.forward",
+    "torch.nn.functional:linear",
+    "torch.nn.functional:cross_entropy",
+    f"{_LOSSES}:fixed_cross_entropy",
+    f"{_LOSSES}:ForCausalLMLoss",
+)
 
 
 def _name_of(module: nn.Module) -> str:
@@ -39,24 +50,39 @@ def _is_silu(module: nn.Module) -> bool:
 
 
 def _gelu_form(module: nn.Module) -> str | None:
-    return module.approximate if type(module) is nn.GELU else _GELU_FORMS.get(_name_of(module))
+    """None for a module that is not a GELU, or whose `act` has been made something else."""
+    if type(module) is nn.GELU:
+        return module.approximate
+    form = _GELU_FORMS.get(_name_of(module))
+    act = getattr(module, "act", None)
+    if form is None or act is None or getattr(act, "__self__", None) is module:
+        return form
+    if isinstance(act, partial):
+        return act.keywords.get("approximate", "none") if act.func is nn.functional.gelu else None
+    return "none" if act is nn.functional.gelu else None
 
 
-def _activation(module: nn.Module, input: torch.Tensor) -> torch.Tensor:
+def _silu(module: nn.Module, input: torch.Tensor) -> torch.Tensor:
+    return ops.silu(input)
+
+
+def _gelu(module: nn.Module, input: torch.Tensor) -> Any:
     form = _gelu_form(module)
-    return ops.silu(input) if form is None else ops.gelu(input, form)
+    return own_forward(module, input) if form is None else ops.gelu(input, form)
 
 
 def _rms_norm(norm: Any, hidden_states: torch.Tensor) -> torch.Tensor:
+    """Autocast leaves this module's type alone, so it does without the casts of flbench.ops."""
     dtype = torch.promote_types(hidden_states.dtype, norm.weight.dtype)
-    return ops.rms_norm(
+    result: torch.Tensor = torch.ops.flbench.rms_norm.default(
         hidden_states.to(dtype), norm.weight.shape, norm.weight.to(dtype), norm.variance_epsilon
-    )
+    )[0]
+    return result
 
 
 def _mlp(mlp: Any, x: torch.Tensor) -> Any:
     form = _gelu_form(mlp.act_fn)
-    if not can_be_bypassed(mlp.act_fn) or not (form or _is_silu(mlp.act_fn)):
+    if not can_be_fused(mlp.act_fn) or not (form or _is_silu(mlp.act_fn)):
         return own_forward(mlp, x)
     gate, up = mlp.gate_proj(x), mlp.up_proj(x)
     return mlp.down_proj(ops.swiglu(gate, up) if form is None else ops.geglu(gate, up, form))
@@ -69,6 +95,19 @@ def _rotate(
     return ops.rope(q, cos, sin), ops.rope(k, cos, sin)
 
 
+class _Globals(dict[str, Any]):
+    """A module's globals, as they are at each lookup, but for the rotary embedding."""
+
+    def __init__(self, live: dict[str, Any]) -> None:
+        # The interpreter reads such names as __builtins__ without asking __missing__.
+        super().__init__({name: value for name, value in live.items() if name.startswith("__")})
+        self[_ROTARY] = _rotate
+        self.live = live
+
+    def __missing__(self, name: str) -> Any:
+        return self.live[name]
+
+
 @cache
 def _with_our_rotary(function: Any) -> Callable[..., Any] | None:
     """A copy of a function, and of its decorators, that finds _rotate under the rotary's name."""
@@ -79,7 +118,7 @@ def _with_our_rotary(function: Any) -> Callable[..., Any] | None:
             return None
         cells = tuple(CellType(changed) if cell.cell_contents is inner else cell for cell in cells)
     elif _ROTARY in function.__code__.co_names:
-        names = {**names, _ROTARY: _rotate}
+        names = _Globals(names)
     else:
         return None
     copy = FunctionType(function.__code__, names, function.__name__, function.__defaults__, cells)
@@ -90,19 +129,21 @@ def _with_our_rotary(function: Any) -> Callable[..., Any] | None:
 def _attention(attention: nn.Module, *args: Any, **kwargs: Any) -> Any:
     forward = type(attention).forward
     if not torch.compiler.is_compiling():  # which fuses the rotation by itself
-        forward = _with_our_rotary(forward) or forward
+        rotary = getattr(sys.modules[forward.__module__], _ROTARY)
+        if not isinstance(rotary, nn.Module) or is_unobserved(rotary):
+            forward = _with_our_rotary(forward) or forward
     return forward(attention, *args, **kwargs)
 
 
 def _decoder_layer(layer: Any, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     norm = layer.post_attention_layernorm
-    if args or not _name_of(norm).endswith("RMSNorm") or not can_be_bypassed(norm):
+    if args or not _name_of(norm).endswith("RMSNorm") or not can_be_fused(norm):
         return own_forward(layer, hidden_states, *args, **kwargs)
     attended = layer.self_attn(
         hidden_states=layer.input_layernorm(hidden_states), **{"attention_mask": None, **kwargs}
     )[0]
-    if attended.dtype == hidden_states.dtype == norm.weight.dtype:
-        normalized, residual = ops.add_rms_norm(
+    if is_plain(attended) and attended.dtype == hidden_states.dtype == norm.weight.dtype:
+        normalized, residual, _ = torch.ops.flbench.add_rms_norm.default(
             attended, hidden_states, norm.weight.shape, norm.weight, norm.variance_epsilon
         )
     else:
@@ -145,8 +186,9 @@ def _causal_lm(model: Any, *args: Any, **kwargs: Any) -> Any:
         and kwargs.get("labels") is not None
         and not returns_tuple
         and type(head) is nn.Linear
-        and can_be_bypassed(head)
-        and getattr(model.loss_function, "__name__", "") == "ForCausalLMLoss"
+        and "forward" not in vars(head)
+        and is_unobserved(head)
+        and model.loss_function is sys.modules[_LOSSES].ForCausalLMLoss
     ):
         return own_forward(model, *args, **kwargs)
     # The model's own forward runs on a stand-in whose head is part of its loss.
@@ -156,25 +198,31 @@ def _causal_lm(model: Any, *args: Any, **kwargs: Any) -> Any:
         _modules={**model._modules, "lm_head": nn.Identity()},
         _loss_function=partial(_next_token_loss, head),
     )
-    output = own_forward(stand_in, *args, **kwargs)
-    return type(output)(**{key: value for key, value in output.items() if key != "logits"})
+    if stand_in.loss_function is model.loss_function:  # its class has been patched
+        return own_forward(model, *args, **kwargs)
+    return without_logits(own_forward(stand_in, *args, **kwargs))
 
 
 def find(module: Any, keep_logits: bool) -> Swap | None:
     name = _name_of(module)
     part = found[1] if (found := _LLAMA_LIKE.fullmatch(name)) else None
-    if name == "SiLUActivation" or name in _GELU_FORMS:
-        return Swap("gelu" if name in _GELU_FORMS else "silu", _activation)
+    home = type(module).__module__
+    if name == "SiLUActivation":
+        return Swap("silu", _silu, ("torch.nn.functional:silu",))
+    if name in _GELU_FORMS:
+        return Swap("gelu", _gelu, ("torch.nn.functional:gelu",))
     if part == "RMSNorm":
         return Swap("rms_norm", _rms_norm)
     if part == "MLP" and (_is_silu(module.act_fn) or _gelu_form(module.act_fn)):
         return Swap("swiglu" if _is_silu(module.act_fn) else "geglu", _mlp)
-    if part == "Attention" and _with_our_rotary(type(module).forward):
-        return Swap("rope", _attention)
+    if part == "Attention":
+        forward = _patches.original(f"{home}:{name}.forward")
+        if forward is None or _with_our_rotary(forward):
+            return Swap("rope", _attention, (f"{home}:{_ROTARY}", f"{home}:rotate_half"))
     # A layer that has this argument is an older one, which returns a tuple.
     if part == "DecoderLayer":
         is_older = "output_attentions" in inspect.signature(type(module).forward).parameters
         return None if is_older else Swap("add_rms_norm", _decoder_layer)
     if (part == "ForCausalLM" or name == "GPT2LMHeadModel") and not keep_logits:
-        return Swap("linear_cross_entropy", _causal_lm)
+        return Swap("linear_cross_entropy", _causal_lm, _HEAD_AND_LOSS)
     return None

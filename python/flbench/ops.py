@@ -5,11 +5,15 @@
 the default is "optimized".
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 
-import flbench._native  # noqa: F401  (defines torch.ops.flbench)
+from flbench import _compositions
+from flbench._autocast import is_widened, widen
+from flbench._subclasses import declines
 from flbench._attention import (
     paged_decode_attention,
     scaled_dot_product_attention,
@@ -93,6 +97,8 @@ def gelu(
     input: torch.Tensor, approximate: str = "none", *, variant: str | None = None
 ) -> torch.Tensor:
     """As torch.nn.functional.gelu."""
+    if declines("gelu", variant, input):
+        return F.gelu(input, approximate=approximate)
     result: torch.Tensor = torch.ops.flbench.gelu.default(
         input, approximate=approximate, variant=variant
     )
@@ -103,7 +109,9 @@ def softmax(
     input: torch.Tensor, dim: int, dtype: torch.dtype | None = None, *, variant: str | None = None
 ) -> torch.Tensor:
     """As torch.softmax."""
-    source = input if dtype is None else input.to(dtype)
+    if declines("softmax", variant, input):
+        return F.softmax(input, dim, dtype=dtype)
+    source = widen("softmax", input)[0] if dtype is None else input.to(dtype)
     result: torch.Tensor = torch.ops.flbench.softmax.default(source, dim, variant=variant)
     return result
 
@@ -112,13 +120,17 @@ def log_softmax(
     input: torch.Tensor, dim: int, dtype: torch.dtype | None = None, *, variant: str | None = None
 ) -> torch.Tensor:
     """As torch.log_softmax."""
-    source = input if dtype is None else input.to(dtype)
+    if declines("log_softmax", variant, input):
+        return F.log_softmax(input, dim, dtype=dtype)
+    source = widen("log_softmax", input)[0] if dtype is None else input.to(dtype)
     result: torch.Tensor = torch.ops.flbench.log_softmax.default(source, dim, variant=variant)
     return result
 
 
 def silu(input: torch.Tensor, inplace: bool = False, *, variant: str | None = None) -> torch.Tensor:
     """As torch.nn.functional.silu. In place, the result is copied back."""
+    if declines("silu", variant, input):
+        return F.silu(input, inplace)
     source = input.clone() if inplace and input.requires_grad else input
     result: torch.Tensor = torch.ops.flbench.silu.default(source, variant=variant)
     return input.copy_(result) if inplace else result
@@ -126,6 +138,8 @@ def silu(input: torch.Tensor, inplace: bool = False, *, variant: str | None = No
 
 def swiglu(gate: torch.Tensor, up: torch.Tensor, *, variant: str | None = None) -> torch.Tensor:
     """silu(gate) * up"""
+    if declines("swiglu", variant, gate, up):
+        return _compositions.swiglu(gate, up)
     result: torch.Tensor = torch.ops.flbench.swiglu.default(gate, up, variant=variant)
     return result
 
@@ -134,6 +148,8 @@ def geglu(
     gate: torch.Tensor, up: torch.Tensor, approximate: str = "none", *, variant: str | None = None
 ) -> torch.Tensor:
     """gelu(gate, approximate) * up"""
+    if declines("geglu", variant, gate, up):
+        return _compositions.geglu(gate, up, approximate)
     result: torch.Tensor = torch.ops.flbench.geglu.default(
         gate, up, approximate=approximate, variant=variant
     )
@@ -150,8 +166,11 @@ def layer_norm(
     variant: str | None = None,
 ) -> torch.Tensor:
     """As torch.nn.functional.layer_norm."""
+    if declines("layer_norm", variant, input, weight, bias):
+        return F.layer_norm(input, normalized_shape, weight, bias, eps)
+    source, weight, bias = widen("layer_norm", input, weight, bias)
     result: torch.Tensor = torch.ops.flbench.layer_norm.default(
-        input, normalized_shape, weight, bias, eps, variant=variant
+        source, normalized_shape, weight, bias, eps, variant=variant
     )[0]
     return result
 
@@ -165,8 +184,11 @@ def rms_norm(
     variant: str | None = None,
 ) -> torch.Tensor:
     """As torch.nn.functional.rms_norm."""
+    if declines("rms_norm", variant, input, weight):
+        return F.rms_norm(input, list(normalized_shape), weight, eps)
+    source, weight = widen("rms_norm", input, weight)
     result: torch.Tensor = torch.ops.flbench.rms_norm.default(
-        input, normalized_shape, weight, eps, variant=variant
+        source, normalized_shape, weight, eps, variant=variant
     )[0]
     return result
 
@@ -181,6 +203,12 @@ def add_rms_norm(
     variant: str | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """rms_norm of input + residual, and that sum, which is the next layer's residual."""
+    if declines("add_rms_norm", variant, input, residual, weight):
+        total = input + residual
+        return F.rms_norm(total, list(normalized_shape), weight, eps), total
+    if is_widened("rms_norm", input) and not input.dtype == residual.dtype == torch.float32:
+        total = input + residual
+        return rms_norm(total, normalized_shape, weight, eps, variant=variant), total
     normalized, total, _ = torch.ops.flbench.add_rms_norm.default(
         input, residual, normalized_shape, weight, eps, variant=variant
     )
@@ -196,6 +224,8 @@ def rope(
     [tokens, channels] or [batch, 1, tokens, channels]. If they are narrower, only that many of the
     first channels turn. Types are promoted as by the formula.
     """
+    if declines("rope", variant, input, cos, sin):
+        return _compositions.rope(input, cos, sin)
     if not input.dtype == cos.dtype == sin.dtype:
         dtype = torch.promote_types(input.dtype, torch.promote_types(cos.dtype, sin.dtype))
         input, cos, sin = input.to(dtype), cos.to(dtype), sin.to(dtype)
@@ -229,13 +259,12 @@ def adamw(
     """
     if not params:
         return
-    torch.ops.flbench.adamw.default(
-        params,
-        grads,
-        exp_avgs,
-        exp_avg_sqs,
-        max_exp_avg_sqs,
-        state_steps,
+    lists = (params, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs, state_steps)
+    update: Callable[..., None] = partial(torch.ops.flbench.adamw.default, variant=variant)
+    if declines("adamw", variant, *params, *grads):
+        update = torch._fused_adamw_
+    update(
+        *lists,
         lr=lr,
         beta1=beta1,
         beta2=beta2,
@@ -245,5 +274,4 @@ def adamw(
         maximize=maximize,
         grad_scale=grad_scale,
         found_inf=found_inf,
-        variant=variant,
     )

@@ -10,6 +10,7 @@ import sys
 import torch
 from torch.utils import backend_registration
 
+from flbench import _autocast
 from flbench.flagos import _compile, _distributed
 from flbench.flagos._devices import (
     PLATFORM,
@@ -112,5 +113,6 @@ _initialized = True  # or else torch.utils.checkpoint would not replay dropout
 backend_registration.rename_privateuse1_backend("flagos")
 torch._register_device_module("flagos", sys.modules[__name__])
 backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+_autocast.WIDENED["flagos"] = _autocast.widened_by("AutocastPrivateUse1")
 _compile.install()
 _distributed.install()

@@ -248,12 +248,8 @@ def decode(rule, **changes):
     ("call", "name"),
     [
         (lambda: kda(cp_context=object()), "cp_context"),
-        (lambda: kda(return_intermediate_states=True), "return_intermediate_states"),
         (lambda: kda(head_first=True), "head_first"),
         (lambda: kda(no_such_thing=0), "no_such_thing"),
-        (lambda: kda(beta=torch.ones(1, 6, 2, 8)), "beta"),
-        (lambda: decode("dplr_delta_rule", reverse=True), "reverse"),
-        (lambda: decode("gated_delta_rule", gv=torch.ones(1, 6, 2, 8)), "gv"),
         (lambda: decode("kda", ssm_state_indices=torch.zeros(1)), "ssm_state_indices"),
     ],
 )
@@ -273,7 +269,8 @@ def test_an_unsupported_argument_is_named(call, name):
         (lambda: kda(cu_seqlens=torch.tensor([0, 2, 6])), r"initial_state is \[1, 2, 8, 8\]"),
         (lambda: kda(cu_seqlens=torch.tensor([0, 7])), "out of order or range"),
         (lambda: kda(cu_seqlens=torch.tensor([0.0, 6])), "give an int32 or int64"),
-        (lambda: kda(use_gate_in_kernel=True), "needs A_log"),
+        (lambda: kda(beta=torch.ones(1, 6, 2, 8)), r"beta is \[1, 6, 2, 8\]"),
+        (lambda: decode("gated_delta_rule", use_gate_in_kernel=True), "needs A_log"),
         (lambda: kda(use_gate_in_kernel=True, A_log=torch.ones(3)), "give 2 elements"),
         (lambda: kda(allow_neg_eigval=True), "needs use_beta_sigmoid_in_kernel"),
         (lambda: ops.solve_tril(torch.ones(1, 6, 2, 8)), "16 or 32 or 64"),

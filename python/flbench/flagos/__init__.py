@@ -11,7 +11,7 @@ import torch
 from torch.utils import backend_registration
 
 from flbench import _autocast
-from flbench.flagos import _compile, _distributed
+from flbench.flagos import _compile, _distributed, _flex_attention
 from flbench.flagos._devices import (
     PLATFORM,
     Device,
@@ -116,3 +116,4 @@ backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
 _autocast.WIDENED["flagos"] = _autocast.widened_by("AutocastPrivateUse1")
 _compile.install()
 _distributed.install()
+_flex_attention.install()

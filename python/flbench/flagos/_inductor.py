@@ -11,14 +11,17 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
-from flbench.flagos._devices import host_of
+from flbench.flagos._devices import ON_GPU, host_of
+
+_KERNEL_OPTIONS = 6  # its place among the arguments of flex_attention
 
 
 def _is_flagos(value: object) -> bool:
@@ -75,7 +78,7 @@ class _HostCode:
         self.outputs = [
             place
             for place, node in enumerate(results)  # type: ignore[arg-type]
-            if isinstance(node, torch.fx.Node) and _is_flagos(node.meta.get("val"))
+            if isinstance(node, Node) and _is_flagos(node.meta.get("val"))
         ]
         _move_to_host(graph)
         self.code = compile_fx_inner(graph, [_on_host(value) for value in inputs], **options)
@@ -88,9 +91,29 @@ class _HostCode:
         return results
 
 
+def _fits_cpu_flex_attention(graph: GraphModule) -> bool:
+    """Inductor's flex_attention for a CPU has no backward, and gives no statistics. PyTorch asks for
+    them on any other device, so the request is dropped here if the graph does not read them."""
+    higher_order = torch.ops.higher_order
+    calls = graph.graph.find_nodes(op="call_function", target=higher_order.flex_attention)
+    if graph.graph.find_nodes(op="call_function", target=higher_order.flex_attention_backward):
+        return False
+    if any(result.args[1] != 0 and result.users for call in calls for result in call.users):
+        return False
+    for call in calls:
+        call.update_arg(_KERNEL_OPTIONS, {**call.args[_KERNEL_OPTIONS], "OUTPUT_LOGSUMEXP": False})
+    return True
+
+
+def _compile_graph(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+    if ON_GPU or _fits_cpu_flex_attention(graph):
+        return _HostCode(graph, inputs, **options)
+    return make_boxed_func(graph)
+
+
 def compile_on_host(graph: GraphModule, inputs: Sequence[Any], config: dict[str, Any]) -> Any:
     # AOTAutograd's cache would store the host's code without its views. Inductor's own still works.
     with torch._functorch.config.patch(
         enable_autograd_cache=False, enable_remote_autograd_cache=False
     ):
-        return compile_fx(graph, inputs, inner_compile=_HostCode, config_patches=config)  # type: ignore[arg-type]
+        return compile_fx(graph, inputs, inner_compile=_compile_graph, config_patches=config)  # type: ignore[arg-type]

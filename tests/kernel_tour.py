@@ -89,6 +89,9 @@ def attention(width, value_width, dtype, variant):
     heads_first = [tensor.transpose(0, 1) for tensor in (q[:70], k, v)]
     with_gradients(dense, *heads_first)
     with_gradients(partial(dense, dropout_p=0.5), *heads_first, q.new_ones(70, 333))
+    padding = q.new_zeros(70, 333)
+    padding[:9] = torch.finfo(dtype).min  # the backward takes these queries' softmax again
+    with_gradients(dense, *heads_first, padding)
     pages = torch.arange(8, device="cuda").int().view(4, 2).repeat(1, 5)
     caches = (tensor.unflatten(0, (9, 37)) for tensor in (k, v))
     ours.paged_decode_attention(q[:4], *caches, pages, ends, **named)

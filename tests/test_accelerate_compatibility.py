@@ -242,7 +242,8 @@ def test_dtensors():
 import copy, torch, flbench
 from torch import nn
 from torch.distributed.tensor import Shard, distribute_module, distribute_tensor, init_device_mesh
-torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
 mesh = init_device_mesh("cpu", (1,))
 plain = nn.Sequential(nn.LayerNorm(8), nn.GELU(), nn.RMSNorm(8), nn.SiLU(), nn.Softmax(-1))
 fast = distribute_module(flbench.accelerate(copy.deepcopy(plain)), mesh)

@@ -72,7 +72,11 @@ def gated_delta_rule(q, k, v, beta, initial_state, g=None, gk=None, gv=None):
 def test_decays_and_strengths_for_each_channel(platform, given, is_gate_fused, state_v_first):
     named = exact_operands("gated_delta_rule", platform)
     v = named["v"]
-    wide = {"gk": -torch.rand_like(v[..., :8]), "gv": -torch.rand_like(v), "beta": torch.rand_like(v)}
+    wide = {
+        "gk": -torch.rand_like(v[..., :8]),
+        "gv": -torch.rand_like(v),
+        "beta": torch.rand_like(v),
+    }
     named |= {name: wide[name] for name in given.split()}
     passed = named | {"state_v_first": state_v_first}
     if is_gate_fused:
@@ -100,7 +104,9 @@ def test_intermediate_states(platform, rule):
     assert_close(results, by_definition(**named, **SETTINGS))
     first = named.pop("initial_state")
     wanted = [
-        by_definition(**{n: x[:, :end] for n, x in named.items()}, initial_state=first, **SETTINGS)[1]
+        by_definition(**{n: x[:, :end] for n, x in named.items()}, initial_state=first, **SETTINGS)[
+            1
+        ]
         for end in (0, 64, 128)
     ]
     assert_close(states, torch.stack(wanted, 1))

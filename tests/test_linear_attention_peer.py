@@ -50,3 +50,35 @@ def test_kdas_fused_gate(bound):
     theirs = fla_function("fused_recurrent_kda")(**named)[0]
     for ours in (ops.chunk_kda, ops.fused_recurrent_kda):
         assert_within_limits({"out": ours(**named)[0]}, {"out": theirs}, share=2)
+
+
+def rarer_arguments(name):
+    """An operator, and all its arguments."""
+    rule = {"reverse": "dplr_delta_rule", "gv": "gated_delta_rule"}.get(name, "kda")
+    named = operands(rule, SHAPE, "cuda") | settings_of(rule)
+    gate = {"use_gate_in_kernel": True, "dt_bias": torch.randn(32 * 128).cuda() - 3}
+    for_each_channel = torch.rand_like(named["v"])
+    changes = {
+        "no A_log": gate | {"lower_bound": -5.0},
+        "reverse": {"reverse": True},
+        "gv": {"gv": -for_each_channel.float() / 8, "beta": for_each_channel},
+        "beta": {"beta": for_each_channel},
+    }
+    return f"fused_recurrent_{rule}", named | changes[name]
+
+
+@pytest.mark.parametrize("name", ["no A_log", "reverse", "gv", "beta"])
+def test_rarer_arguments(name):
+    op, named = rarer_arguments(name)
+    pair = (function(**named) for function in (getattr(ops, op), fla_function(op)))
+    assert_within_limits(*(dict(zip(("out", "state"), x, strict=True)) for x in pair), share=2)
+
+
+@torch.inference_mode()
+def test_intermediate_states_and_a_chunked_gate_without_a_log():
+    named = operands("kda", SHAPE, "cuda") | settings_of("kda")
+    named |= {"use_gate_in_kernel": True, "lower_bound": -1.0, "return_intermediate_states": True}
+    ours, theirs = (f(**named) for f in (ops.chunk_kda, fla_function("chunk_kda")))
+    assert [(x.shape, x.dtype) for x in ours] == [(x.shape, x.dtype) for x in theirs]
+    names = ("out", "state", "states")
+    assert_within_limits(*(dict(zip(names, x, strict=True)) for x in (ours, theirs)), share=2)

@@ -2,6 +2,7 @@
 """The last release's files still open, and programs written for it still run."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -25,20 +26,26 @@ def test_run_file_is_compared_and_reported_whole():
     assert done.returncode == 0, done.stderr
     assert len(comparison["cases"]) == len(results)
     page = flbench("report", FILES / "run.json", "-o", "-").stdout
-    assert all(result["kernel"] in page for result in results)
+    (shown,) = json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', page)[1])["runs"]
+    assert [r["metrics"] for r in shown["results"]] == [r["metrics"] for r in results]
 
 
 def test_run_file_is_merged_whole(tmp_path):
     done = flbench("merge", FILES / "run.json", "-o", tmp_path / "merged.json")
     assert done.returncode == 0, done.stderr
-    assert json.loads((tmp_path / "merged.json").read_text())["results"] == stored("run.json")["results"]
+    assert (
+        json.loads((tmp_path / "merged.json").read_text())["results"]
+        == stored("run.json")["results"]
+    )
 
 
 @pytest.mark.alone
 def test_workload_runs_every_entry():
     run = measure("--workload", FILES / "workload.json", "--variant", "optimized", *ON_CPU, *QUICK)
     cases = [
-        sorted((case["benchmark"], case["params"]["shape"], case["params"]["pass"]) for case in all_)
+        sorted(
+            (case["benchmark"], case["params"]["shape"], case["params"]["pass"]) for case in all_
+        )
         for all_ in (run["results"], stored("workload.json")["entries"])
     ]
     assert cases[0] == cases[1]

@@ -85,7 +85,9 @@ def test_a_subclass_is_never_read_as_plain_data(name, may_decline):
     for place, x in enumerate(args):
         if x.is_floating_point():
             given = [*args[:place], Lazy.of(x), *args[place + 1 :]]
-            torch.testing.assert_close(call.ours()(*given), call.theirs(*args), atol=1e-4, rtol=1e-4)
+            torch.testing.assert_close(
+                call.ours()(*given), call.theirs(*args), atol=1e-4, rtol=1e-4
+            )
 
 
 def test_a_subclass_is_a_decline(monkeypatch):
@@ -104,7 +106,9 @@ def test_a_subclass_is_a_decline(monkeypatch):
 def test_a_query_whose_keys_are_all_padding(platform, variant, dtype, hidden, keys):
     """Its weights are equal, so the gradient of each value is 1 / keys."""
     q, k, v = qkv(platform, 1, keys, dtype)
-    value, kind = (torch.finfo(dtype).min, dtype) if hidden == "minimum" else (hidden, torch.float32)
+    value, kind = (
+        (torch.finfo(dtype).min, dtype) if hidden == "minimum" else (hidden, torch.float32)
+    )
     mask = torch.full((1, keys), value, device=platform, dtype=kind)
     k = k.detach().zero_().requires_grad_()  # so that no mask is too weak to make the scores equal
     out = ops.scaled_dot_product_attention(q, k, v, mask, variant=variant)
@@ -155,12 +159,24 @@ def test_the_tolerance_refuses_an_inexact_mean_of_a_constant_row():
         return centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * weight + bias
 
     def statuses(values):
-        case = {"shape": (6, 768), "dtype": "f32", "params": {"values": values}, "passes": "forward"}
-        run = flbench.bench({"mine": by_running_sum}, op="layer_norm", quiet=True, budget=0.01, **case)
+        case = {
+            "shape": (6, 768),
+            "dtype": "f32",
+            "params": {"values": values},
+            "passes": "forward",
+        }
+        run = flbench.bench(
+            {"mine": by_running_sum}, op="layer_norm", quiet=True, budget=0.01, **case
+        )
         return {result["variant"]: result["status"] for result in run.results}
 
     assert set(statuses("normal").values()) == {"ok"}
-    assert statuses("constant") == {"mine": "wrong", "baseline": "ok", "optimized": "ok", "stock": "ok"}
+    assert statuses("constant") == {
+        "mine": "wrong",
+        "baseline": "ok",
+        "optimized": "ok",
+        "stock": "ok",
+    }
 
 
 @pytest.mark.parametrize("variant", OURS)
@@ -181,7 +197,10 @@ def test_an_overflow_shows_through_an_activation(platform, variant, dtype, op, o
 
 def test_a_summed_f16_loss_under_autocast_trains(platform):
     weight = torch.randn(512, 8, device=platform, requires_grad=True)
-    x, target = torch.randn(16384, 8, device=platform), torch.randint(512, (16384,), device=platform)
+    x, target = (
+        torch.randn(16384, 8, device=platform),
+        torch.randint(512, (16384,), device=platform),
+    )
 
     def step(cross_entropy):
         scaler = torch.amp.GradScaler(platform, init_scale=4.0)

@@ -242,11 +242,11 @@ class Forward final : public Pass<0> {
 
   Tensors stock(Args args) const override {
     const Terms t = terms(args);
-    // PyTorch's fused kernels have no forward-mode gradient, and their backward does not know of
-    // is_coarse(). So a call that is decomposed does without them where either would matter.
-    const bool has_bias = t.mask.defined() && t.mask.is_floating_point();
+    // PyTorch's fused kernels have no forward-mode gradient, their rule for vmap fails on a mask,
+    // and their backward does not know of is_coarse(). A decomposed call avoids them for these.
+    const bool has_mask = t.mask.defined() || (t.is_banded() && !t.has_plain_band());
     const bool avoids_fused = t.dropout == 0 && reason_to_decompose(args) != nullptr &&
-                              (has_bias || is_forward_mode({t.q, t.k, t.v})) &&
+                              (has_mask || is_forward_mode({t.q, t.k, t.v})) &&
                               objection(args) == nullptr;
     const at::Tensor out = t.seed.defined() || avoids_fused
                                ? Composition(t).result().to(t.q.scalar_type())
@@ -274,7 +274,7 @@ class Forward final : public Pass<0> {
 /// type's minimum for a hidden key. A padding token's query has that for every key.
 at::Tensor padding_mask(const Case& c, const at::Tensor& like) {
   const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
-  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).floor_divide(c.batches + 2);
+  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).div(c.batches + 2, "floor");
   const at::Tensor is_hidden =
       (count(c.keys) < padding.view({c.batches, 1, 1, 1})) |
       (count(c.keys) > count(c.queries).unsqueeze(1) + (c.keys - c.queries));

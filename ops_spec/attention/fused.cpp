@@ -77,9 +77,15 @@ bool suits_cpu_kernel(const Terms& t) {
 }  // namespace
 
 at::Tensor on_boundary(const at::Tensor& tensor) {
-  const bool is_off =
-      is_on_gpu(tensor) && !tensor.is_nested() && tensor.sym_storage_offset() % 8 != 0;
-  return is_off ? tensor.clone() : tensor;
+  if (!is_on_gpu(tensor) || tensor.is_nested() || tensor.dim() == 0) return tensor;
+  // PyTorch chooses its kernel by the width alone, and that kernel then checks every stride.
+  const auto is_off = [&](const c10::SymInt& elements) {
+    return elements.maybe_as_int().value_or(0) * tensor.element_size() % 16 != 0;
+  };
+  const c10::SymIntArrayRef strides = tensor.sym_strides();
+  if (!is_off(tensor.sym_size(-1)) && std::any_of(strides.begin(), strides.end() - 1, is_off))
+    return tensor.clone(at::MemoryFormat::Contiguous);
+  return tensor.sym_storage_offset() % 8 != 0 ? tensor.clone() : tensor;
 }
 
 at::Tensor pytorch_attention(const Terms& t, bool enable_gqa) {

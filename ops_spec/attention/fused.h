@@ -6,8 +6,8 @@
 
 namespace flbench::spec::of_attention {
 
-/// The tensor, or a copy if it is on a GPU and starts off a boundary of 16 bytes. PyTorch hands
-/// such a one to cuDNN, which faults.
+/// The tensor, or a copy if it is on a GPU and it or a row starts off a boundary of 16 bytes.
+/// PyTorch hands such a one to a fused kernel, which faults or raises.
 at::Tensor on_boundary(const at::Tensor& tensor);
 
 /// F.scaled_dot_product_attention, with a mask for any band that it has no argument for. It draws

@@ -139,8 +139,9 @@ class Decode final : public Primitive {
     if (call.q.numel() == 0) return allocate(args);
     Terms t = call.gathered();
     t.q = call.q.unflatten(1, {call.k.size(2), -1});
-    // PyTorch's fused kernels have no forward-mode gradient.
-    const bool is_composed = is_forward_mode({t.q, t.k, t.v});
+    // PyTorch's fused kernels have no forward-mode gradient, and their rule for vmap fails on a
+    // mask.
+    const bool is_composed = reason_to_decompose(args) != nullptr;
     const at::Tensor out =
         (is_composed ? Composition(t).result().to(t.q.scalar_type()) : pytorch_attention(t, false))
             .flatten(1, 2);

@@ -45,7 +45,10 @@ def _refuse_overrides(*operands: Tensor | None) -> None:
     """A class with its own __torch_function__ may mean nothing outside PyTorch's function."""
     usual = (vars(Tensor)["__torch_function__"], torch._C._disabled_torch_function_impl)
     for operand in operands:
-        if operand is not None and inspect.getattr_static(operand, "__torch_function__") not in usual:
+        if (
+            operand is not None
+            and inspect.getattr_static(operand, "__torch_function__") not in usual
+        ):
             raise TypeError(
                 f"scaled_dot_product_attention: a {type(operand).__name__} works only with "
                 "PyTorch's own arguments; give plain tensors with window_size, align or seed, "
@@ -87,7 +90,14 @@ def scaled_dot_product_attention(
     if declines("scaled_dot_product_attention", variant, query, key, value, attn_mask):
         if is_pytorchs:
             return F.scaled_dot_product_attention(
-                query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+                query,
+                key,
+                value,
+                attn_mask,
+                dropout_p,
+                is_causal,
+                scale=scale,
+                enable_gqa=enable_gqa,
             )
         _refuse_overrides(query, key, value, attn_mask)
         variant = "stock"

@@ -159,7 +159,13 @@ def linear_cross_entropy(
     is_training = torch.is_grad_enabled() and any(t.requires_grad for t in trained)
     loss: torch.Tensor
     is_one_number = reduction != "none"
-    if is_training and suits_kernels and is_one_number and variant != "stock" and not is_transformed():
+    if (
+        is_training
+        and suits_kernels
+        and is_one_number
+        and variant != "stock"
+        and not is_transformed()
+    ):
         loss = _LossWithGradients.apply(*tensors, class_weight, settings, variant)  # type: ignore[no-untyped-call]
     else:
         loss = torch.ops.flbench.linear_cross_entropy.default(

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """A Hugging Face model's output without its logits.
 
-A ModelOutput leaves a None out of its tuple form, which would move the cache into the logits' place.
-Wrappers such as DDP and Accelerate build an output anew from its type, so the type keeps the place.
+A ModelOutput leaves a None out of its tuple form, which would move the cache into the logits'
+place. Wrappers such as DDP and Accelerate rebuild an output from its type, so the type keeps that
+place.
 """
 
 from dataclasses import fields

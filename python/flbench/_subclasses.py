@@ -22,7 +22,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def declines(op: str, variant: str | None, *operands: Tensor | None) -> bool:
-    """Whether an operand is not plain. That is counted, or in strict mode raised, as any decline."""
+    """Whether an operand is not plain. That is a decline: counted, or in strict mode raised."""
     for operand in operands:
         if operand is not None and not is_plain(operand):
             if isinstance(operand, Tensor) and not torch.compiler.is_compiling():

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What accelerate() puts into one module, and when that steps aside for the module's own forward."""
+"""What accelerate() puts into one module, and when the module's own forward runs instead."""
 
 from collections.abc import Callable
 from functools import cache, update_wrapper
@@ -153,7 +153,9 @@ def is_unobserved(module: nn.Module) -> bool:
         torch_module._global_backward_hooks,
         torch_module._global_backward_pre_hooks,
     )
-    return not any(hooks) and all(p is None or type(p) is nn.Parameter for p in module._parameters.values())
+    return not any(hooks) and all(
+        p is None or type(p) is nn.Parameter for p in module._parameters.values()
+    )
 
 
 def can_be_fused(module: nn.Module) -> bool:

@@ -12,13 +12,12 @@ import torch
 import torch.nn.functional as F
 
 from flbench import _compositions
-from flbench._autocast import is_widened, widen
-from flbench._subclasses import declines
 from flbench._attention import (
     paged_decode_attention,
     scaled_dot_product_attention,
     varlen_attention,
 )
+from flbench._autocast import is_widened, widen
 from flbench._delta_rules import (
     chunk_gated_delta_product,
     chunk_gated_delta_rule,
@@ -50,6 +49,7 @@ from flbench._rwkv import (
     fused_addcmul_rwkv7,
     fused_recurrent_rwkv7,
 )
+from flbench._subclasses import declines
 
 __all__ = [
     "adamw",

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
+import recurrences
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import recurrences
 from flbench import ops
-from operator_calls import add_then_norm, rotary
+from operator_calls import rotary
 
 DRAWERS = {}
 
@@ -107,15 +107,28 @@ def layer_norm(d):
     return Call(ops.layer_norm, F.layer_norm, operands, keeps_layout=True)
 
 
+def _rms_norm(x, shape, weight, eps):
+    """In fp64 the formula judges: PyTorch's GPU kernel makes a whole row NaN for one infinity, and
+    its CPU kernel only that element."""
+    if x.dtype != torch.float64:
+        return F.rms_norm(x, shape, weight, eps)
+    y = x * (x.square().mean(tuple(range(-len(shape), 0)), keepdim=True) + eps).rsqrt()
+    return y if weight is None else y * weight
+
+
 @drawer
 def rms_norm(d):
-    return Call(ops.rms_norm, F.rms_norm, list(_norm_operands(d)), keeps_layout=True)
+    return Call(ops.rms_norm, _rms_norm, list(_norm_operands(d)), keeps_layout=True)
 
 
 @drawer
 def add_rms_norm(d):
+    def theirs(x, residual, *rest):
+        total = x + residual
+        return _rms_norm(total, *rest), total
+
     x, *rest = _norm_operands(d)
-    return Call(ops.add_rms_norm, add_then_norm, [x, d.weight(*x.shape), *rest])
+    return Call(ops.add_rms_norm, theirs, [x, d.weight(*x.shape), *rest])
 
 
 @drawer
@@ -131,7 +144,10 @@ def _labels(d, classes, *rows):
 
 
 def _loss_options(d):
-    return {"reduction": d.choice(["mean", "sum", "none"]), "label_smoothing": d.choice([0, 0, 0.1])}
+    return {
+        "reduction": d.choice(["mean", "sum", "none"]),
+        "label_smoothing": d.choice([0, 0, 0.1]),
+    }
 
 
 def _class_weights(d, classes):
@@ -202,7 +218,9 @@ def linear_act(d):
         return F.gelu(F.linear(*operands), **form)
 
     x, weight = _linear_operands(d)
-    return Call(ops.linear_act, theirs, [x, weight, d.maybe(d.weight, len(weight))], _form(d), has_gelu=True)
+    return Call(
+        ops.linear_act, theirs, [x, weight, d.maybe(d.weight, len(weight))], _form(d), has_gelu=True
+    )
 
 
 @drawer
@@ -318,7 +336,9 @@ def _recurrence(d, name):
         low = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         with torch.autocast(kind, enabled=False):
             widened = {name: x.to(wide) for name, x in given.items()}
-            out, state = recurrences.by_definition(**widened, **settings | {"output_final_state": 1})
+            out, state = recurrences.by_definition(
+                **widened, **settings | {"output_final_state": 1}
+            )
         return out.to(low or given["v"].dtype), state
 
     return Call(ours, theirs, list(named.values()), spreads=True)
@@ -339,7 +359,9 @@ def solve_tril(d):
         return torch.linalg.solve_triangular(unit + lower, unit, upper=False).transpose(1, 2)
 
     size = d.choice([16, 32, 64])
-    return Call(ops.solve_tril, theirs, [d.weight(d.size(2), size, 2, size, scale=0.1)], spreads=True)
+    return Call(
+        ops.solve_tril, theirs, [d.weight(d.size(2), size, 2, size, scale=0.1)], spreads=True
+    )
 
 
 @drawer

@@ -11,7 +11,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 def _seeds(tensors):
     """Values that every type holds exactly."""
     steps = [torch.arange(t.numel(), device=t.device).view(t.shape) for t in tensors]
-    return [(((n * n + 3 * n) % 37 - 17) / 8).to(t.dtype) for n, t in zip(steps, tensors, strict=True)]
+    return [
+        (((n * n + 3 * n) % 37 - 17) / 8).to(t.dtype) for n, t in zip(steps, tensors, strict=True)
+    ]
 
 
 def _with_gradients(results, leaves, seeds, **options):

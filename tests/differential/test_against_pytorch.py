@@ -7,12 +7,12 @@ A failure names its seed. FLBENCH_SEEDS=FIRST:END replays or widens the search.
 import os
 
 import pytest
-import torch
-
-import flbench
 import settings
+import torch
 from drawn_calls import DRAWERS
 from draws import Draw
+
+import flbench
 
 ROUNDINGS = 8
 """How many times PyTorch's own error ours may be."""
@@ -83,7 +83,9 @@ def compare(name, setting, draw, variant):
     is_bf16 = setting is settings.autocast and draw.dtype == torch.float32
     unit = torch.finfo(torch.bfloat16 if is_bf16 else draw.dtype).eps
     masks = call.frozen if call.is_attention else ()
-    given = [x for place, x in enumerate(call.operands) if torch.is_tensor(x) and place not in masks]
+    given = [
+        x for place, x in enumerate(call.operands) if torch.is_tensor(x) and place not in masks
+    ]
     if call.spreads and not all(x.isfinite().all() for x in given):
         is_lost = not theirs[0].isfinite().all() and not exact[0].isfinite().all()
         assert not (is_lost and ours[0].isfinite().all()), "a NaN or an infinity is hidden"
@@ -96,7 +98,10 @@ def compare(name, setting, draw, variant):
             error.add_note(f"in result {place}")
             raise
     if call.keeps_layout and setting is settings.eager and ours[0].numel():
-        strides = [[s for s, n in zip(y.stride(), y.shape, strict=True) if n > 1] for y in (ours[0], theirs[0])]
+        strides = [
+            [s for s, n in zip(y.stride(), y.shape, strict=True) if n > 1]
+            for y in (ours[0], theirs[0])
+        ]
         assert strides[0] == strides[1]
 
 

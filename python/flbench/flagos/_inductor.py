@@ -92,8 +92,8 @@ class _HostCode:
 
 
 def _fits_cpu_flex_attention(graph: GraphModule) -> bool:
-    """Inductor's flex_attention for a CPU has no backward, and gives no statistics. PyTorch asks for
-    them on any other device, so the request is dropped here if the graph does not read them."""
+    """Inductor's flex_attention for a CPU has no backward, and gives no statistics. PyTorch asks
+    for them on any other device, so the request is dropped here if the graph does not read them."""
     higher_order = torch.ops.higher_order
     calls = graph.graph.find_nodes(op="call_function", target=higher_order.flex_attention)
     if graph.graph.find_nodes(op="call_function", target=higher_order.flex_attention_backward):

@@ -214,6 +214,21 @@ def test_a_summed_f16_loss_under_autocast_trains(platform):
     torch.testing.assert_close(found, wanted, rtol=5e-3, atol=1.0)
 
 
+@pytest.mark.parametrize("variant", OURS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_infinite_weight_for_a_class_that_never_occurs(platform, variant, dtype):
+    target = torch.tensor([1, 2, 2, 4], device=platform)
+    weights = (1 / target.bincount()).to(dtype)
+    x, head = (torch.randn(n, 8, device=platform, dtype=dtype, requires_grad=True) for n in (4, 5))
+    losses = [
+        F.cross_entropy(F.linear(x, head).float(), target, weights.float()).to(dtype),
+        ops.cross_entropy(F.linear(x, head), target, weights, variant=variant),
+        ops.linear_cross_entropy(x, head, target, class_weight=weights, variant=variant),
+    ]
+    wanted, *found = ([loss, *torch.autograd.grad(loss, (x, head))] for loss in losses)
+    torch.testing.assert_close(found, [wanted] * 2, atol=0.02, rtol=0.02)
+
+
 @pytest.mark.parametrize("size_average", [None, 0, 1, False, True])
 @pytest.mark.parametrize("reduce", [None, 0, 1, False, True])
 def test_the_older_arguments_of_a_loss(size_average, reduce):

@@ -67,11 +67,11 @@ struct CrossEntropyBackward {
           const int64_t label = labels.of(row);
           const float factor = label == NO_LABEL ? 0 : upstream.of(row);
           const float at_label = labels.keep * labels.weight(label);
-          const float all = at_label + labels.spread * upstream.totals[1];
+          const float all = at_label + labels.smoothed(upstream.totals[1]);
           team_each(labels.classes, [&](int64_t c) {
             const int64_t at = row * labels.classes + c;
             const float p = expf(float(x[at]) - peaks[row] - log_totals[row]);
-            const float own = (c == label ? at_label : 0) + labels.spread * labels.weight(c);
+            const float own = (c == label ? at_label : 0) + labels.smoothed(labels.weight(c));
             dx[at] = T((p * all - own) * factor);
           });
         });

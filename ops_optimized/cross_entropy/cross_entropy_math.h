@@ -96,7 +96,8 @@ struct Backward : OfLogits {
     const float factor = label == NO_LABEL ? 0 : upstream.of(row.index());
     const float at_label = factor * labels.keep * labels.weight(label);
     const float per_weight = factor * labels.spread;
-    const V scale = Math::exact_exp(-row.given(1)) * (at_label + per_weight * upstream.totals[1]);
+    const V scale =
+        Math::exact_exp(-row.given(1)) * (at_label + factor * labels.smoothed(upstream.totals[1]));
     write_gradient<Math>(row, V(row.given(0)), scale, label, at_label, per_weight,
                          labels.spread != 0);
   }

@@ -159,7 +159,7 @@ at::Tensor gradient_unit(const Projection& p, const at::Tensor& factors) {
   if (p.input.scalar_type() != at::kHalf) return {};
   constexpr double LARGEST = 16384;
   at::Tensor most = factors.abs().max();
-  if (p.loss.weights.defined()) most = most * p.loss.weights.abs().max();
+  if (p.loss.weights.defined()) most = most * p.loss.weights.abs().nan_to_num(0, 0).max();
   return (most / LARGEST).clamp_min(1e-30);
 }
 

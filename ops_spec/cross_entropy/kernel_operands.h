@@ -52,10 +52,16 @@ struct Labels {
     return weights == nullptr ? 1 : float(weights[label]);
   }
 
+  /// Smoothing's share of a sum over classes. Without smoothing that sum may be infinite, as the
+  /// inverse frequency of a class that never occurs is.
+  FLBENCH_HOST_DEVICE float smoothed(float of_all) const {
+    return spread == 0 ? 0 : spread * of_all;
+  }
+
   /// From -log p of the label, and the weighted sum of -log p over all classes.
   FLBENCH_HOST_DEVICE float loss(int64_t label, float of_label, float of_all) const {
     if (label == NO_LABEL) return 0;
-    return keep * weight(label) * of_label + (spread == 0 ? 0 : spread * of_all);
+    return keep * weight(label) * of_label + smoothed(of_all);
   }
 
   const int64_t* target;

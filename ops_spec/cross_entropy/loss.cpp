@@ -80,7 +80,7 @@ at::Tensor Loss::shares(const at::Tensor& logits) const {
       at::arange(c10::Scalar(classes), target.options()) == target.unsqueeze(-1);
   at::Tensor all = is_label.to(logits.scalar_type()) * (1 - smoothing);
   if (smoothing > 0) all += logits.new_full({}, smoothing) / c10::Scalar(classes);
-  if (weights.defined()) all = all * weights;
+  if (weights.defined()) all = all * (smoothing > 0 ? weights : weights.where(is_label, 0));
   return all.masked_fill((target == ignore_index).unsqueeze(-1), 0);
 }
 

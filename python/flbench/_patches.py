@@ -6,6 +6,8 @@ import pkgutil
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+_DECORATORS = ("transformers.", "kernels.")
+
 
 def locate(path: str) -> tuple[Any, str]:
     """The owner and the name in "module:function" or "module:Class.method"."""
@@ -37,8 +39,8 @@ def original(path: str) -> Any:
         home = layer.__globals__.get("__name__", "")
         if not hasattr(layer, "__wrapped__"):
             return found if (home, layer.__code__.co_qualname) == (module, qualified) else None
-        # transformers decorates its own functions.
-        if not (module.startswith("transformers.") and home.startswith("transformers.")):
+        # transformers decorates its own functions, and has the `kernels` package do so too.
+        if not (module.startswith("transformers.") and home.startswith(_DECORATORS)):
             break
         layer = layer.__wrapped__
     return None

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flbench import ops
-from operator_calls import rotary
+from operator_calls import add_then_norm, rotary
 
 DRAWERS = {}
 
@@ -35,6 +35,8 @@ class Call:
     """PyTorch's 1 + erf cancels, so its slope is known only to within f32's spacing at 1."""
     is_attention: bool = False
     """Whether the first operands are queries, keys and values, with their channels last."""
+    gates: tuple = ()
+    """The places of log decays, whose gradients are differences of the others' terms."""
 
     @property
     def trained(self):
@@ -107,28 +109,15 @@ def layer_norm(d):
     return Call(ops.layer_norm, F.layer_norm, operands, keeps_layout=True)
 
 
-def _rms_norm(x, shape, weight, eps):
-    """In fp64 the formula judges: PyTorch's GPU kernel makes a whole row NaN for one infinity, and
-    its CPU kernel only that element."""
-    if x.dtype != torch.float64:
-        return F.rms_norm(x, shape, weight, eps)
-    y = x * (x.square().mean(tuple(range(-len(shape), 0)), keepdim=True) + eps).rsqrt()
-    return y if weight is None else y * weight
-
-
 @drawer
 def rms_norm(d):
-    return Call(ops.rms_norm, _rms_norm, list(_norm_operands(d)), keeps_layout=True)
+    return Call(ops.rms_norm, F.rms_norm, list(_norm_operands(d)), keeps_layout=True)
 
 
 @drawer
 def add_rms_norm(d):
-    def theirs(x, residual, *rest):
-        total = x + residual
-        return _rms_norm(total, *rest), total
-
     x, *rest = _norm_operands(d)
-    return Call(ops.add_rms_norm, theirs, [x, d.weight(*x.shape), *rest])
+    return Call(ops.add_rms_norm, add_then_norm, [x, d.weight(*x.shape), *rest])
 
 
 @drawer
@@ -341,7 +330,8 @@ def _recurrence(d, name):
             )
         return out.to(low or given["v"].dtype), state
 
-    return Call(ours, theirs, list(named.values()), spreads=True)
+    gates = tuple(place for place, name in enumerate(named) if name in recurrences.GATES)
+    return Call(ours, theirs, list(named.values()), spreads=True, gates=gates)
 
 
 DRAWERS |= {

@@ -7,6 +7,8 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+LARGEST_SEED = 19 / 8
+
 
 def _seeds(tensors):
     """Values that every type holds exactly."""

@@ -27,11 +27,15 @@ def seeds(quick, long):
     ]
 
 
-def outcome(setting, function, call, dtype=None, **options):
-    operands = [
-        x.to(dtype) if dtype and torch.is_tensor(x) and x.is_floating_point() else x
-        for x in call.operands
-    ]
+def in_fp64(x):
+    """The judge runs on the CPU, so that it is the same for every device."""
+    if not torch.is_tensor(x):
+        return x
+    return x.to("cpu", torch.float64 if x.is_floating_point() else x.dtype)
+
+
+def outcome(setting, function, call, convert=lambda x: x, **options):
+    operands = [convert(x) for x in call.operands]
 
     def of_trained(*trained):
         given = dict(zip(call.trained, trained, strict=True))
@@ -39,7 +43,8 @@ def outcome(setting, function, call, dtype=None, **options):
             *(given.get(place, x) for place, x in enumerate(operands)), **call.options, **options
         )
 
-    return [x.detach() for x in setting(of_trained, [operands[place] for place in call.trained])]
+    results = setting(of_trained, [operands[place] for place in call.trained])
+    return [x.detach().to(call.operands[0].device) for x in results]
 
 
 def largest(x):
@@ -53,11 +58,11 @@ def attention_error(call, exact, place, unit):
     q, k, v = (largest(x.double().norm(dim=-1)) for x in call.operands[:3])
     scale = call.options.get("scale") or call.operands[0].shape[-1] ** -0.5
     error = torch.finfo(torch.float32).eps * scale * q * k * largest(exact)
-    return error + (unit * scale * v * {1: k, 2: q}.get(place, 0))
+    return error + (unit * scale * settings.LARGEST_SEED * v * {1: k, 2: q}.get(place, 0))
 
 
-def check(ours, theirs, exact, call, place, unit):
-    """`unit` is the spacing of the coarsest type on the way."""
+def check(ours, theirs, exact, call, place, unit, terms):
+    """`unit` is the spacing of the coarsest type on the way, and `terms` the size of its values."""
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     floor = torch.finfo(ours.dtype).tiny
     ours, theirs = ours.double(), theirs.double()
@@ -66,7 +71,7 @@ def check(ours, theirs, exact, call, place, unit):
     if not call.spreads:
         assert ours[theirs.isnan() & exact.isnan()].isnan().all(), "NaN is not NaN"
     is_sound = theirs.isfinite() & exact.isfinite()
-    allowed = ROUNDINGS * (largest(theirs - exact) + unit * largest(exact)) + floor
+    allowed = ROUNDINGS * (largest(theirs - exact) + unit * terms) + floor
     if call.has_gelu and place > 0:
         allowed += torch.finfo(torch.float32).eps
     if call.is_attention:
@@ -78,7 +83,7 @@ def check(ours, theirs, exact, call, place, unit):
 def compare(name, setting, draw, variant):
     call = DRAWERS[name](draw)
     theirs = outcome(setting, call.theirs, call)
-    exact = outcome(setting, call.theirs, call, torch.float64)
+    exact = outcome(setting, call.theirs, call, in_fp64)
     ours = outcome(setting, call.ours, call, variant=variant)
     is_bf16 = setting is settings.autocast and draw.dtype == torch.float32
     unit = torch.finfo(torch.bfloat16 if is_bf16 else draw.dtype).eps
@@ -92,8 +97,10 @@ def compare(name, setting, draw, variant):
         return
     first = int(setting is settings.per_sample_gradients)  # which has no result before them
     for place, results in enumerate(zip(ours, theirs, exact, strict=True), first):
+        is_gate = place - 2 in call.gates  # after the result and the state
+        terms = max(map(largest, exact if is_gate else results[2:]))
         try:
-            check(*results, call, place, unit)
+            check(*results, call, place, unit, terms)
         except AssertionError as error:
             error.add_note(f"in result {place}")
             raise

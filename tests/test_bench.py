@@ -10,6 +10,7 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention.bias import causal_lower_right
 
 import flbench
 from flbench import _compositions
@@ -280,3 +281,25 @@ def test_ctrl_c_stops_it():
 def test_bad_input(options, words):
     with pytest.raises(ValueError, match=words):
         bench(**{"variants": {"mine": F.gelu}, "args": torch.randn(8, 8), **options})
+
+
+@pytest.mark.parametrize("judge", ["op", "reference"])
+def test_a_causal_bias_is_a_setting_and_no_data(judge):
+    def top_left(query, key, value, attn_mask=None, **_):
+        return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+
+    args = (*(torch.randn(1, 2, rows, 8) for rows in (2, 5, 5)), causal_lower_right(2, 5))
+    attend = flbench.ops.scaled_dot_product_attention
+    by = {"op": attend.__name__, "reference": F.scaled_dot_product_attention}[judge]
+    result = bench({"mine": attend, "top_left": top_left}, args, **{judge: by})
+    assert (result["mine"]["status"], result["top_left"]["status"]) == ("ok", "wrong")
+    assert judge != "op" or result["mine"]["params"]["causal"] == "bottom_right"
+
+
+@pytest.mark.parametrize("judge", [{"op": "gelu"}, {"reference": F.gelu}], ids=["op", "reference"])
+def test_a_subclass_as_an_argument_is_refused(judge):
+    class Wrapped(torch.Tensor):
+        pass
+
+    with pytest.raises(ValueError, match="is a Wrapped; give a plain"):
+        bench({"mine": F.gelu}, torch.ones(4, 8).as_subclass(Wrapped), **judge)

@@ -3,14 +3,13 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from flbench._autocast import cast
-from flbench._subclasses import declines
+from flbench._subclasses import alignment_of, declines, is_causal_bias
 
 
 def _seed(
@@ -24,21 +23,6 @@ def _seed(
     if isinstance(seed, Tensor):
         return seed.to(query.device)
     return torch.full((1,), (seed + 2**63) % 2**64 - 2**63, device=query.device)
-
-
-def _is_causal_bias(mask: Tensor | None) -> bool:
-    """By name, since importing torch.nn.attention.bias takes seconds."""
-    kind = type(mask)
-    return kind.__name__ == "CausalBias" and kind.__module__ == "torch.nn.attention.bias"
-
-
-def _alignment_of(bias: Any, query: Tensor, key: Tensor) -> str | None:
-    """The `align` of the causal band that a CausalBias stands for. None if it was made for other
-    lengths, and so is an error or broadcasts."""
-    if bias.variant.name == "UPPER_LEFT" or bias.seq_len_q == bias.seq_len_kv:
-        return "top_left"
-    fits = (bias.seq_len_q, bias.seq_len_kv) == (query.size(-2), key.size(-2))
-    return "bottom_right" if fits else None
 
 
 def _refuse_overrides(*operands: Tensor | None) -> None:
@@ -80,10 +64,10 @@ def scaled_dot_product_attention(
     for bit.
     """
     has_window = tuple(window_size) != (-1, -1)
-    if _is_causal_bias(attn_mask):
+    if is_causal_bias(attn_mask):
         if is_causal:
             raise ValueError("attn_mask is a CausalBias; leave is_causal out")
-        if corner := _alignment_of(attn_mask, query, key):
+        if corner := alignment_of(attn_mask, query, key):
             attn_mask, is_causal, align = None, True, corner
     is_pytorchs = not has_window and seed is None
     is_pytorchs &= not is_causal or (attn_mask is None and align == "top_left")

@@ -12,11 +12,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from flbench import _bridge, _native, _settings
-from flbench._calls import Function, name_of
+from flbench._calls import Function, name_of, require_plain
 from flbench._cases import case_of, dtype_name, shape_name
 from flbench._definitions import Amount, Definition, FunctionBenchmark
 from flbench._operator_variants import OperatorVariants, Variant
 from flbench._signatures import Binding, parameters_of
+from flbench._subclasses import alignment_of, is_causal_bias
 
 Shape = str | Sequence[int]
 
@@ -92,6 +93,14 @@ def _case_like(
         names = [p.name for p in parameters_of(op)]
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
     named = {p.name: given[p.name] for p in parameters_of(op) if p.name in given}
+    if is_causal_bias(named.get("attn_mask")):
+        corner = alignment_of(named.pop("attn_mask"), named["query"], named["key"])
+        if corner is None:
+            raise ValueError("attn_mask was made for other lengths; give it the query's and key's")
+        named |= {"is_causal": True, "align": corner}
+    for name, argument in named.items():
+        for tensor in filter(torch.is_tensor, tree_leaves(argument)):
+            require_plain(name, tensor)
     params = case_of(op, named) if named else None
     if params is None:
         raise ValueError(f"{op} has no case like these arguments; give an f32, f16 or bf16 input")

@@ -8,13 +8,21 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from flbench._bridge import Remote, Tensors
+from flbench._bridge import BadInputError, Remote, Tensors
+from flbench._subclasses import is_plain
 
 Function = Callable[..., Any]
 
 
 def name_of(function: Function) -> str:
     return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+def require_plain(name: str, tensor: torch.Tensor) -> None:
+    """The harness copies, varies and compares the storage of its inputs."""
+    if not is_plain(tensor):
+        kind = "sparse or nested tensor" if type(tensor) is torch.Tensor else type(tensor).__name__
+        raise BadInputError(f"{name} is a {kind}; give a plain, dense tensor")
 
 
 def tensors_in(result: Any) -> list[torch.Tensor]:

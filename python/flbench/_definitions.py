@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from flbench import _tolerance
 from flbench._bridge import BadInputError, Description, Remote, Tensors
-from flbench._calls import Function, TimedCall, gradients, name_of, tensors_in
+from flbench._calls import Function, TimedCall, gradients, name_of, require_plain, tensors_in
 from flbench._cases import dtype_name, shape_name
+from flbench._subclasses import is_causal_bias
 
 Amount = float | tuple[float, float]
 """Of the forward, or of the forward and the backward."""
@@ -74,12 +75,15 @@ class _Case(Remote):
         self.originals: list[torch.Tensor] = []
         for place, argument in by_place.items():
             for leaf in tree_leaves(argument):
-                if torch.is_tensor(leaf) and id(leaf) not in self.places:
+                if (
+                    torch.is_tensor(leaf)
+                    and not is_causal_bias(leaf)
+                    and id(leaf) not in self.places
+                ):
+                    require_plain(f"argument {place!r}", leaf)
                     self.places[id(leaf)] = place
                     self.originals.append(leaf)
-        if not self.originals or any(
-            t.is_complex() or t.layout != torch.strided for t in self.originals
-        ):
+        if not self.originals or any(t.is_complex() for t in self.originals):
             raise BadInputError("the arguments need a tensor, and all must be real and dense")
         self.tensors = [t.detach().to(device) for t in self.originals]
         self.wide_reference = definition.reference
@@ -120,7 +124,7 @@ class _Case(Remote):
         }
         args, kwargs = tree_map_only(
             torch.Tensor,
-            lambda t: stand_ins[id(t)],
+            lambda t: stand_ins.get(id(t), t),
             (tuple(self.definition.args), dict(self.definition.kwargs)),
         )
         return args, kwargs, [t for t in stand_ins.values() if t.requires_grad]

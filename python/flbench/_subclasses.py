@@ -6,6 +6,8 @@ an operator that PyTorch has a function for calls that. The others are decompose
 ops_spec/common/decomposition.h.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
@@ -19,6 +21,21 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 def is_plain(tensor: Tensor) -> bool:
     return type(tensor) in _PLAIN_TYPES and not tensor.is_nested and tensor.layout == torch.strided
+
+
+def is_causal_bias(mask: object) -> bool:
+    """By name, since importing torch.nn.attention.bias takes seconds."""
+    kind = type(mask)
+    return kind.__name__ == "CausalBias" and kind.__module__ == "torch.nn.attention.bias"
+
+
+def alignment_of(bias: Any, query: Tensor, key: Tensor) -> str | None:
+    """The `align` of the causal band that a CausalBias stands for. None if it was made for other
+    lengths, and so is an error or broadcasts."""
+    if bias.variant.name == "UPPER_LEFT" or bias.seq_len_q == bias.seq_len_kv:
+        return "top_left"
+    fits = (bias.seq_len_q, bias.seq_len_kv) == (query.size(-2), key.size(-2))
+    return "bottom_right" if fits else None
 
 
 def declines(op: str, variant: str | None, *operands: Tensor | None) -> bool:

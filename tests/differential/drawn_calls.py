@@ -35,8 +35,10 @@ class Call:
     """PyTorch's 1 + erf cancels, so its slope is known only to within f32's spacing at 1."""
     is_attention: bool = False
     """Whether the first operands are queries, keys and values, with their channels last."""
-    gates: tuple = ()
-    """The places of log decays, whose gradients are differences of the others' terms."""
+    differences: tuple = ()
+    """The places of results whose terms cancel, and are as large as the other results."""
+    rstd: float = 0
+    """The largest factor that a norm puts on its input's gradient, after that has cancelled."""
 
     @property
     def trained(self):
@@ -106,7 +108,9 @@ def _norm_operands(d):
 def layer_norm(d):
     x, shape, weight, eps = _norm_operands(d)
     operands = [x, shape, weight, d.maybe(d.weight, *shape), eps]
-    return Call(ops.layer_norm, F.layer_norm, operands, keeps_layout=True)
+    rows = x.double().flatten(-len(shape)).nan_to_num(0, 0, 0)
+    rstd = (rows.var(-1, correction=0) + eps).rsqrt().max().item() if x.numel() else 0
+    return Call(ops.layer_norm, F.layer_norm, operands, keeps_layout=True, rstd=rstd)
 
 
 @drawer
@@ -330,8 +334,8 @@ def _recurrence(d, name):
             )
         return out.to(low or given["v"].dtype), state
 
-    gates = tuple(place for place, name in enumerate(named) if name in recurrences.GATES)
-    return Call(ours, theirs, list(named.values()), spreads=True, gates=gates)
+    gates = [place for place, name in enumerate(named, 2) if name in recurrences.GATES]
+    return Call(ours, theirs, list(named.values()), spreads=True, differences=(0, *gates))
 
 
 DRAWERS |= {

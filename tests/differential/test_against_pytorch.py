@@ -58,7 +58,9 @@ def attention_error(call, exact, place, unit):
     q, k, v = (largest(x.double().norm(dim=-1)) for x in call.operands[:3])
     scale = call.options.get("scale") or call.operands[0].shape[-1] ** -0.5
     error = torch.finfo(torch.float32).eps * scale * q * k * largest(exact)
-    return error + (unit * scale * settings.LARGEST_SEED * v * {1: k, 2: q}.get(place, 0))
+    sharing = call.operands[0].numel() / max(call.operands[1].numel(), 1)  # queries to a key
+    factor = {1: k, 2: q * max(sharing, 1) ** 0.5}.get(place, 0)
+    return error + unit * scale * settings.LARGEST_SEED * v * factor
 
 
 def check(ours, theirs, exact, call, place, unit, terms):
@@ -68,12 +70,15 @@ def check(ours, theirs, exact, call, place, unit, terms):
     ours, theirs = ours.double(), theirs.double()
     is_lost = ~theirs.isfinite() & ~exact.isfinite()
     assert not ours[is_lost].isfinite().any(), "a NaN or an infinity is hidden"
-    if not call.spreads:
+    cancels = call.rstd and place == 1  # and whether inf - inf is met depends on the order
+    if not call.spreads and not cancels:
         assert ours[theirs.isnan() & exact.isnan()].isnan().all(), "NaN is not NaN"
     is_sound = theirs.isfinite() & exact.isfinite()
     allowed = ROUNDINGS * (largest(theirs - exact) + unit * terms) + floor
     if call.has_gelu and place > 0:
         allowed += torch.finfo(torch.float32).eps
+    if cancels:
+        allowed += torch.finfo(torch.float32).eps * ROUNDINGS * settings.LARGEST_SEED * call.rstd
     if call.is_attention:
         allowed += attention_error(call, exact, place, unit)
     error = (ours - exact)[is_sound].abs()
@@ -93,12 +98,15 @@ def compare(name, setting, draw, variant):
     ]
     if call.spreads and not all(x.isfinite().all() for x in given):
         is_lost = not theirs[0].isfinite().all() and not exact[0].isfinite().all()
-        assert not (is_lost and ours[0].isfinite().all()), "a NaN or an infinity is hidden"
+        # Scores that are all -inf are a query that sees nothing, so only its gradients show them.
+        has_infinite_scores = call.is_attention and any(x.isinf().any() for x in given[:2])
+        is_hidden = all(x.isfinite().all() for x in (ours if has_infinite_scores else ours[:1]))
+        assert not (is_lost and is_hidden), "a NaN or an infinity is hidden"
         return
     first = int(setting is settings.per_sample_gradients)  # which has no result before them
     for place, results in enumerate(zip(ours, theirs, exact, strict=True), first):
-        is_gate = place - 2 in call.gates  # after the result and the state
-        terms = max(map(largest, exact if is_gate else results[2:]))
+        peers = exact[:2] if place == 0 else exact  # the forward's results, or all
+        terms = max(map(largest, peers if place in call.differences else results[2:]))
         try:
             check(*results, call, place, unit, terms)
         except AssertionError as error:

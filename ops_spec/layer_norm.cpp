@@ -86,12 +86,15 @@ class LayerNormBackward final : public NormPrimitive {
     const at::Tensor sums = shape.row_mean(g.abs()) +
                             size * shape.row_mean(g.abs() * normalized.abs()) +
                             normalized.abs() * shape.row_mean(g.abs() * size);
+    // That error is a factor of both x and the mean, whose products are rounded before they cancel.
+    const at::Tensor cancelled = size.square() * shape.row_mean(g.abs()) * F32_EPSILON;
     const double drift = stock_column_error(args[X].toTensor());
     const at::Tensor weight_terms = shape.column_sum(dy.abs() * size);
     const at::Tensor bias_terms = shape.column_sum(dy.abs());
     return {
         {rstd * (g - shape.row_mean(g) - normalized * shape.row_mean(g * normalized)),
-         rstd * (g.abs() + sums) * (8 * F32_EPSILON)},
+         rstd * (g.abs() + sums) * (8 * F32_EPSILON),
+         dy.is_cpu() ? rstd * cancelled * (8 * F32_EPSILON) : at::Tensor()},
         {shape.column_sum(dy * normalized), weight_terms * (8 * F32_EPSILON), weight_terms * drift},
         {shape.column_sum(dy), bias_terms * (8 * F32_EPSILON), bias_terms * drift}};
   }
@@ -172,17 +175,19 @@ class LayerNorm final : public NormPrimitive {
     // Sums are taken in trees or by Welford's method, so the mean is off by a few roundings of the
     // values. That is a share of the deviation, and it carries into the variance. But a mean lies
     // among its values: a constant row has no deviation that could excuse an error.
-    const at::Tensor mean_error = (shape.row_mean(x.abs()) * (8 * F32_EPSILON))
-                                      .minimum((x - mean).abs().amax(shape.dims(), true));
+    const at::Tensor roundings = shape.row_mean(x.abs()) * (8 * F32_EPSILON);
+    const at::Tensor mean_error = roundings.minimum((x - mean).abs().amax(shape.dims(), true));
     const at::Tensor rstd_error = mean_error * rstd + summing_error(shape.width());
-    // In 16 bits, PyTorch's CPU kernel scales the row and the mean before it subtracts them.
-    const bool subtracts_late = x.is_cpu() && args[X].toTensor().element_size() == 2;
+    // PyTorch is exact there only in f32 on a CPU. Its GPU kernel rounds as it merges partial
+    // means, and its 16-bit CPU kernel scales the row and the mean before it subtracts them.
+    const bool is_stock_exact = x.is_cpu() && args[X].toTensor().element_size() == 4;
+    const at::Tensor stock_error = (roundings - mean_error) * (is_stock_exact ? 0 : 1);
     return {
         {scaled + bias,
          scaled.abs() * rstd_error + weight.abs() * mean_error * rstd + bias.abs() * F32_EPSILON,
-         subtracts_late ? weight.abs() * x.abs() * rstd * F32_EPSILON : at::Tensor()},
-        {mean, mean_error},
-        {rstd, rstd * rstd_error}};
+         weight.abs() * stock_error * rstd},
+        {mean, mean_error, stock_error},
+        {rstd, rstd * rstd_error, rstd * stock_error * rstd}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {

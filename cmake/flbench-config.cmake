@@ -42,6 +42,7 @@ set_target_properties(flbench::flbench PROPERTIES
   IMPORTED_LOCATION "${_flbench_prefix}/lib/libflbench.so")
 target_include_directories(flbench::flbench INTERFACE
   "${_flbench_torch}/include" "${_flbench_torch}/include/torch/csrc/api/include")
+target_compile_features(flbench::flbench INTERFACE cxx_std_20)  # as PyTorch 2.16's headers need
 target_compile_definitions(flbench::flbench INTERFACE ${_flbench_defines})
 set(_flbench_needed "${_flbench_torch}/lib/libtorch_cpu.so" "${_flbench_torch}/lib/libc10.so")
 if(EXISTS "${_flbench_torch}/lib/libc10_cuda.so")

@@ -218,6 +218,8 @@ USES = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("use", USES)
 def test_torch_modules_still_take(use):
+    if use in ("script", "trace") and not hasattr(torch.jit, use):
+        pytest.skip("this PyTorch has no TorchScript")
     plain, x = layers(), torch.randn(5, 8)
     fast = accelerated(plain)
     torch.testing.assert_close(USES[use](fast, x), USES[use](plain, x))

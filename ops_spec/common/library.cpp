@@ -57,9 +57,13 @@ std::string schema_of(const Declaration& declaration) {
 }  // namespace
 
 std::string_view library_variant(const Primitive& primitive, const c10::IValue& variant) {
-  if (variant.isNone()) return routing::variant_for(primitive, routing::Door::Library);
-  routing::check_variant(primitive, variant.toStringView());
-  return variant.toStringView();
+  try {
+    if (variant.isNone()) return routing::variant_for(primitive, routing::Door::Library);
+    routing::check_variant(primitive, variant.toStringView());
+    return variant.toStringView();
+  } catch (const std::invalid_argument& error) {
+    C10_THROW_ERROR(ValueError, error.what());  // which Python sees as such in every release
+  }
 }
 
 c10::OperatorHandle define_library_op(const Primitive& primitive) {

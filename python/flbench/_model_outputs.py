@@ -7,11 +7,11 @@ place.
 """
 
 from dataclasses import fields
-from functools import cache
 from typing import Any
 
+_KINDS: dict[type, Any] = {}  # torch.compile warns of functools.cache
 
-@cache
+
 def _keeping_place(kind: Any) -> Any:
     class KeepsPlace(kind):  # type: ignore[misc]
         def __post_init__(self) -> None:
@@ -31,7 +31,9 @@ def _keeping_place(kind: Any) -> Any:
 
 
 def _build(kind: Any, values: dict[str, Any]) -> Any:
-    return _keeping_place(kind)(**values)
+    if kind not in _KINDS:
+        _KINDS[kind] = _keeping_place(kind)
+    return _KINDS[kind](**values)
 
 
 def without_logits(output: Any) -> Any:

@@ -49,6 +49,7 @@ def test_in_place_reaches_views():
     assert x.sum().item() == 8
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "refine_names"), reason="no named tensors")
 def test_names_are_kept():
     assert torch.ones(2, 3, device="flagos").refine_names("a", "b").sum("a").names == ("b",)
 

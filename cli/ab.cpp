@@ -3,7 +3,7 @@
 
 #include "cli/judging.h"
 #include "runner/interrupt.h"
-#include "support/output_file.h"
+#include "runner/run_keeper.h"
 
 namespace flbench::cli {
 namespace {
@@ -13,6 +13,7 @@ struct AbOptions {
   std::array<std::optional<std::string>, 2> run_files;
   runner::SweepOptions sweep{.rounds = 6};
   JudgingOptions judging;
+  bool resume = false;
 };
 
 /// A build folder, an installed tree, or a checkout with its build inside.
@@ -36,28 +37,40 @@ int run_ab(const AbOptions& options) {
     sides[side].prefix = prefix_of(options.builds[side]);
     sides[side].program = sides[side].prefix / "bin" / "flbench";
     if (!options.run_files[side]) continue;
-    if (files[side].emplace(*options.run_files[side]).is_rewritable()) continue;
+    if (files[side].emplace(*options.run_files[side], options.sweep.inputs()).is_rewritable())
+      continue;
     throw std::invalid_argument("a run file of ab must be a regular file; name one");
   }
   if (files[0] && files[1] && files[0]->is_same_file(*files[1])) {
     throw std::invalid_argument("both run files have one name; name another file");
   }
 
+  std::array<std::optional<runner::RunKeeper>, 2> keepers;
+  for (size_t side = 0; side < 2; ++side) {
+    if (files[side]) keepers[side].emplace(*files[side], options.resume);
+  }
+
   runner::catch_interrupts();
   std::array<std::optional<runner::Sweep>, 2> sweeps;
-  // One worker at a time, or each would find the machine shared.
-  for (size_t side = 0; side < 2; ++side) sweeps[side].emplace(sides[side]).slot().empty();
-  const auto save = [&](size_t side) {
-    if (files[side]) files[side]->write(sweeps[side]->ledger().text());
-  };
+  for (size_t side = 0; side < 2; ++side) {
+    // One worker at a time, or each would find the machine shared.
+    sweeps[side].emplace(sides[side]).slot().empty();
+    if (auto earlier = keepers[side] ? keepers[side]->take_earlier() : std::nullopt)
+      sweeps[side]->resume(*std::move(earlier));
+  }
   // A B, B A, and so on: a steady drift of the machine falls on both alike.
   for (size_t round = 0; round < options.sweep.rounds; ++round) {
     for (const size_t side : {round % 2, 1 - round % 2}) {
-      sweeps[side]->run_round(round, [&] { save(side); });
-      save(side);
+      sweeps[side]->run_round(round, [&] {
+        if (keepers[side]) keepers[side]->checkpoint(sweeps[side]->ledger());
+      });
     }
   }
-  return print_verdict(sweeps[0]->ledger().run(), sweeps[1]->ledger().run(), options.judging);
+  const std::array runs = {sweeps[0]->ledger().run(), sweeps[1]->ledger().run()};
+  for (size_t side = 0; side < 2; ++side) {
+    if (keepers[side]) keepers[side]->finish(runs[side]);
+  }
+  return print_verdict(runs[0], runs[1], options.judging);
 }
 
 }  // namespace
@@ -71,8 +84,11 @@ Command add_ab(CLI::App& app) {
   add_sweep_options(*parser, options->sweep);
   add_workload_option(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
-  parser->add_option("--json-a", options->run_files[0], "Write the first build's run file here");
-  parser->add_option("--json-b", options->run_files[1], "And the second's here");
+  CLI::Option* first = parser->add_option("--json-a", options->run_files[0],
+                                          "Write the first build's run file here");
+  CLI::Option* second =
+      parser->add_option("--json-b", options->run_files[1], "And the second's here");
+  parser->add_flag("--resume", options->resume, "Go on from those two files")->needs(first, second);
   add_judging_options(*parser, options->judging);
   return {parser, [options] { return run_ab(*options); }};
 }

@@ -130,7 +130,10 @@ void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
 }
 
 void add_workload_option(CLI::App& parser, runner::SweepOptions& options) {
-  const auto load = [&](const std::string& path) { options.workload = load_workload(path); };
+  const auto load = [&](const std::string& path) {
+    options.workload = load_workload(path);
+    options.workload_path = path;
+  };
   CLI::Option* workload = parser.add_option_function<std::string>(
       "--workload", load, "Take the cases from this file of flbench.capture()");
   for (const char* name : {"--shape", "--dtype", "--pass", "--layout", "--param"})

@@ -47,7 +47,8 @@ void add_judging_options(CLI::App& parser, JudgingOptions& options) {
   parser.add_option("--noise-floor", options.noise_floor,
                     "PERCENT of noise to assume with under 3 rounds (default: CPU 5, GPU 1.5)");
   parser.add_flag("--strict", rules.strict, "Exit 3 if any case is inconclusive");
-  parser.add_flag("--allow-missing", rules.allow_missing, "The candidate may lack cases");
+  parser.add_flag("--allow-missing", rules.allow_missing,
+                  "The candidate may lack cases, and either run may be unfinished");
   parser.add_flag("--ignore-environment", rules.ignore_environment, "The devices may differ");
   parser.add_option("--top", options.view.top, "Show only the N worst cases")
       ->check(between(0, 1e9));

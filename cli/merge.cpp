@@ -17,7 +17,7 @@ struct MergeOptions {
 };
 
 int merge(const MergeOptions& options) {
-  const OutputFile output(options.output);
+  const OutputFile output(options.output, options.inputs);
   std::vector<NamedRun> runs;
   runs.reserve(options.inputs.size());
   for (const std::string& path : options.inputs)

@@ -12,7 +12,7 @@
 #include "reports/run_table.h"
 #include "runner/interrupt.h"
 #include "runner/profiler.h"
-#include "support/output_file.h"
+#include "support/file_claim.h"
 
 namespace flbench::cli {
 namespace {
@@ -79,7 +79,9 @@ int profile_case(const ProfileOptions& options) {
   const runner::Profiler profiler = make_profiler(options);
   if (!options.print_command) profiler.require();
   std::optional<OutputFile> run_file;
-  if (options.json) run_file.emplace(*options.json);
+  std::vector<std::string> inputs = options.sweep.inputs();
+  inputs.push_back(options.counters.value_or(""));
+  if (options.json) run_file.emplace(*options.json, inputs);
 
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
@@ -110,8 +112,9 @@ int profile_case(const ProfileOptions& options) {
   std::error_code ignored;  // OutputFile explains
   std::filesystem::create_directories(options.out_dir, ignored);
   const Case named = sweep.plan().size() == 1 ? sweep.plan()[0].of : Case{selection.benchmarks[0]};
-  const OutputFile usual_file(report_of(named, "run").replace_extension(".json"));
+  const OutputFile usual_file(report_of(named, "run").replace_extension(".json"), inputs);
   if (!run_file) run_file = usual_file;
+  const FileClaim claim(*run_file);
 
   // What is wrong is not worth profiling, and the times to trust are those without a profiler.
   sweep.run([] {});

@@ -16,13 +16,9 @@ struct ReportOptions {
 };
 
 int write_report(const ReportOptions& options) {
-  const OutputFile output(options.output);
+  const OutputFile output(options.output, options.files);
   std::vector<NamedRun> runs;
   for (const std::string& file : options.files) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(file, options.output, absent)) {
-      throw std::invalid_argument(fmt::format("'{}' is also an input; name another page", file));
-    }
     runs.push_back({std::filesystem::path(file).filename(), load_run(file)});
   }
   output.write(html_page(runs, options.title, install_prefix() / "share" / "flbench" / "page"));

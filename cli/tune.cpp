@@ -6,8 +6,8 @@
 #include "reports/run_json.h"
 #include "reports/table.h"
 #include "runner/interrupt.h"
+#include "runner/run_keeper.h"
 #include "runner/tuning.h"
-#include "support/output_file.h"
 
 namespace flbench::cli {
 namespace {
@@ -16,6 +16,7 @@ struct TuneOptions {
   runner::SweepOptions sweep;
   std::string table = own_tuning_table();
   std::optional<std::string> json;
+  bool resume = false;
 };
 
 std::string winners_text(const std::vector<TuningEntry>& entries) {
@@ -35,6 +36,13 @@ std::string winners_text(const std::vector<TuningEntry>& entries) {
   return entries.empty() ? "" : entries[0].card + "\n" + table.text();
 }
 
+/// Beside the table, under a name that only a command with the same cases shares.
+std::filesystem::path unfinished_run_of(const TuneOptions& options, runner::Sweep& sweep) {
+  Json cases = {sweep.slot().environment().value("device", ""), options.sweep.settings.gpu};
+  for (const runner::Planned& planned : sweep.plan()) cases.push_back(to_json(planned.of));
+  return fmt::format("{}.{:016x}.run", options.table, std::hash<std::string>()(dump(cases)));
+}
+
 int tune(const TuneOptions& options) {
   if (!options.sweep.selection.variants.empty() || options.sweep.selection.timers.size() > 1) {
     throw std::invalid_argument(
@@ -42,18 +50,35 @@ int tune(const TuneOptions& options) {
   }
   update_tuning_table(options.table, {});
   std::optional<OutputFile> run_file;
-  if (options.json) run_file.emplace(*options.json);
-  if (run_file && run_file->is_same_file(OutputFile(options.table))) {
-    throw std::invalid_argument("--json names the tuning table; give another file");
+  if (options.json) {
+    std::vector<std::string> inputs = options.sweep.inputs();
+    inputs.push_back(options.table);
+    if (run_file.emplace(*options.json, inputs).is_same_file(OutputFile(options.table)))
+      throw std::invalid_argument("--json names the tuning table; give another file");
   }
+  const bool keeps_run_file = run_file && run_file->is_rewritable();
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
   const runner::Contest contest(sweep);
-  sweep.run([] {});
+  runner::RunKeeper keeper(
+      keeps_run_file ? *run_file : OutputFile(unfinished_run_of(options, sweep)), options.resume);
+  if (auto earlier = keeper.take_earlier()) sweep.resume(*std::move(earlier));
+  try {
+    sweep.run([&] { keeper.checkpoint(sweep.ledger()); });
+  } catch (...) {
+    if (sweep.ledger().empty()) throw;
+    keeper.finish(sweep.ledger().run());
+    const std::vector<TuningEntry> finished = contest.winners(sweep.ledger());
+    update_tuning_table(options.table, finished);
+    log(fmt::format("stopped early, with {} entries written to {}; go on with --resume",
+                    finished.size(), options.table));
+    throw;
+  }
   const Run run = sweep.ledger().run();
-  const std::vector<TuningEntry> entries = contest.winners(run);
+  const std::vector<TuningEntry> entries = contest.winners(sweep.ledger());
   update_tuning_table(options.table, entries);
-  if (run_file) run_file->write(sweep.ledger().text());
+  keeps_run_file ? void(keeper.finish(run)) : keeper.discard();
+  if (run_file && !keeps_run_file) run_file->write(run_text(run));
   const std::string text = winners_text(entries);
   run_file && run_file->is_standard_output() ? void(std::fputs(text.c_str(), stderr)) : print(text);
   int status = EXIT_FINE;
@@ -78,6 +103,7 @@ Command add_tune(CLI::App& app) {
   parser->add_option("--table", options->table, "The tuning table to update")
       ->capture_default_str();
   parser->add_option("--json", options->json, "Write every candidate's times here, as a run file");
+  parser->add_flag("--resume", options->resume, "Go on from where the same command was stopped");
   return {parser, [options] { return tune(*options); }};
 }
 

@@ -20,10 +20,12 @@ jobs:
       - uses: actions/checkout@v4
         with:
           path: candidate
-      - uses: actions/checkout@v4
-        with:
-          ref: ${{ github.event.pull_request.base.sha }}
-          path: baseline
+          fetch-depth: 2
+
+      # The candidate is the pull request merged into its base branch as that is now. So the
+      # baseline is the merge's first parent; the event's base.sha may be an older commit.
+      - name: Check out the baseline
+        run: git -C candidate worktree add --detach ../baseline HEAD^1
 
       - name: Build both against one PyTorch
         run: |

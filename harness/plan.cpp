@@ -61,7 +61,21 @@ void check_variants(const Words& chosen, const Words& benchmarks, c10::Device ho
   }
 }
 
+void check_count(double cases) {
+  if (cases <= protocol::MAX_CASES) return;
+  throw std::invalid_argument(
+      fmt::format("the values multiply to {:.0f} cases or more, and the limit is {}; choose fewer",
+                  cases, protocol::MAX_CASES));
+}
+
 }  // namespace
+
+void check_combinations(const ParamLists& lists, size_t times) {
+  auto cases = static_cast<double>(std::max<size_t>(times, 1));
+  for (const auto& [name, values] : lists)
+    cases *= static_cast<double>(without_duplicates(values).size());
+  check_count(cases);
+}
 
 Json list_benchmarks(const Lab& lab) {
   Json list = Json::array();
@@ -79,6 +93,8 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   const bool only_verifies = !selection.timers.empty() && selection.timers[0] == NO_TIMER;
   const Words benchmarks = select_benchmarks(selection, host);
   check_variants(selection.variants, benchmarks, host);
+  check_combinations(selection.params,
+                     benchmarks.size() * std::max<size_t>(selection.timers.size(), 1));
   const auto available = static_cast<double>(lab.testbed().available_bytes());
 
   Json plan = Json::array();
@@ -93,7 +109,9 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
                                         : std::ranges::count(selection.variants, variant) == 0;
     });
     if (variants.empty()) continue;
-    for (const Params& params : family(name).cases(selection.params, host, only_verifies)) {
+    const std::vector<Params> cases = family(name).cases(selection.params, host, only_verifies);
+    check_count(static_cast<double>(plan.size() + cases.size() * timers.size()));
+    for (const Params& params : cases) {
       if (selection.max_elements > 0 && shape_elements(params) > selection.max_elements) continue;
       const double needed = family(name).bytes_needed(params, variants.size());
       if (needed > available) {

@@ -3,10 +3,14 @@
 #pragma once
 
 #include "harness/lab.h"
+#include "harness/registry.h"
 
 namespace flbench::harness {
 
 Json list_benchmarks(const Lab& lab);
+
+/// Throws std::invalid_argument if there are too many, before any is made. Each counts `times`.
+void check_combinations(const ParamLists& lists, size_t times);
 
 /// Throws std::invalid_argument for a name that does not exist, or a case too large for the device.
 Json plan_cases(const Lab& lab, const protocol::Selection& selection);

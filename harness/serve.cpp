@@ -55,7 +55,7 @@ Words& notes() {
 
 class Server {
  public:
-  Server(Process process, std::function<void(const Lab&)> on_start, bool has_runner)
+  Server(Process process, Loader on_start, bool has_runner)
       : process_(process), on_start_(std::move(on_start)), has_runner_(has_runner) {}
 
   Json answer(const Json& request) {
@@ -63,12 +63,13 @@ class Server {
     if (task == "start") {
       lab_ = std::make_unique<Lab>(request.at("settings").get<protocol::Settings>(), process_);
       if (has_runner_) lab_->on_variant = leave_breadcrumb;
-      on_start_(*lab_);
+      if (on_start_) new_sources_ = on_start_(*lab_);
       pin_precision();  // whatever a Python file has set as it loaded
       ceilings_ = std::make_unique<Ceilings>(*lab_);
       return {{"environment", lab_->environment()},
               {"kernel_variants", lab_->kernel_variants()},
-              {"notes", notes()}};
+              {"notes", notes()},
+              {"sources", new_sources_()}};
     }
     if (!lab_) throw std::invalid_argument("the first request must be to start");
     if (task == "profile") {
@@ -84,12 +85,15 @@ class Server {
                             request.at("thorough"));
     Json results = Json::array();
     for (const Result& result : run.results) results.push_back(to_json(result));
-    return {{"results", results}, {"metric_info", to_json(run.metric_info)}};
+    return {{"results", results},
+            {"metric_info", to_json(run.metric_info)},
+            {"sources", new_sources_()}};
   }
 
  private:
   Process process_;
-  std::function<void(const Lab&)> on_start_;
+  Loader on_start_;
+  SourceLister new_sources_ = [] { return Json::array(); };
   bool has_runner_;
   std::unique_ptr<Lab> lab_;
   std::unique_ptr<Ceilings> ceilings_;
@@ -115,7 +119,7 @@ int serve() {
   return serve({});
 }
 
-int serve(const Words& requests, Process process, const std::function<void(const Lab&)>& on_start) {
+int serve(const Words& requests, Process process, const Loader& on_start) {
   Server server(process, on_start, requests.empty());
   if (!requests.empty()) return carry_out(server, requests);
   struct stat status{};

@@ -11,10 +11,13 @@ int serve();
 /// Has the runner tell the user this, once, however many workers it starts.
 void add_note(std::string note);
 
-/// The same as serve(), or if there are `requests`, carries those out. `on_start` adds to a new
-/// lab.
-int serve(
-    const std::vector<std::string>& requests, Process process = Process::Worker,
-    const std::function<void(const Lab&)>& on_start = [](const Lab& /*lab*/) {});
+/// Gives the "sources" of a reply.
+using SourceLister = std::function<Json()>;
+/// Adds to a new lab.
+using Loader = std::function<SourceLister(const Lab&)>;
+
+/// The same as serve(), or if there are `requests`, carries those out.
+int serve(const std::vector<std::string>& requests, Process process = Process::Worker,
+          const Loader& on_start = {});
 
 }  // namespace flbench::harness

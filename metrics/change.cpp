@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numbers>
 
 #include "metrics/derived.h"
 
@@ -65,11 +66,10 @@ struct Uncertainty {
   double freedom;
 };
 
-std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise& shared) {
+Uncertainty uncertainty(const TimingPair& pair, const SharedNoise& shared) {
   const auto& [before, after, threshold, floor, shows_machine] = pair;
-  if (!before.sample_variance || !after.sample_variance) return std::nullopt;
   if (!has_enough_rounds(pair)) {
-    return Uncertainty{*before.sample_variance + *after.sample_variance + 2 * floor * floor,
+    return Uncertainty{before.sample_variance + after.sample_variance + 2 * floor * floor,
                        INFINITY};
   }
   // A few rounds can agree by luck, so no case is taken to be quieter than the typical one.
@@ -79,16 +79,14 @@ std::optional<Uncertainty> uncertainty(const TimingPair& pair, const SharedNoise
       own_freedom(pair) + shared.freedom};
 }
 
-Verdict verdict_of(const TimingPair& pair, double ratio, const std::optional<Interval>& interval) {
+Verdict verdict_of(const TimingPair& pair, double ratio, const Interval& interval) {
   const double slow = 1 + pair.threshold;
   const double obvious = std::max(OBVIOUS_RATIO, slow);
   if (ratio >= obvious && pair.after.min_us > pair.before.max_us) return Verdict::Slower;
   if (1 / ratio >= obvious && pair.after.max_us < pair.before.min_us) return Verdict::Faster;
-  if (!interval) return Verdict::Inconclusive;
-  if (ratio >= slow && interval->low > 1) return Verdict::Slower;
-  if (1 / ratio >= slow && interval->high < 1) return Verdict::Faster;
-  return interval->high <= slow && 1 / interval->low <= slow ? Verdict::Same
-                                                             : Verdict::Inconclusive;
+  if (ratio >= slow && interval.low > 1) return Verdict::Slower;
+  if (1 / ratio >= slow && interval.high < 1) return Verdict::Faster;
+  return interval.high <= slow && 1 / interval.low <= slow ? Verdict::Same : Verdict::Inconclusive;
 }
 
 }  // namespace
@@ -102,6 +100,16 @@ Timing Timing::of(const Rounds& rounds) {
   return {std::exp(mean(logs)), *least, *most, rounds.size(), variance(logs), error * error};
 }
 
+Timing Timing::of_steady(const Rounds& rounds) {
+  const std::vector<double> logs = log_medians(rounds);
+  const double center = median(logs);
+  Rounds steady;
+  for (size_t i = 0; i < rounds.size(); ++i) {
+    if (std::abs(logs[i] - center) <= std::numbers::ln2) steady.push_back(rounds[i]);
+  }
+  return of(2 * steady.size() > rounds.size() ? steady : rounds);
+}
+
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
   const SharedNoise shared(pairs);
   const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
@@ -110,13 +118,12 @@ std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double fals
   std::vector<Change> changes;
   for (const TimingPair& pair : pairs) {
     const double ratio = pair.after.center_us / pair.before.center_us;
-    std::optional<Interval> interval;
-    if (const auto known = uncertainty(pair, shared)) {
-      double& t = t_by_freedom[known->freedom];
-      if (t == 0) t = critical_t(rate_for_each, known->freedom);
-      const double margin = std::exp(t * std::sqrt(known->variance));
-      interval = {ratio / margin / std::max(doubted, 1.0), ratio * margin / std::min(doubted, 1.0)};
-    }
+    const Uncertainty known = uncertainty(pair, shared);
+    double& t = t_by_freedom[known.freedom];
+    if (t == 0) t = critical_t(rate_for_each, known.freedom);
+    const double margin = std::exp(t * std::sqrt(known.variance));
+    const Interval interval{ratio / margin / std::max(doubted, 1.0),
+                            ratio * margin / std::min(doubted, 1.0)};
     changes.push_back({verdict_of(pair, ratio, interval), ratio, interval});
   }
   return changes;

@@ -2,8 +2,6 @@
 // Whether a case's time changed between two runs. docs/comparing.md explains the method.
 #pragma once
 
-#include <optional>
-
 #include "metrics/statistics.h"
 
 namespace flbench::metrics {
@@ -15,11 +13,13 @@ struct Timing {
   double max_us = 0;
   size_t rounds = 0;          ///< 0 where a file has a summary and no samples.
   double round_variance = 0;  ///< Of the logarithms of the rounds' medians.
-  /// The squared relative error of `center_us` that the samples alone show, if there is any
+  /// The squared relative error of `center_us` that the samples alone show; 0 if there is no
   /// telling.
-  std::optional<double> sample_variance;
+  double sample_variance = 0;
 
   static Timing of(const Rounds& rounds);
+  /// Of the rounds within a factor of two of the median one, or of all unless those are most.
+  static Timing of_steady(const Rounds& rounds);
 };
 
 struct TimingPair {
@@ -35,8 +35,8 @@ enum class Verdict { Slower, Inconclusive, Same, Faster };
 
 struct Change {
   Verdict verdict;
-  double ratio;                      ///< after / before
-  std::optional<Interval> interval;  ///< Absent if no test was possible.
+  double ratio;  ///< after / before
+  Interval interval;
 };
 
 /// Judges all pairs together: the chance that any of their intervals misses is `false_alarm_rate`.

@@ -20,6 +20,8 @@ using metrics::find;
 constexpr double FALSE_ALARM_RATE = 0.05;
 constexpr double GPU_NOISE_FLOOR = 0.015;
 constexpr double CPU_NOISE_FLOOR = 0.05;
+/// A slowdown of this size is never a pass, however noisy the rounds.
+constexpr double GROSS_RATIO = 2;
 constexpr const char* TIME_KEY = "time.median_us";
 
 /// What a result says of its time: samples, or else a summary.
@@ -39,6 +41,22 @@ Outcome outcome_of(metrics::Verdict verdict) {
   constexpr std::array OUTCOMES = {Outcome::Slower, Outcome::Inconclusive, Outcome::Same,
                                    Outcome::Faster};
   return OUTCOMES.at(static_cast<size_t>(verdict));
+}
+
+/// A result of `verify`, or a loop that the compiler removed.
+bool needs_no_time(const Result& result) {
+  return result.of.timer == NO_TIMER || find(result.metrics, TIME_KEY) == 0.0;
+}
+
+std::string lack_of_time(const ResultPair& pair, bool has_before, bool has_after) {
+  const Result& lacking = has_before ? *pair.after : *pair.before;
+  const char* side = has_before  ? "the candidate has"
+                     : has_after ? "the baseline has"
+                                 : "both runs have";
+  if (needs_no_time(lacking)) return fmt::format("{} a time of 0", side);
+  const bool is_named = lacking.extra.contains(LACKS);
+  return fmt::format("{} no {}", side,
+                     is_named ? as_text(lacking.extra[LACKS]) : "samples_us or time.median_us");
 }
 
 std::string status_note(const char* side, const Result& result) {
@@ -123,12 +141,14 @@ class Judge {
         timed.push_back(&change);
         pairs.push_back({*before, *after, threshold, noise_floor(*change.pair.after),
                          change.pair.after->variant != "stock"});
-      } else if (before || after) {
+      } else if (!needs_no_time(*change.pair.before) || !needs_no_time(*change.pair.after)) {
         change.outcome = Outcome::Inconclusive;
-        change.notes.emplace_back("no test was possible: only one run has a time");
+        change.lacks_time = true;
+        change.notes.push_back(lack_of_time(change.pair, before.has_value(), after.has_value()));
       }
     }
-    const std::vector<metrics::Change> changes = metrics::judge_changes(pairs, FALSE_ALARM_RATE);
+    std::vector<metrics::Change> changes = metrics::judge_changes(pairs, FALSE_ALARM_RATE);
+    judge_steady_rounds(timed, pairs, changes);
     std::vector<double> logs;
     size_t floored = 0;
     for (size_t i = 0; i < timed.size(); ++i) {
@@ -139,10 +159,7 @@ class Judge {
       change.before_us = pairs[i].before.center_us;
       change.after_us = pairs[i].after.center_us;
       logs.push_back(std::log(changes[i].ratio));
-      if (!changes[i].interval) {
-        change.notes.emplace_back(
-            "no test was possible: a file has aggregates only, and no samples");
-      } else if (std::min(pairs[i].before.rounds, pairs[i].after.rounds) < metrics::ENOUGH_ROUNDS) {
+      if (std::min(pairs[i].before.rounds, pairs[i].after.rounds) < metrics::ENOUGH_ROUNDS) {
         ++floored;
       }
     }
@@ -155,12 +172,44 @@ class Judge {
                     floored, metrics::ENOUGH_ROUNDS));
   }
 
+  /// One disturbed round can widen an interval until it holds anything, so cases that have one are
+  /// judged again without it. That can only turn an inconclusive case into a slower one.
+  static void judge_steady_rounds(const std::vector<CaseChange*>& timed,
+                                  std::vector<metrics::TimingPair>& pairs,
+                                  std::vector<metrics::Change>& changes) {
+    std::vector<metrics::TimingPair> steady = pairs;
+    std::vector<size_t> disturbed;
+    for (size_t i = 0; i < timed.size(); ++i) {
+      const metrics::Rounds& before = timed[i]->pair.before->samples_us;
+      const metrics::Rounds& after = timed[i]->pair.after->samples_us;
+      if (changes[i].verdict != metrics::Verdict::Inconclusive || before.empty() || after.empty())
+        continue;
+      steady[i].before = metrics::Timing::of_steady(before);
+      steady[i].after = metrics::Timing::of_steady(after);
+      if (steady[i].before.rounds + steady[i].after.rounds < before.size() + after.size())
+        disturbed.push_back(i);
+    }
+    if (disturbed.empty()) return;
+    const std::vector<metrics::Change> again = metrics::judge_changes(steady, FALSE_ALARM_RATE);
+    for (const size_t i : disturbed) {
+      // With too few rounds left, a noise floor stands in, which this machine has just exceeded.
+      const bool is_tested =
+          std::min(steady[i].before.rounds, steady[i].after.rounds) >= metrics::ENOUGH_ROUNDS;
+      if (again[i].verdict != metrics::Verdict::Slower ||
+          (!is_tested && again[i].ratio < GROSS_RATIO))
+        continue;
+      pairs[i] = steady[i];
+      changes[i] = again[i];
+      timed[i]->notes.emplace_back("disturbed rounds were left out");
+    }
+  }
+
   /// A pass says little if most cases could not have failed.
   void note_blindness(const std::vector<metrics::Change>& changes) {
     std::vector<double> margins;
     for (const metrics::Change& change : changes) {
-      if (change.verdict != metrics::Verdict::Inconclusive || !change.interval) continue;
-      margins.push_back(change.ratio / change.interval->low - 1);
+      if (change.verdict != metrics::Verdict::Inconclusive) continue;
+      margins.push_back(change.ratio / change.interval.low - 1);
     }
     if (2 * margins.size() <= changes.size()) return;
     result_.notes.push_back(
@@ -180,6 +229,39 @@ class Judge {
         change.notes.push_back(fmt::format("{} is worse", metric.key));
       }
     }
+  }
+
+  /// What keeps runs that match from showing that nothing got slower.
+  std::vector<std::string> gaps() const {
+    std::vector<std::string> all;
+    for (const auto& [side, run] :
+         {std::pair("baseline", &baseline_), {"candidate", &candidate_}}) {
+      if (run->is_complete() || options_.allow_missing) continue;
+      all.push_back(fmt::format(
+          "the {} is unfinished; finish it with --resume, or see --allow-missing", side));
+    }
+    const std::string shard = baseline_.field({}, "shard");
+    if (!shard.empty() && shard != candidate_.field({}, "shard") && !options_.allow_missing)
+      all.push_back(fmt::format(
+          "the baseline is shard {} alone; merge the shards, or see --allow-missing", shard));
+    const auto& cases = result_.cases;
+    if (const auto first = std::ranges::find_if(cases, &CaseChange::lacks_time);
+        first != cases.end()) {
+      all.push_back(fmt::format("{} of the cases have no time to compare, such as {}: {}",
+                                std::ranges::count_if(cases, &CaseChange::lacks_time),
+                                first->pair.name(), first->notes.front()));
+    }
+    const double gross = std::max(GROSS_RATIO, 1 + options_.threshold_for(TIME_KEY));
+    const auto is_suspect = [&](const CaseChange& change) {
+      return change.outcome == Outcome::Inconclusive && change.time && change.time->ratio >= gross;
+    };
+    if (const auto count = std::ranges::count_if(cases, is_suspect)) {
+      all.push_back(
+          fmt::format("{} of the cases took {:g}x the time or more, in rounds too noisy to tell; "
+                      "run more rounds",
+                      count, gross));
+    }
+    return all;
   }
 
   void decide() {
@@ -208,6 +290,7 @@ class Judge {
                }) == 0) {
       cause(EXIT_INCOMPARABLE, "no case in common is ok in either run");
     }
+    for (std::string& text : gaps()) cause(EXIT_INCOMPARABLE, std::move(text));
     std::set<std::string> differing;
     for (const EnvironmentChange& change : result_.environment) {
       if (change.is_device) differing.insert(change.field);

@@ -52,6 +52,7 @@ struct CaseChange {
   std::vector<MetricChange> metrics;
   std::vector<std::string> notes;
   bool is_regression = false;
+  bool lacks_time = false;  ///< Both are ok and were to be timed, and no ratio can be taken.
 };
 
 struct EnvironmentChange {

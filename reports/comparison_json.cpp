@@ -51,8 +51,7 @@ void append_case(const CaseChange& change,
     json["baseline_us"] = change.before_us;
     json["candidate_us"] = change.after_us;
     json["ratio"] = change.time->ratio;
-    if (const auto& interval = change.time->interval)
-      json["interval"] = {interval->low, interval->high};
+    json["interval"] = {change.time->interval.low, change.time->interval.high};
   }
   text += dump(json);
   text.pop_back();

@@ -31,9 +31,7 @@ Section times(const Comparison& comparison, size_t shown) {
         {std::string(name_of(change.outcome)), change.pair.name(),
          time ? figure(change.before_us) : "", time ? figure(change.after_us) : "",
          time ? fmt::format("{:.3f}", time->ratio) : "",
-         time && time->interval
-             ? fmt::format("{:.3f} to {:.3f}", time->interval->low, time->interval->high)
-             : "",
+         time ? fmt::format("{:.3f} to {:.3f}", time->interval.low, time->interval.high) : "",
          fmt::format("{}", fmt::join(change.notes, "; "))});
   }
   return {"Times, worst first", std::move(table), comparison.cases.size() - shown};

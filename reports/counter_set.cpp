@@ -21,9 +21,7 @@ bool is_identifier(std::string_view word) {
 }  // namespace
 
 CounterSet load_counter_set(const std::filesystem::path& path) {
-  std::string text = read_text(path, "counter set", 1);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  std::istringstream lines(text);
+  std::istringstream lines(read_text(path, "counter set", 1));
   CounterSet set;
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {

@@ -58,15 +58,17 @@ void add_state(Result model, const Json& state, Run& run) {
       if (std::isfinite(value)) by_timer[known.timer][known.key] = value;
     }
   }
-  if (by_timer.empty()) {
-    by_timer["cold"] = {};
-    const std::string reason = fields::text(state, "skip_reason");
-    model.reject(Status::Skipped, reason.empty() ? "it has no timings" : reason);
-  }
+  if (by_timer.empty()) by_timer["cold"] = {};
+  const std::string reason = fields::text(state, "skip_reason");
+  if (!reason.empty() || state.value("is_skipped", Json()) == true)
+    model.reject(Status::Skipped, reason.empty() ? "it was skipped" : reason);
   for (auto& [timer, figures] : by_timer) {
     model.of.timer = timer;
-    model.metrics = std::move(figures);
-    run.results.push_back(model);
+    Result& result = run.results.emplace_back(model);
+    if (result.status != Status::Ok) continue;
+    result.metrics = std::move(figures);
+    if (!result.metrics.contains("time.mean_us"))
+      result.extra[LACKS] = "summary with a mean time, such as nv/cold/time/gpu/mean";
   }
 }
 

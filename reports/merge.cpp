@@ -23,7 +23,7 @@ std::vector<std::string> gaps(const std::vector<NamedRun>& runs) {
   std::vector<std::string> warnings;
   std::map<size_t, std::set<std::string>> shards_by_count;
   for (const auto& [name, run] : runs) {
-    if (run.extra.contains("complete") && run.extra["complete"] == false) {
+    if (!run.is_complete()) {
       warnings.push_back(fmt::format("'{}' is unfinished; go on with run --resume", name));
     }
     const std::string shard = run.field({}, "shard");
@@ -63,6 +63,7 @@ Merged merge_runs(std::vector<NamedRun> runs) {
     }
   }
   merged.run.extra["complete"] = merged.warnings.empty();
+  merged.run.extra.erase(OUTSTANDING);  // the last file's alone
   return merged;
 }
 

@@ -45,9 +45,8 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
   const bool same_inputs = baseline_.field(before, "seed") == candidate_.field(after, "seed");
   // Once the time is known to have moved, what follows from it has too.
   const bool time_moved = change.outcome == Outcome::Slower || change.outcome == Outcome::Faster;
-  const double noise = change.time && change.time->interval && !time_moved
-                           ? change.time->interval->high / change.time->ratio
-                           : 1;
+  const double noise =
+      change.time && !time_moved ? change.time->interval.high / change.time->ratio : 1;
   std::vector<MetricChange> changes;
   changes.reserve(before.metrics.size());
   for (const auto& [key, old_value] : before.metrics) {

@@ -12,6 +12,9 @@
 // `flbench ab` speaks to the workers of other builds, so fields are only ever added. A worker that
 // is given requests as arguments carries them out and replies to none, which suits a profiler.
 //
+// Python's replies to "start" and "measure" also have "sources": the user's files that it has
+// loaded since its last such reply.
+//
 // Any reply may instead be {"bad_input": message}, or {"fatal": message} from a worker that stops.
 #pragma once
 
@@ -28,6 +31,9 @@ inline constexpr size_t BREADCRUMB_BYTES = 256;
 inline constexpr const char* FAILING_SEED = "failing_seed";
 /// The NVTX range around the one call of a "profile" task.
 inline constexpr const char* PROFILED_RANGE = "flbench";
+
+/// The most cases that one command takes.
+inline constexpr size_t MAX_CASES = 100000;
 
 /// A user's kernel: a shared library, or a function in a Python file.
 struct KernelFile {

@@ -29,6 +29,12 @@ inline constexpr std::string_view NO_TIMER = "none";
 /// A field of a result: a variant of its case, besides baseline and stock, to give a speedup over.
 inline constexpr const char* VERSUS = "versus";
 
+/// A field of an imported result that has no time: the name that its tool gives the missing field.
+inline constexpr const char* LACKS = "lacks";
+
+/// A field of an unfinished run: the cases that lack rounds, and how many each variant is to have.
+inline constexpr const char* OUTSTANDING = "outstanding";
+
 /// What the variants that are measured side by side have in common.
 struct Case {
   std::string benchmark;
@@ -69,6 +75,8 @@ struct Run {
   /// A field of the environment that a result was measured in, as text; empty if unknown.
   std::string field(const Result& result, const std::string& name) const;
   metrics::Info info(std::string_view key) const;
+  /// False only if the file says so.
+  bool is_complete() const { return !extra.contains("complete") || extra["complete"] != false; }
 };
 
 /// "16384x4096 bf16 forward dim=0"

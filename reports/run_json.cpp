@@ -130,17 +130,13 @@ std::string run_text(const Run& run) {
   std::vector<std::string> results;
   results.reserve(run.results.size());
   for (const Result& result : run.results) results.push_back(dump(to_json(result)));
-  return run_text(run, results);
-}
-
-std::string run_text(const Run& head, const std::vector<std::string>& results) {
   std::string text =
       fmt::format("{{\"format\": \"{}\", \"version\": {},\n", RUN_FORMAT, RUN_VERSION);
-  for (const auto& [name, value] : head.extra.items()) {
+  for (const auto& [name, value] : run.extra.items()) {
     text += fmt::format("{}: {},\n", dump(name), dump(value));
   }
   return text + fmt::format("\"environment\": {},\n\"metric_info\": {},\n\"results\": [\n{}\n]}}\n",
-                            dump(head.environment), dump(to_json(head.metric_info)),
+                            dump(run.environment), dump(to_json(run.metric_info)),
                             fmt::join(results, ",\n"));
 }
 

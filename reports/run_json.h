@@ -23,8 +23,7 @@ Json to_json(const metrics::Catalog& catalog);
 /// One line of strict JSON. Bytes that are not UTF-8 are replaced.
 std::string dump(const Json& json);
 
-/// A whole file, one result to a line. The second form takes the results already dumped.
+/// A whole file, one result to a line.
 std::string run_text(const Run& run);
-std::string run_text(const Run& head, const std::vector<std::string>& results);
 
 }  // namespace flbench

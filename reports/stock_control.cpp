@@ -96,7 +96,7 @@ void sharpen_by_stock(Comparison& comparison, double threshold, double false_ala
     change.is_regression = true;
     change.notes.push_back(
         fmt::format("against stock in the same rounds it is {:.3f} ({:.3f} to {:.3f})",
-                    relative[i].ratio, relative[i].interval->low, relative[i].interval->high));
+                    relative[i].ratio, relative[i].interval.low, relative[i].interval.high));
   }
 }
 

@@ -1,56 +1,74 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "runner/ledger.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <utility>
 
+#include "reports/json_fields.h"
 #include "reports/rounds.h"
 #include "reports/run_json.h"
 
 namespace flbench::runner {
 
-Ledger::Ledger(Json environment) : head_{std::move(environment)} {
-  set_complete(false);
-}
+Ledger::Ledger(Json environment) : head_{std::move(environment)} {}
 
-void Ledger::resume(Run earlier) {
-  for (const char* name : {"platform", "device", "threads", "cpu_capability", "capabilities",
-                           "torch", "commit", "build_flags", "seed", "shard", "kernels"}) {
-    const std::string then = earlier.field({}, name);
-    const std::string now = head_.field({}, name);
-    if (then == now) continue;
-    throw std::invalid_argument(
-        fmt::format("cannot resume: the file has {} '{}' and this run has '{}'; match it, or "
-                    "write another file",
-                    name, then, now));
+Ledger::Ledger(Run earlier) : head_(std::move(earlier)) {
+  // A file that does not list what it lacks wanted as many rounds as any result has.
+  const bool is_unlisted = !head_.is_complete() && !head_.extra.contains(OUTSTANDING);
+  size_t most_rounds = 1;
+  for (const Result& result : head_.results)
+    most_rounds = std::max(most_rounds, result.samples_us.size());
+  for (Result& result : std::exchange(head_.results, {})) {
+    Entry& known = entry(result.of);
+    if (is_unlisted) known.rounds_wanted[result.variant] = most_rounds;
+    known.results.push_back(std::move(result));
   }
-  for (Result& result : std::exchange(earlier.results, {})) {
-    entry(result.of).results.push_back(std::move(result));
+  if (!head_.extra.contains(OUTSTANDING)) return;
+  for (const Json& json : fields::list(head_.extra, OUTSTANDING)) {
+    const Json& wanted = fields::object(json, "rounds");
+    for (const auto& [variant, unused] : wanted.items()) {
+      const double rounds = fields::number(wanted, variant.c_str()).value_or(1);
+      entry(case_from_json(json)).rounds_wanted[variant] =
+          static_cast<size_t>(std::clamp(rounds, 1.0, 1e6));
+    }
   }
-  head_ = std::move(earlier);
-  set_complete(false);
+  head_.extra.erase(OUTSTANDING);
 }
 
 Ledger::Entry& Ledger::entry(const Case& of) {
   const auto [place, is_new] = places_.try_emplace(of, entries_.size());
-  return is_new ? entries_.emplace_back() : entries_[place->second];
+  return is_new ? entries_.emplace_back(Entry{of}) : entries_[place->second];
 }
 
-void Ledger::expect(const Case& of, const std::vector<std::string>& variants) {
-  entry(of).order = variants;
+bool Ledger::Entry::needs(const std::string& variant, size_t round) const {
+  const auto result = std::ranges::find(results, variant, &Result::variant);
+  if (result == results.end()) return true;
+  return result->status == Status::Ok && of.timer != NO_TIMER && result->samples_us.size() <= round;
+}
+
+std::map<std::string, size_t> Ledger::Entry::outstanding() const {
+  std::map<std::string, size_t> lacking = rounds_wanted;
+  std::erase_if(lacking, [&](const auto& want) { return !needs(want.first, want.second - 1); });
+  return lacking;
+}
+
+void Ledger::expect(const Case& of, const std::vector<std::string>& variants, size_t rounds) {
+  Entry& known = entry(of);
+  known.order = variants;
+  for (const std::string& variant : variants)
+    known.rounds_wanted[variant] = std::max(known.rounds_wanted[variant], rounds);
 }
 
 bool Ledger::needs(const Case& of, const std::string& variant, size_t round) const {
-  for (const Result& result : entries_[places_.at(of)].results) {
-    if (result.variant != variant) continue;
-    return result.status == Status::Ok && of.timer != NO_TIMER && result.samples_us.size() <= round;
-  }
-  return true;
+  return entries_[places_.at(of)].needs(variant, round);
+}
+
+bool Ledger::is_finished(const Case& of) const {
+  return places_.contains(of) && entries_[places_.at(of)].outstanding().empty();
 }
 
 void Ledger::add(Result round) {
+  if (!step_.is_null()) step_["results"].push_back(to_json(round));
   Entry& known = entry(round.of);
   auto& results = known.results;
   const auto total = std::ranges::find(results, round.variant, &Result::variant);
@@ -63,10 +81,32 @@ void Ledger::add(Result round) {
     });
   }
   derive_metrics(results);
-  known.lines.clear();
   for (const Result& result : results) {
     for (const auto& [key, value] : result.metrics) head_.metric_info.emplace(key, head_.info(key));
   }
+}
+
+void Ledger::describe_metrics(metrics::Catalog catalog) {
+  if (!step_.is_null() && !catalog.empty()) step_["metric_info"].update(to_json(catalog));
+  head_.metric_info.merge(catalog);
+}
+
+void Ledger::note(const Json& fields) {
+  Json longer = head_.environment;
+  longer.merge_patch(fields);
+  if (longer == head_.environment) return;
+  if (!step_.is_null()) step_["environment"] = fields;
+  head_.environment = std::move(longer);
+}
+
+Json Ledger::take_step() {
+  return std::exchange(step_, Json::object());
+}
+
+void Ledger::replay(const Json& step) {
+  note(fields::object(step, "environment"));
+  describe_metrics(catalog_from_json(fields::object(step, "metric_info")));
+  for (const Json& json : fields::list(step, "results")) add(result_from_json(json));
 }
 
 bool Ledger::empty() const {
@@ -77,19 +117,12 @@ Run Ledger::run() const {
   Run run = head_;
   for (const Entry& known : entries_) {
     run.results.insert(run.results.end(), known.results.begin(), known.results.end());
+    if (const auto rounds = known.outstanding(); !rounds.empty())
+      run.extra[OUTSTANDING].emplace_back(to_json(known.of))["rounds"] = rounds;
   }
+  const bool is_complete = !run.extra.contains(OUTSTANDING);
+  run.extra["complete"] = is_complete;
   return run;
-}
-
-std::string Ledger::text() {
-  std::vector<std::string> lines;
-  for (Entry& known : entries_) {
-    for (size_t i = known.lines.size(); i < known.results.size(); ++i) {
-      known.lines.push_back(dump(to_json(known.results[i])));
-    }
-    lines.insert(lines.end(), known.lines.begin(), known.lines.end());
-  }
-  return run_text(head_, lines);
 }
 
 }  // namespace flbench::runner

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The results of a sweep so far.
+// The results of a sweep so far, and what it still has to run.
 #pragma once
 
 #include "reports/run.h"
@@ -9,29 +9,42 @@ namespace flbench::runner {
 class Ledger {
  public:
   explicit Ledger(Json environment);
+  /// Goes on from an earlier run, all of whose results are kept.
+  explicit Ledger(Run earlier);
 
-  /// Goes on from an earlier run, all of whose results are kept. Throws std::invalid_argument if
-  /// it was measured with another device, build, kernel file or seed.
-  void resume(Run earlier);
+  const Json& environment() const { return head_.environment; }
 
-  /// Fixes a case's place in the file and the order of its variants.
-  void expect(const Case& of, const std::vector<std::string>& variants);
+  /// Fixes a case's place in the file, the order of its variants, and the rounds that they need.
+  void expect(const Case& of, const std::vector<std::string>& variants, size_t rounds);
   /// Whether a variant has still to run this round, counted from 0.
   bool needs(const Case& of, const std::string& variant, size_t round) const;
+  /// Whether a case has all that was ever expected of it.
+  bool is_finished(const Case& of) const;
+
   void add(Result round);
-  void describe_metrics(metrics::Catalog catalog) { head_.metric_info.merge(catalog); }
-  void set_complete(bool complete) { head_.extra["complete"] = complete; }
+  void describe_metrics(metrics::Catalog catalog);
+  /// Adds to the environment's fields.
+  void note(const Json& fields);
+
+  /// What those three have added since the last call, after the first. replay() adds it to another
+  /// ledger.
+  Json take_step();
+  void replay(const Json& step);
 
   bool empty() const;
+  /// It is complete if every case is finished. Otherwise it lists what is outstanding.
   Run run() const;
-  /// The run file. Only the cases that changed since the last call are serialized again.
-  std::string text();
 
  private:
   struct Entry {
+    Case of;
     std::vector<std::string> order;
+    std::map<std::string, size_t> rounds_wanted;
     std::vector<Result> results;
-    std::vector<std::string> lines;  ///< Empty while out of date.
+
+    bool needs(const std::string& variant, size_t round) const;
+    /// The rounds that are wanted, of each variant that lacks some.
+    std::map<std::string, size_t> outstanding() const;
   };
 
   Entry& entry(const Case& of);
@@ -39,6 +52,7 @@ class Ledger {
   Run head_;
   std::vector<Entry> entries_;
   std::map<Case, size_t> places_;
+  Json step_;  ///< Null until it is first taken.
 };
 
 }  // namespace flbench::runner

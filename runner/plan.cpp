@@ -64,6 +64,27 @@ void add_unless_chosen(Names& chosen, const Names& guests) {
   chosen.insert(chosen.end(), guests.begin(), guests.end());
 }
 
+/// The command line is split at commas, which a known name or value may itself contain.
+void rejoin(Names& words, const Names& known) {
+  for (const std::string& name : known) {
+    const auto pieces = std::ranges::count(name, ',') + 1;
+    for (auto first = words.begin(); pieces > 1 && words.end() - first >= pieces; ++first) {
+      if (fmt::to_string(fmt::join(first, first + pieces, ",")) != name) continue;
+      *first = name;
+      words.erase(first + 1, first + pieces);
+    }
+  }
+}
+
+void rejoin_names(WorkerSlot& slot, protocol::Selection& selection) {
+  if (slot.kernels().empty() && slot.settings().plugins.empty()) return;
+  for (const Json& benchmark : list_benchmarks(slot)) {
+    rejoin(selection.variants, benchmark.at("variants"));
+    for (auto& [name, values] : selection.params)
+      rejoin(values, benchmark.at("params").value(name, Names()));
+  }
+}
+
 std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& selection,
                                    const Workload& workload) {
   std::vector<Planned> all;
@@ -103,6 +124,7 @@ std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection&
 
 std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options) {
   protocol::Selection selection = options.selection;
+  rejoin_names(slot, selection);
   const bool has_kernels = !slot.kernels().empty();
   if (has_kernels) selection.benchmarks = benchmarks_of_kernels(slot, selection.benchmarks);
   add_unless_chosen(selection.variants, slot.kernels());

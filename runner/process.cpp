@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include <system_error>
 
 #include "runner/interrupt.h"
+#include "runner/lifeline.h"
 #include "support/text.h"
 
 namespace flbench::runner {
@@ -30,8 +30,7 @@ struct Child {
       throw std::system_error(errno, std::generic_category(), "cannot run " + invocation.words[0]);
     }
     if (pid == 0) {
-      setsid();
-      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      lifeline.hold();
       const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
       dup2(nothing, STDIN_FILENO);
       dup2(ends[1], STDOUT_FILENO);
@@ -68,6 +67,7 @@ struct Child {
     return count > 0;
   }
 
+  Lifeline lifeline;
   pid_t pid = -1;
   int output = -1;
 };

@@ -2,9 +2,12 @@
 #include "runner/shard.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <stdexcept>
+
+#include "support/environment.h"
 
 namespace flbench::runner {
 namespace {
@@ -20,8 +23,16 @@ struct Launcher {
 constexpr Launcher LAUNCHERS[] = {{"RANK", "WORLD_SIZE", "LOCAL_RANK"},
                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"}};
 
+/// After `srun -n4 --pty bash`, only the first task has a terminal to type a command into. A
+/// further srun inherits the terminal's variable, but then this process is the task itself.
+bool is_in_sruns_shell() {
+  return !environment_value("SLURM_PTY_PORT").empty() && environment_value("SLURM_PROCID") == "0" &&
+         environment_value("SLURM_TASK_PID") != std::to_string(getpid());
+}
+
 const Launcher* find_launcher() {
   for (const Launcher& launcher : LAUNCHERS) {
+    if (std::string_view(launcher.rank).starts_with("SLURM") && is_in_sruns_shell()) continue;
     if (std::getenv(launcher.rank) != nullptr && std::getenv(launcher.size) != nullptr &&
         std::getenv(launcher.local_rank) != nullptr) {
       return &launcher;

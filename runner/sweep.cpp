@@ -33,9 +33,26 @@ Sweep::Sweep(SweepOptions options)
       ledger_(with_shard(slot_.environment(), options_.shard)) {
   options_.settings.platform = slot_.settings().platform;
   std::vector<Planned> all = plan_sweep(slot_, options_);
+  case_count_ = all.size();
   for (size_t index = 0; index < all.size(); ++index) {
     if (options_.shard.owns(index)) plan_.push_back(std::move(all[index]));
   }
+}
+
+void Sweep::resume(Run earlier) {
+  const Run current{ledger_.environment()};
+  for (const char* name : {"platform", "device", "threads", "cpu_capability", "capabilities",
+                           "torch", "commit", "build_flags", "seed", "shard", "kernels"}) {
+    const std::string then = earlier.field({}, name);
+    const std::string now = current.field({}, name);
+    if (then == now) continue;
+    throw std::invalid_argument(
+        fmt::format("cannot resume: the file has {} '{}' and this run has '{}'; match it, or "
+                    "write another file",
+                    name, then, now));
+  }
+  slot_.code().resume(earlier.environment);
+  ledger_ = Ledger(std::move(earlier));
 }
 
 std::vector<std::string> Sweep::due(const Planned& planned, size_t round) const {
@@ -46,7 +63,8 @@ std::vector<std::string> Sweep::due(const Planned& planned, size_t round) const 
 }
 
 void Sweep::begin() {
-  for (const Planned& planned : plan_) ledger_.expect(planned.of, planned.variants);
+  for (const Planned& planned : plan_)
+    ledger_.expect(planned.of, planned.variants, options_.rounds);
   if (options_.workload) ledger_.describe_metrics(workload_catalog());
   const auto is_due = [&](const Planned& planned) { return !due(planned, 0).empty(); };
   if (!wants_screening(options_) || std::ranges::none_of(plan_, is_due)) return;
@@ -81,13 +99,13 @@ void Sweep::run_round(size_t round, const std::function<void()>& checkpoint) {
     }
   }
   slot_.empty();
-  if (round + 1 == options_.rounds) ledger_.set_complete(true);
 }
 
 void Sweep::attempt(const Planned& planned, const std::vector<std::string>& variants,
                     size_t round) {
   Run part = slot_.measure(planned.of, variants, round == 0);
   ledger_.describe_metrics(std::move(part.metric_info));
+  ledger_.note(slot_.code().digests());
   for (Result& result : part.results) {
     // Such a kernel may have left a thread running, or memory taken.
     if (result.status == Status::Invalid || result.status == Status::Failed) slot_.empty();

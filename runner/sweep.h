@@ -21,6 +21,13 @@ class Sweep {
   /// It may be narrowed before the first round.
   std::vector<Planned>& plan() { return plan_; }
 
+  /// Of all the shards.
+  size_t case_count() const { return case_count_; }
+
+  /// Goes on from an earlier run. Throws std::invalid_argument if that was measured with another
+  /// device, build, seed or code of the user's.
+  void resume(Run earlier);
+
   /// Calls `checkpoint` after each round of each case. Throws Interrupted.
   void run(const std::function<void()>& checkpoint);
   /// The same for one round, counted from 0. It leaves no worker running.
@@ -36,6 +43,7 @@ class Sweep {
   WorkerSlot slot_;
   Ledger ledger_;
   std::vector<Planned> plan_;
+  size_t case_count_ = 0;
   std::optional<Screening> screening_;
 };
 

@@ -5,9 +5,20 @@
 
 #include <algorithm>
 
+#include "backends/platforms/tuning_table.h"
+#include "runner/user_files.h"
+#include "support/environment.h"
 #include "support/text.h"
 
 namespace flbench::runner {
+
+std::vector<std::string> SweepOptions::inputs() const {
+  std::vector<std::string> all = settings.plugins;
+  std::ranges::transform(kernels, std::back_inserter(all), kernel_path);
+  all.insert(all.end(),
+             {workload_path, own_tuning_table(), environment_value("FLAGOS_BACKEND_CONFIG")});
+  return all;
+}
 
 std::string replay_command(const Result& result, const SweepOptions& options) {
   const protocol::Settings& settings = options.settings;
@@ -15,7 +26,9 @@ std::string replay_command(const Result& result, const SweepOptions& options) {
   std::vector<std::string> words = {options.program, is_timed ? "run" : "verify",
                                     result.of.benchmark};
   const auto flag = [&](const std::string& name, const auto& value) {
-    words.insert(words.end(), {"--" + name, fmt::format("{}", value)});
+    const std::string text = fmt::format("{}", value);
+    if (text.starts_with('-')) return words.push_back("--" + name + "=" + text);
+    words.insert(words.end(), {"--" + name, text});
   };
   flag("platform", settings.platform);
   for (const auto& [name, value] : result.of.params) {

@@ -17,7 +17,11 @@ struct SweepOptions {
   std::string program = "flbench";   ///< For replay commands.
   std::vector<std::string> kernels;  ///< As typed after --kernel.
   std::optional<Workload> workload;  ///< Its cases, in place of the selection's parameters.
+  std::string workload_path;
   std::filesystem::path prefix = install_prefix();  ///< The build whose workers run.
+
+  /// The files that the sweep reads, and that no output may replace.
+  std::vector<std::string> inputs() const;
 };
 
 /// A command that shows a failure again.

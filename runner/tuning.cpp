@@ -53,7 +53,8 @@ Contest::Contest(Sweep& sweep) {
   sweep.plan() = std::move(plan);
 }
 
-std::vector<TuningEntry> Contest::winners(const Run& run) const {
+std::vector<TuningEntry> Contest::winners(const Ledger& ledger) const {
+  const Run run = ledger.run();
   std::set<std::pair<std::string, std::string>> wrong;
   for (const Result& result : run.results) {
     if (is_failure(result.status)) wrong.emplace(result.of.benchmark, result.variant);
@@ -66,6 +67,8 @@ std::vector<TuningEntry> Contest::winners(const Run& run) const {
   }
   std::vector<TuningEntry> entries;
   for (const auto& [key, heat] : heats_) {
+    if (!std::ranges::all_of(heat.cases, [&](const Case& of) { return ledger.is_finished(of); }))
+      continue;
     std::string winner;
     double best = INFINITY;
     for (const std::string& variant : heat.candidates) {

@@ -13,9 +13,9 @@ class Contest {
   /// std::invalid_argument if none is left.
   explicit Contest(Sweep& sweep);
 
-  /// One for each key that has a right candidate, judged over all of its cases. A candidate that
-  /// is wrong in any case wins nothing for that operator.
-  std::vector<TuningEntry> winners(const Run& run) const;
+  /// One for each key that has a right candidate and whose cases are all finished, judged over all
+  /// of them. A candidate that is wrong in any case wins nothing for that operator.
+  std::vector<TuningEntry> winners(const Ledger& ledger) const;
 
  private:
   struct Heat {

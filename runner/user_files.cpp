@@ -15,11 +15,8 @@ namespace {
 using protocol::KernelFile;
 
 KernelFile parse_kernel(const std::string& argument, const std::vector<std::string>& benchmarks) {
-  KernelFile file{.path = argument};
-  if (const size_t mark = argument.rfind(".py:"); mark != std::string::npos) {
-    file.path = argument.substr(0, mark + 3);
-    file.function = argument.substr(mark + 4);
-  }
+  KernelFile file{.path = kernel_path(argument)};
+  if (file.path != argument) file.function = argument.substr(file.path.size() + 1);
   const std::filesystem::path path = file.path;
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) {
@@ -87,10 +84,9 @@ protocol::Settings with_libraries(protocol::Settings settings) {
   return settings;
 }
 
-Json kernel_digests(const protocol::Settings& settings) {
-  Json digests = Json::object();
-  for (const KernelFile& file : settings.kernels) digests[file.name] = file_digest(file.path);
-  return digests;
+std::string kernel_path(const std::string& argument) {
+  const size_t mark = argument.rfind(".py:");
+  return mark == std::string::npos ? argument : argument.substr(0, mark + 3);
 }
 
 }  // namespace flbench::runner

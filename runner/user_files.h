@@ -14,7 +14,7 @@ std::vector<protocol::KernelFile> name_kernels(const std::vector<std::string>& a
 /// With a shared library in place of each C++ or CUDA file.
 protocol::Settings with_libraries(protocol::Settings settings);
 
-/// Of each kernel's file, by the kernel's name.
-Json kernel_digests(const protocol::Settings& settings);
+/// The file in an argument of --kernel.
+std::string kernel_path(const std::string& argument);
 
 }  // namespace flbench::runner

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -28,16 +27,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+constexpr int POLL_MS = 250;
+
 int checked(int result, const char* action) {
   if (result < 0) throw std::system_error(errno, std::generic_category(), action);
   return result;
 }
 
-[[noreturn]] void become_worker(const Invocation& command, pid_t parent, int socket,
-                                int breadcrumb) {
-  setsid();  // so that the runner alone gets Ctrl-C, and can stop the whole group
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(1);
+[[noreturn]] void become_worker(const Invocation& command, int socket, int breadcrumb) {
   // Either may lie where the other has to go.
   constexpr int OUT_OF_THE_WAY = 10;
   socket = fcntl(socket, F_DUPFD_CLOEXEC, OUT_OF_THE_WAY);
@@ -64,9 +61,11 @@ Worker::Worker(const Invocation& command) {
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   socket_ = ends[0];
   breadcrumb_ = checked(memfd_create("flbench-breadcrumb", MFD_CLOEXEC), "memfd_create");
-  const pid_t parent = getpid();
   pid_ = checked(fork(), "cannot start a worker");
-  if (pid_ == 0) become_worker(command, parent, ends[1], breadcrumb_);
+  if (pid_ == 0) {
+    lifeline_.hold();
+    become_worker(command, ends[1], breadcrumb_);
+  }
   close(ends[1]);
 }
 
@@ -87,12 +86,19 @@ Worker::Worker(const protocol::Settings& settings, const Invocation& command) : 
 Worker::~Worker() {
   // An idle worker exits at the end of its input, which lets profilers and gcov write their data.
   shutdown(socket_, SHUT_WR);
-  constexpr int GRACE_MS = 10000;
+  const auto deadline = Clock::now() + std::chrono::seconds(10);
   pollfd hang_up{socket_, POLLIN, 0};
-  if (pid_ > 0) poll(&hang_up, 1, GRACE_MS);
+  while (pid_ > 0 && poll(&hang_up, 1, POLL_MS) <= 0 && !has_ended() && Clock::now() < deadline) {
+  }
   stop();
   close(socket_);
   close(breadcrumb_);
+}
+
+bool Worker::has_ended() const {
+  siginfo_t info{};
+  waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT);
+  return info.si_pid != 0;
 }
 
 int Worker::stop() {
@@ -111,7 +117,6 @@ WorkerLost Worker::lost(const std::string& cause) const {
 }
 
 std::string Worker::receive(double timeout_seconds) {
-  constexpr int POLL_MS = 250;
   const auto started = Clock::now();
   std::string line;
   while (!line.ends_with('\n')) {
@@ -122,6 +127,9 @@ std::string Worker::receive(double timeout_seconds) {
       const ssize_t count = read(socket_, buffer.data(), buffer.size());
       if (count <= 0) throw lost("it " + describe_end(stop()));
       line.append(buffer.data(), count);
+    } else if (has_ended()) {
+      kill(-pid_, SIGKILL);
+      shutdown(socket_, SHUT_RD);  // what it wrote is still read, and then the end
     } else if (std::chrono::duration<double>(Clock::now() - started).count() > timeout_seconds) {
       throw lost(fmt::format("it timed out after {} s; mend the hang, or raise --timeout",
                              timeout_seconds));

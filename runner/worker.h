@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// A worker process. It and whatever it starts end with this object, and it ends with this process.
+// A worker process. It and whatever it starts end with this object, or with this process.
 #pragma once
 
 #include <sys/types.h>
@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "reports/protocol.h"
+#include "runner/lifeline.h"
 #include "runner/process.h"
 
 namespace flbench::runner {
@@ -39,10 +40,13 @@ class Worker {
  private:
   explicit Worker(const Invocation& command);
   std::string receive(double timeout_seconds);
+  /// A child that it forked may keep the socket open, so the socket does not tell.
+  bool has_ended() const;
   /// Returns the wait status.
   int stop();
   WorkerLost lost(const std::string& cause) const;
 
+  Lifeline lifeline_;
   pid_t pid_ = -1;
   int socket_ = -1;
   int breadcrumb_ = -1;

@@ -19,18 +19,25 @@ protocol::Settings settings_to_send(const SweepOptions& options) {
   return with_libraries(std::move(settings));
 }
 
+/// Memory that one kernel leaks is missed by whichever allocates next.
+bool may_be_a_leaks_victim(const Result& result) {
+  return result.status == Status::Failed && (result.reason.find("emory") != std::string::npos ||
+                                             result.reason.find("bad_alloc") != std::string::npos);
+}
+
 }  // namespace
 
 WorkerSlot::WorkerSlot(const SweepOptions& options)
     : settings_(settings_to_send(options)),
       command_(worker_command(settings_, options.prefix)),
       timeout_seconds_(options.timeout_seconds),
-      digests_(kernel_digests(settings_)),
+      code_(options, settings_),
       worker_(std::in_place, settings_, command_),
       environment_(worker_->environment()) {
   // Were the GPU to drop out, "auto" would go on with the CPU.
   settings_.platform = environment_.at("platform");
-  if (!digests_.empty()) environment_["kernels"] = digests_;
+  code_.add_sources(worker_->greeting());
+  environment_.update(code_.digests());
   for (const Json& names : worker_->greeting().value("kernel_variants", Json::array())) {
     kernels_.insert(kernels_.end(), names.begin(), names.end());
   }
@@ -41,19 +48,41 @@ WorkerSlot::WorkerSlot(const SweepOptions& options)
 
 Worker& WorkerSlot::worker() {
   if (worker_) return *worker_;
-  if (kernel_digests(settings_) != digests_) {
-    throw std::invalid_argument(
-        "a --kernel file has changed, so the rounds would time different code; run again");
-  }
+  code_.require_unchanged();
+  has_measured_ = false;
   return worker_.emplace(settings_, command_);
 }
 
 Run WorkerSlot::measure(const Case& of, const std::vector<std::string>& variants, bool thorough) {
+  const bool is_alone = variants.size() == 1 && !(worker_ && has_measured_);
+  Run together = measure_together(of, variants, thorough);
+  const auto victim = std::ranges::find_if(together.results, may_be_a_leaks_victim);
+  if (is_alone || victim == together.results.end()) return together;
+  // Each has a new worker to itself, and the first that still fails is the culprit.
+  std::vector<std::string> suspects = variants;
+  std::ranges::stable_partition(suspects,
+                                [&](const auto& name) { return name == victim->variant; });
+  Run apart;
+  for (const std::string& variant : suspects) {
+    empty();
+    Run alone = measure_together(of, {variant}, thorough);
+    if (alone.results.at(0).status == Status::Failed) return alone;
+    apart.metric_info.merge(alone.metric_info);
+    apart.results.push_back(std::move(alone.results[0]));
+  }
+  empty();
+  return apart;
+}
+
+Run WorkerSlot::measure_together(const Case& of, const std::vector<std::string>& variants,
+                                 bool thorough) {
   Json request = to_json(of);
   request.update({{"task", "measure"}, {"variants", variants}, {"thorough", thorough}});
   Run run;
   try {
     const Json reply = worker().ask(request, timeout_seconds_);
+    has_measured_ = true;
+    code_.add_sources(reply);
     run.metric_info = catalog_from_json(reply.at("metric_info"));
     for (const Json& json : reply.at("results")) run.results.push_back(result_from_json(json));
   } catch (const WorkerLost& lost) {

@@ -2,7 +2,7 @@
 // The worker of a sweep: started when it is needed, and again after it is lost.
 #pragma once
 
-#include "runner/sweep_options.h"
+#include "runner/user_code.h"
 #include "runner/worker.h"
 
 namespace flbench::runner {
@@ -18,6 +18,8 @@ class WorkerSlot {
   /// The variants that come from --kernel, in its order.
   const std::vector<std::string>& kernels() const { return kernels_; }
 
+  UserCode& code() { return code_; }
+
   Worker& worker();
   bool is_filled() const { return worker_.has_value(); }
   void empty() { worker_.reset(); }
@@ -26,11 +28,14 @@ class WorkerSlot {
   Run measure(const Case& of, const std::vector<std::string>& variants, bool thorough);
 
  private:
+  Run measure_together(const Case& of, const std::vector<std::string>& variants, bool thorough);
+
   protocol::Settings settings_;
   Invocation command_;
   double timeout_seconds_;
-  Json digests_;
+  UserCode code_;
   std::optional<Worker> worker_;
+  bool has_measured_ = false;  ///< Of this worker.
   Json environment_;
   std::vector<std::string> kernels_;
 };

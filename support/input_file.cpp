@@ -69,6 +69,9 @@ std::string read_text(const std::filesystem::path& path, std::string_view kind, 
   }
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   if (bytes.find('\0') != std::string::npos) throw refuse("it is not text", "save it as UTF-8");
+  for (size_t at = 0; (at = bytes.find('\r', at)) != std::string::npos; ++at) {
+    if (bytes[at + 1] != '\n') bytes[at] = '\n';
+  }
   return bytes;
 }
 

@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
+#include <set>
 #include <stdexcept>
 
 namespace flbench {
@@ -44,7 +46,8 @@ int write_beside(const fs::path& target, std::string_view text, fs::path& tempor
 
 }  // namespace
 
-OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
+OutputFile::OutputFile(fs::path path, const std::vector<std::string>& inputs)
+    : path_(std::move(path)) {
   if (is_standard_output()) return;
   if (path_.empty()) refuse(ENOENT);
   std::error_code error;
@@ -58,9 +61,32 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   while (fs::is_symlink(target_, error))
     target_ = target_.parent_path() / fs::read_symlink(target_);
   target_ = fs::weakly_canonical(target_);
+  if (fs::exists(status)) spare(inputs);
   fs::path temporary;
   if (const int failure = write_beside(target_, "", temporary)) refuse(failure);
   unlink(temporary.c_str());
+}
+
+void OutputFile::spare(const std::vector<std::string>& inputs) const {
+  static const std::set<fs::path> sources = {".c",   ".cc", ".cpp", ".cu",   ".cuh",  ".h",
+                                             ".hpp", ".py", ".so",  ".conf", ".yaml", ".yml"};
+  const bool is_input = std::ranges::any_of(inputs, [&](const std::string& input) {
+    std::error_code absent;
+    return fs::equivalent(input, target_, absent);
+  });
+  if (!is_input && !sources.contains(target_.extension())) return;
+  throw std::invalid_argument(fmt::format("the output '{}' is {}; name another file",
+                                          path_.string(),
+                                          is_input ? "also an input" : "a source file"));
+}
+
+bool OutputFile::has_content() const {
+  std::error_code absent;
+  return fs::file_size(target_, absent) > 0 && !absent;
+}
+
+void OutputFile::append(std::string_view text) const {
+  if (const int error = write_to(target_, O_APPEND, text)) refuse(error);
 }
 
 void OutputFile::write(std::string_view text) const {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 namespace flbench {
 
@@ -10,8 +11,9 @@ namespace flbench {
 /// Everything here throws std::invalid_argument.
 class OutputFile {
  public:
-  /// Checks that a write could succeed, and changes nothing.
-  explicit OutputFile(std::filesystem::path path);
+  /// Checks that a write could succeed, and changes nothing. It refuses to replace one of the
+  /// command's `inputs`, or source code, which any of those may include or import.
+  explicit OutputFile(std::filesystem::path path, const std::vector<std::string>& inputs = {});
 
   /// Whether it can take one text after another, as a file can and a pipe cannot.
   bool is_rewritable() const { return !target_.empty(); }
@@ -20,15 +22,22 @@ class OutputFile {
     return is_rewritable() ? target_ == other.target_ : path_ == other.path_;
   }
   const std::filesystem::path& path() const { return path_; }
+  /// The file behind any symbolic links.
+  const std::filesystem::path& target() const { return target_; }
+  /// Whether a write would replace something.
+  bool has_content() const;
 
   /// A file is replaced atomically: a reader, or a crash, finds the old text or the new.
   void write(std::string_view text) const;
+  /// Adds to a file that has been written.
+  void append(std::string_view text) const;
 
  private:
+  void spare(const std::vector<std::string>& inputs) const;
   [[noreturn]] void refuse(int error) const;
 
   std::filesystem::path path_;
-  std::filesystem::path target_;  ///< The file behind any symbolic links.
+  std::filesystem::path target_;
 };
 
 }  // namespace flbench

@@ -34,6 +34,35 @@ def test_noise_between_rounds_makes_it_inconclusive(compare):
     assert compare(*runs, "--strict")["exit_status"] == 3
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ((1, 1.01, 400), (59, 60, 58)),
+        ((1, 1.01, 400), (3, 3.02, 2.97)),
+        ((1, 1.01, 0.99, 1, 1.02, 400), (1.3, 1.31, 1.29, 1.3, 900, 1.32)),
+    ],
+)
+def test_a_disturbed_round_hides_no_slowdown(compare, before, after):
+    (case,) = compare(*(run_file(result(10, rounds=r)) for r in (before, after)))["cases"]
+    assert (case["verdict"], case["ratio"]) == ("slower", pytest.approx(after[0], rel=0.02))
+
+
+def test_a_disturbed_round_makes_no_slowdown_and_no_pass(compare):
+    comparison = compare(run_file(result(10)), run_file(result(10, rounds=(1, 1.01, 400))))
+    assert (comparison["exit_status"], comparison["counts"]) == (3, {"inconclusive": 1})
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_an_unfinished_run_is_no_pass(compare, side):
+    runs = [run_file(result(10)) | {"complete": place != side} for place in (0, 1)]
+    assert [compare(*runs, *flags)["exit_status"] for flags in ((), ["--allow-missing"])] == [3, 0]
+
+
+def test_one_shard_is_no_baseline_for_a_whole_run(compare):
+    shard, whole = run_file(result(10), shard="0/2"), run_file(result(10), result(9, name="silu"))
+    assert [compare(shard, other)["exit_status"] for other in (shard, whole)] == [0, 3]
+
+
 def test_one_round_uses_a_noise_floor(compare):
     def verdict(after, *flags, platform="cpu"):
         runs = (run_file(result(us, rounds=[1]), platform=platform) for us in (100, after))

@@ -101,11 +101,50 @@ def test_a_stopped_run_keeps_its_cases_and_resumes(tmp_path, stop):
     assert [result["params"]["shape"] for result in partial["results"]] == ["11x8", "12x8"]
 
     assert flbench(*args, "--shape", "11x8,12x8,14x8", "--resume").returncode == 0
+    other = json.loads(path.read_text())
+    assert other["complete"] is False
+    assert [case["params"]["shape"] for case in other["outstanding"]] == ["13x8"]
+
+    assert flbench(*args, "--shape", "13x8", "--resume", "--timeout", 2).returncode == 1
     whole = json.loads(path.read_text())
-    assert whole["complete"] is True
-    assert [len(result["samples_us"]) for result in whole["results"]] == [3, 3, 3]
+    assert (whole["complete"], "outstanding" in whole) == (True, False)
+    assert [len(result["samples_us"]) for result in whole["results"]] == [3, 3, 3, 0]
     for before, after in zip(partial["results"], whole["results"], strict=False):
         assert after["samples_us"][0] == before["samples_us"][0]
+
+
+def test_a_crash_is_named_at_once_though_a_child_lives():
+    args = ("--platform", "cpu", "--shape", "13x8", "--variant", "forks_and_crashes")
+    run = measure(*FAULTY, *args, command="verify", status=1, timeout=100)
+    assert "Segmentation fault" in failures(run)["13x8", "forks_and_crashes"]
+
+
+def test_a_kernels_children_end_with_a_killed_run():
+    args = ("--platform", "cpu", "--shape", "13x8", "--variant", "forks_and_hangs")
+    command = [FLBENCH, "verify", *FAULTY, *args]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        assert process.stderr.readline() == b"hanging\n"
+        process.kill()
+        assert process.communicate(timeout=60)[1] == b""  # the child holds this pipe too
+
+
+def test_only_the_kernel_that_leaks_fails(save):
+    code = """
+import flbench, torch
+taken = []
+def honest(x):
+    if len(taken) > 2:
+        raise MemoryError
+    return -x
+def leaks(x):
+    taken.append(1)
+    return -x if len(taken) < 9 else honest(x)
+variants = {"before": honest, "leaks": leaks, "after": lambda x: honest(x)}
+flbench.define_benchmark("b", variants, (torch.randn(64),), reference=torch.neg)
+"""
+    run = measure("b", "--plugin", save(code, "leak.py"), "--platform", "cpu", *QUICK, status=1)
+    assert failures(run).keys() == {("64", "leaks")}
+    assert len(run["results"]) == 3
 
 
 def test_resume_keeps_what_it_does_not_know_and_refuses_another_setting(tmp_path):

@@ -10,6 +10,13 @@ from helpers import assert_refused, flbench, measure, result, run_file
 pytestmark = pytest.mark.alone
 
 SWEEP = ("gelu", "--platform", "cpu", "--shape", "4x4,5x5", "--variant", "optimized")
+SRUNS_SHELL = {
+    "SLURM_PROCID": "0",
+    "SLURM_STEP_NUM_TASKS": "4",
+    "SLURM_LOCALID": "0",
+    "SLURM_PTY_PORT": "40000",
+    "SLURM_TASK_PID": "1",
+}
 
 
 def identities(run):
@@ -37,10 +44,13 @@ def test_shards_cover_the_sweep_once(save):
             "out.shard-2-of-4.json",
         ),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_LOCALID": "0"}, "out.json"),
+        (SRUNS_SHELL, "out.json"),
+        (SRUNS_SHELL | {"SLURM_PROCID": "3"}, "out.shard-3-of-4.json"),
     ],
 )
 def test_launcher_sets_the_shard_and_the_file_name(tmp_path, env, name):
-    assert flbench("verify", *SWEEP, "--json", tmp_path / "out.json", env=env).returncode == 0
+    done = flbench("verify", *SWEEP, "--json", tmp_path / "out.json", env=env)
+    assert (done.returncode, "3 of 12 cases" in done.stdout) == (0, name != "out.json")
     (path,) = tmp_path.iterdir()
     assert path.name == name
     assert len(json.loads(path.read_text())["results"]) == (12 if name == "out.json" else 3)

@@ -6,6 +6,7 @@
 #include "backends/json_call.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/measure.h"
+#include "harness/plan.h"
 #include "harness/python/bridge.h"
 #include "harness/python/class_family.h"
 #include "harness/python/function_family.h"
@@ -82,6 +83,7 @@ Json bench(const Json& request) {
   const auto from = family_of(request, given_inputs(request, tensors, settings.seed));
   const Words timers = request.at("timers");
   std::ranges::for_each(timers, parse_timer);
+  check_combinations(request.at("params"), timers.size());
   Lab lab(settings, Process::Python);
   const std::vector<Params> cases = from->cases(request.at("params"), lab.device(), false);
   if (cases.empty()) throw std::invalid_argument("no case has all that you chose; choose less");
@@ -103,9 +105,10 @@ Json respond(std::string_view function, const Json& argument) {
   if (function == "bench") return bench(argument);
   if (function == "serve") {
     // Opening is all that there is to loading the user's files.
-    return serve(argument, Process::Python, [](const Lab& lab) {
-      const Remote loaded(
-          {{"opener", "worker"}, {"settings", lab.settings()}, {"device", lab.device().str()}});
+    return serve(argument, Process::Python, [](const Lab& lab) -> SourceLister {
+      const auto loaded = std::make_shared<Remote>(
+          Json{{"opener", "worker"}, {"settings", lab.settings()}, {"device", lab.device().str()}});
+      return [loaded] { return loaded->tell(Json::object()); };
     });
   }
   if (function == "add_family") {

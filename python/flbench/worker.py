@@ -14,6 +14,7 @@ from flbench import _benchmark, _bridge, _definitions, _peers, _settings
 from flbench._bridge import BadInputError, Description, Remote
 from flbench._calls import Function
 from flbench._operator_variants import OperatorVariants, Variant
+from flbench._user_sources import UserSources
 
 _for_life = ExitStack()
 
@@ -94,6 +95,17 @@ def _add_benchmarks(settings: Description, device: torch.device) -> None:
         )
 
 
+class _Loaded(Remote):
+    """Answers with the user's files that have been loaded since it was last asked."""
+
+    def __init__(self, settings: Description) -> None:
+        kernels = [kernel["path"] for kernel in settings["kernels"]]
+        self.sources = UserSources([*settings["plugins"], *kernels])
+
+    def answer(self, message: Description) -> list[str]:
+        return self.sources.new()
+
+
 def _load(description: Description) -> Remote:
     settings, device = description["settings"], torch.device(description["device"])
     torch.manual_seed(settings["seed"])
@@ -107,7 +119,7 @@ def _load(description: Description) -> Remote:
     except ValueError as error:
         raise BadInputError(error) from error
     _for_life.enter_context(_settings.compiles_every_case(repeats=True))
-    return Remote()
+    return _Loaded(settings)
 
 
 def main() -> int:

@@ -26,6 +26,14 @@ void fault(const char* variant, void (*mishap)(const Tensor&)) {
     std::fputs("hanging\n", stderr);
     for (;;) pause();
   });
+  fault("forks_and_crashes", [](const Tensor& /*x*/) {
+    if (fork() != 0) std::raise(SIGSEGV);
+    for (;;) pause();
+  });
+  fault("forks_and_hangs", [](const Tensor& /*x*/) {
+    if (fork() != 0) std::fputs("hanging\n", stderr);
+    for (;;) pause();
+  });
   fault("indexes_out_of_range",
         [](const Tensor& x) { x.index_select(0, x.new_full({1}, 1000, at::kLong)); });
   return true;

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "runner/run_keeper.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "reports/load.h"
+#include "reports/run_json.h"
+#include "support/input_file.h"
+
+namespace flbench::runner {
+namespace {
+
+/// Up to this many bytes in all, every step gets a snapshot.
+constexpr size_t FREE_SNAPSHOT_BYTES = size_t{1} << 19U;
+constexpr size_t MAX_JOURNAL_MIB = 4 * MAX_RUN_FILE_MIB;
+/// A field of the journal's first line: whether FILE held another run then.
+constexpr const char* REPLACES_FILE = "replaces_file";
+
+std::string first_line(const Run& run) {
+  std::string text = run_text(run);
+  std::replace(text.begin(), text.end() - 1, '\n', ' ');
+  return text;
+}
+
+Run read_journal(const std::filesystem::path& path) {
+  std::istringstream lines(read_text(path, "unfinished run", MAX_JOURNAL_MIB));
+  try {
+    std::string line;
+    std::getline(lines, line);
+    Ledger ledger(parse_run(line, Formats::Own));
+    // A last line without its end was being written when the command died.
+    while (std::getline(lines, line) && !lines.eof())
+      ledger.replay(Json::parse(line, nullptr, false));
+    return ledger.run();
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(
+        fmt::format("cannot resume from '{}': {}; remove it, or run again without --resume",
+                    path.string(), error.what()));
+  }
+}
+
+}  // namespace
+
+RunKeeper::RunKeeper(OutputFile file, bool resumes)
+    : file_(std::move(file)),
+      claim_(file_),
+      journal_(file_.target().string() + ".partial"),
+      holds_another_run_(file_.has_content()) {
+  if (!resumes) return;
+  if (journal_.has_content()) {
+    earlier_ = read_journal(journal_.path());
+    // The file may be a snapshot of this very run, or the earlier one that it is to replace.
+    holds_another_run_ &= earlier_->extra.value(REPLACES_FILE, false);
+    earlier_->extra.erase(REPLACES_FILE);
+  } else if (std::filesystem::exists(file_.path())) {
+    earlier_ = load_run(file_.path(), Formats::Own);
+    holds_another_run_ = earlier_->is_complete();
+  }
+}
+
+void RunKeeper::checkpoint(Ledger& ledger) {
+  std::string line = dump(ledger.take_step()) + "\n";
+  if (journal_bytes_ == 0) {
+    line = begin_journal(ledger.run());
+  } else {
+    journal_.append(line);
+  }
+  journal_bytes_ += line.size();
+  if (holds_another_run_ || snapshot_bytes_ > FREE_SNAPSHOT_BYTES + journal_bytes_) return;
+  const std::string text = run_text(ledger.run());
+  file_.write(text);
+  snapshot_bytes_ += text.size();
+}
+
+std::string RunKeeper::begin_journal(Run run) const {
+  run.extra[REPLACES_FILE] = holds_another_run_;
+  std::string line = first_line(run);
+  journal_.write(line);
+  return line;
+}
+
+bool RunKeeper::finish(const Run& run) {
+  if (holds_another_run_ && !run.is_complete()) {
+    begin_journal(run);
+    return false;
+  }
+  file_.write(run_text(run));
+  std::error_code ignored;  // it has nothing that the file lacks
+  std::filesystem::remove(journal_.path(), ignored);
+  return true;
+}
+
+void RunKeeper::discard() const {
+  std::error_code ignored;
+  for (const OutputFile* own : {&file_, &journal_}) std::filesystem::remove(own->path(), ignored);
+}
+
+}  // namespace flbench::runner

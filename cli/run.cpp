@@ -18,14 +18,14 @@ Command add_run(CLI::App& app) {
   add_threshold_option(*parser, *judging);
   return {parser, [options, judging] {
             const CompareOptions rules = rules_of(*judging);
-            bool is_regression = false;
+            int of_kernels = EXIT_FINE;
             const int status = record_sweep(*options, [&](const Run& run) {
               const KernelVerdict verdict = judge_kernels(run, rules);
-              is_regression = verdict.is_regression;
+              of_kernels = verdict.exit_status;
               return timing_report(run) + chapters::figure_report(run) + workload_ranking(run) +
                      verdict.text;
             });
-            return status == EXIT_FINE && is_regression ? EXIT_REGRESSION : status;
+            return status == EXIT_FINE ? of_kernels : status;
           }};
 }
 

@@ -35,7 +35,7 @@ KernelVerdict judge_kernels(const Run& run, const CompareOptions& options) {
   }
   if (after.results.empty()) return {};
   const Comparison comparison = compare_runs(before, after, options);
-  return {"\n" + comparison_text(comparison, {}), comparison.exit_status == EXIT_REGRESSION};
+  return {"\n" + comparison_text(comparison, {}), comparison.exit_status};
 }
 
 }  // namespace flbench

@@ -7,7 +7,7 @@ namespace flbench {
 
 struct KernelVerdict {
   std::string text;  ///< Empty if there is nothing to compare.
-  bool is_regression = false;
+  ExitStatus exit_status = EXIT_FINE;
 };
 
 /// Judges each result that has the field VERSUS against the variant that it names, as compare-runs

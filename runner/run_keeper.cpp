@@ -42,6 +42,14 @@ Run read_journal(const std::filesystem::path& path) {
   }
 }
 
+bool is_snapshot(const std::filesystem::path& path) {
+  try {
+    return !load_run(path, Formats::Own).is_complete();
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 RunKeeper::RunKeeper(OutputFile file, bool resumes)
@@ -52,8 +60,8 @@ RunKeeper::RunKeeper(OutputFile file, bool resumes)
   if (!resumes) return;
   if (journal_.has_content()) {
     earlier_ = read_journal(journal_.path());
-    // The file may be a snapshot of this very run, or the earlier one that it is to replace.
-    holds_another_run_ &= earlier_->extra.value(REPLACES_FILE, false);
+    // The file may be a snapshot of this very run, or another from before or since.
+    holds_another_run_ &= earlier_->extra[REPLACES_FILE] == true || !is_snapshot(file_.path());
     earlier_->extra.erase(REPLACES_FILE);
   } else if (std::filesystem::exists(file_.path())) {
     earlier_ = load_run(file_.path(), Formats::Own);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <regex>
 
 #include "reports/run_json.h"
 #include "runner/user_files.h"
@@ -21,8 +22,8 @@ protocol::Settings settings_to_send(const SweepOptions& options) {
 
 /// Memory that one kernel leaks is missed by whichever allocates next.
 bool may_be_a_leaks_victim(const Result& result) {
-  return result.status == Status::Failed && (result.reason.find("emory") != std::string::npos ||
-                                             result.reason.find("bad_alloc") != std::string::npos);
+  static const std::regex words("memory|bad_alloc", std::regex::icase);
+  return result.status == Status::Failed && std::regex_search(result.reason, words);
 }
 
 }  // namespace

@@ -126,7 +126,7 @@ def linear_cross_entropy(
         losses = F.cross_entropy(
             logits.to(torch.promote_types(logits.dtype, torch.float32)),
             target.flatten(),
-            *cast_to(torch.float32, class_weight),  # type: ignore[arg-type]
+            cast_to(torch.float32, class_weight)[0],
             ignore_index=ignore_index,
             reduction=reduction,
             label_smoothing=label_smoothing,

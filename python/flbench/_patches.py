@@ -42,5 +42,5 @@ def original(path: str) -> Any:
         # transformers decorates its own functions, and has the `kernels` package do so too.
         if not (module.startswith("transformers.") and home.startswith(_DECORATORS)):
             break
-        layer = layer.__wrapped__
+        layer = vars(layer)["__wrapped__"]
     return None

@@ -51,7 +51,8 @@ def is_patched(module: nn.Module, swap: Swap) -> bool:
 
 def _needs_pytorchs_functions() -> bool:
     """Tracers, exporters and transforms have rules for PyTorch's operators, and none for ours."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting() or is_transformed()
+    is_traced: bool = torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    return is_traced or torch.compiler.is_exporting() or is_transformed()
 
 
 def _suits_kernels(value: object) -> bool:

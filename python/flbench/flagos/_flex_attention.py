@@ -11,7 +11,7 @@ from torch.nn.attention import flex_attention as entry_points
 
 from flbench._autocast import cast
 
-_AUTOCAST = DispatchKey.AutocastPrivateUse1
+_AUTOCAST = DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 
 
 def _under_autocast(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 from torch.fx import GraphModule, Node
@@ -116,4 +116,4 @@ def compile_on_host(graph: GraphModule, inputs: Sequence[Any], config: dict[str,
     with torch._functorch.config.patch(
         enable_autograd_cache=False, enable_remote_autograd_cache=False
     ):
-        return compile_fx(graph, inputs, inner_compile=_compile_graph, config_patches=config)  # type: ignore[arg-type]
+        return compile_fx(graph, inputs, inner_compile=_compile_graph, config_patches=config)

@@ -18,6 +18,7 @@ struct ReportOptions {
 int write_report(const ReportOptions& options) {
   const OutputFile output(options.output, options.files);
   std::vector<NamedRun> runs;
+  runs.reserve(options.files.size());
   for (const std::string& file : options.files) {
     runs.push_back({std::filesystem::path(file).filename(), load_run(file)});
   }

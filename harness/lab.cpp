@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <dlfcn.h>
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
@@ -17,9 +18,17 @@
 #include "backends/platforms/platform.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/registry.h"
+#include "support/torch_version.h"
 
 namespace flbench::harness {
 namespace {
+
+/// It may be another build than the one that flbench was built against.
+std::string loaded_torch() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&at::get_cpu_capability), &library);
+  return torch_version_in(std::filesystem::path(library.dli_fname).parent_path().parent_path());
+}
 
 /// More threads than a container's quota would be stopped in turn, in the middle of samples.
 int usable_threads() {
@@ -77,9 +86,10 @@ std::optional<double> Lab::theoretical_gbps() const {
 Json Lab::environment() const {
   std::ifstream record(shipped_folder() / "build.json");
   Json fields = Json::parse(record);
-  for (const char* local : {"torch_dir", "python", "sdk_defines"}) {
+  for (const char* local : {"torch_dir", "compatible_torch", "python", "sdk_defines"}) {
     fields.erase(local);
   }
+  if (const std::string loaded = loaded_torch(); !loaded.empty()) fields["torch"] = loaded;
   fields.update(testbed_->describe());
   const at::Context& context = at::globalContext();
   const auto full = at::CuBLASReductionOption::AllowReducedPrecisionWithSplitK;

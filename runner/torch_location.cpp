@@ -7,6 +7,7 @@
 #include <regex>
 
 #include "runner/process.h"
+#include "support/torch_version.h"
 
 namespace flbench::runner {
 namespace {
@@ -20,17 +21,6 @@ std::filesystem::path package_of(const std::string& python) {
   return found.succeeded ? found.output : "";
 }
 
-/// Empty if the folder is not a PyTorch package.
-std::string version_of(const std::filesystem::path& package) {
-  std::ifstream file(package / "version.py");
-  for (std::string line; !package.empty() && std::getline(file, line);) {
-    const size_t quote = line.find_first_of("'\"");
-    if (!line.starts_with("__version__") || quote == std::string::npos) continue;
-    return line.substr(quote + 1, line.find_last_of("'\"") - quote - 1);
-  }
-  return "";
-}
-
 Json record_if_any(const std::filesystem::path& prefix) {
   std::ifstream record(prefix / "share" / "flbench" / "build.json");
   return Json::parse(record, nullptr, false);
@@ -38,7 +28,7 @@ Json record_if_any(const std::filesystem::path& prefix) {
 
 std::filesystem::path checked_package(const std::string& python, const Json& build) {
   std::filesystem::path package = package_of(python);
-  const std::string found = version_of(package);
+  const std::string found = torch_version_in(package);
   if (is_compatible(found, build)) return package;
   throw std::invalid_argument(fmt::format(
       "flbench was built against PyTorch {} and {} has {}; rebuild, or set FLBENCH_PYTHON to a "
@@ -48,7 +38,7 @@ std::filesystem::path checked_package(const std::string& python, const Json& bui
 
 bool has_own_torch(const Json& build) {
   return environment_value("FLBENCH_PYTHON").empty() &&
-         is_compatible(version_of(build.value("torch_dir", "")), build);
+         is_compatible(torch_version_in(build.value("torch_dir", "")), build);
 }
 
 std::string other_python() {

@@ -3,11 +3,12 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-from helpers import PREFIX, ROOT, execute, python
+from helpers import PREFIX, ROOT, SMALL, execute, measure, python
 
 RELEASES = ROOT / "cmake/torch_releases.cmake"
 
@@ -65,6 +66,24 @@ def test_the_package_imports_beside_another_build_of_its_release():
     other = torch.__version__.partition("+")[0] + "+cu999"
     done = python(f"import torch; torch.__version__ = {other!r}; import flbench")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif("+cu" not in torch.__version__, reason="not a CUDA build of PyTorch")
+def test_the_command_runs_beside_a_cpu_build_and_records_it(tmp_path):
+    """This PyTorch stands in for one, under that tag and without its CUDA libraries."""
+    execute(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    (packages,) = tmp_path.glob("lib/python*/site-packages")
+    real, version = Path(torch.__file__).parent, torch.__version__.partition("+")[0] + "+cpu"
+    (packages / "torch/lib").mkdir(parents=True)
+    (packages / "torch/__init__.py").touch()
+    (packages / "torch/version.py").write_text(f"__version__ = '{version}'\n")
+    (packages / "nvidia").symlink_to(real.parent / "nvidia")
+    for library in (real / "lib").iterdir():
+        if "cuda" not in library.name:
+            (packages / "torch/lib" / library.name).symlink_to(library)
+    env = {"FLBENCH_PYTHON": str(tmp_path / "bin/python")}
+    run = measure("gelu", *SMALL, command="verify", env=env)
+    assert (run["environment"]["torch"], run["environment"]["platform"]) == (version, "cpu")
 
 
 def test_nothing_links_what_a_cpu_build_of_pytorch_lacks():

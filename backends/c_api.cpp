@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 // The C interface that the Python package calls through ctypes: one function, JSON in and out.
 // Tensors never pass here; they cross by torch.ops.
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/autograd/autograd.h>
+
 #include "backends/device/flagos.h"
 #include "backends/device/host.h"
 #include "backends/json_call.h"
@@ -44,6 +48,17 @@ void decline(const json& call) {
   if (routing::is_strict()) throw routing::Declined(op.name(), variant, reason.c_str());
 }
 
+/// Returns once autograd's thread for the device has let go of all earlier passes, by sending one
+/// after them. That one holds nothing of Python's.
+void drain_autograd() {
+  const c10::InferenceMode off(false);
+  const at::Tensor leaf = at::empty({0}, at::Device(device::FLAGOS, 0)).requires_grad_();
+  try {
+    torch::autograd::grad({leaf}, {leaf}, {leaf});
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): after a fork, there is no thread
+  }
+}
+
 json call(std::string_view function, const json& argument) {
   if (function == "register_device") {
     device::register_flagos(AUTO_PLATFORM);
@@ -63,6 +78,8 @@ json call(std::string_view function, const json& argument) {
   }
   if (function == "pop_routes") {
     routing::pop_routes(argument.get<int64_t>());
+  } else if (function == "drain_autograd") {
+    drain_autograd();
   } else if (function == "decline") {
     decline(argument);
   } else if (function == "reset_kernel_counts") {

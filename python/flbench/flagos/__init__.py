@@ -5,12 +5,13 @@ Import it before any backward pass. From then on, backward works on flagos and c
 longer on plain cuda ones: PyTorch allows a process one accelerator.
 """
 
+import atexit
 import sys
 
 import torch
 from torch.utils import backend_registration
 
-from flbench import _autocast
+from flbench import _autocast, _native
 from flbench.flagos import _compile, _distributed, _flex_attention
 from flbench.flagos._devices import (
     PLATFORM,
@@ -117,3 +118,7 @@ _autocast.WIDENED["flagos"] = _autocast.widened_by("AutocastPrivateUse1")
 _compile.install()
 _distributed.install()
 _flex_attention.install()
+if PLATFORM == "cpu":
+    # Autograd's thread frees Python objects just after a backward returns. If the interpreter is
+    # finalizing by then, as on a busy CPU, the process aborts.
+    atexit.register(_native.call, "drain_autograd")

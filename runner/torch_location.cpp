@@ -49,6 +49,8 @@ std::string other_python() {
 }  // namespace
 
 bool is_compatible(const std::string& torch_version, const Json& build) {
+  // `ab` also reads the records of other builds, which may name one version alone.
+  if (!build.contains("compatible_torch")) return torch_version == build.value("torch", "");
   return std::regex_match(torch_version, std::regex(build.value("compatible_torch", "")));
 }
 

@@ -4,6 +4,7 @@
 import json
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -71,3 +72,14 @@ def test_bad_input(tmp_path):
         flbench("ab", PREFIX, PREFIX, "--json-a", tmp_path / "x", "--json-b", tmp_path / "x"),
         "one name",
     )
+
+
+def test_a_build_whose_record_names_only_its_own_pytorch(tmp_path):
+    """As those of release df00435 do."""
+    record = tree(tmp_path, "A") / "share/flbench/build.json"
+    fields = json.loads(record.read_text())
+    del fields["compatible_torch"]
+    record.write_text(json.dumps(fields))
+    env = {"FLBENCH_PYTHON": sys.executable}
+    done = flbench("ab", tmp_path / "A", PREFIX, *CASE, "--rounds", "1", env=env)
+    assert "Cases: 1" in done.stdout, done.stderr

@@ -50,11 +50,9 @@ int tune(const TuneOptions& options) {
   }
   update_tuning_table(options.table, {});
   std::optional<OutputFile> run_file;
-  if (options.json) {
-    std::vector<std::string> inputs = options.sweep.inputs();
-    inputs.push_back(options.table);
-    if (run_file.emplace(*options.json, inputs).is_same_file(OutputFile(options.table)))
-      throw std::invalid_argument("--json names the tuning table; give another file");
+  if (options.json) run_file.emplace(*options.json, options.sweep.inputs());
+  if (run_file && run_file->is_same_file(OutputFile(options.table))) {
+    throw std::invalid_argument("--json names the tuning table; give another file");
   }
   const bool keeps_run_file = run_file && run_file->is_rewritable();
   runner::catch_interrupts();

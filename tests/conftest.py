@@ -38,6 +38,11 @@ def fresh_seed_and_counts():
 
 
 @pytest.fixture
+def may_decline(monkeypatch):
+    monkeypatch.delenv("FLAGOS_STRICT")
+
+
+@pytest.fixture
 def save(tmp_path):
     """Writes JSON, text or bytes to a new file."""
 

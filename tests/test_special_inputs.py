@@ -17,11 +17,6 @@ pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 INF = math.inf
 
 
-@pytest.fixture
-def may_decline(monkeypatch):
-    monkeypatch.delenv("FLAGOS_STRICT")
-
-
 def qkv(device, queries, keys, dtype=torch.float32, width=16):
     return [
         torch.randn(2, 2, rows, width, device=device, dtype=dtype, requires_grad=True)

@@ -10,11 +10,6 @@ def _fresh(fresh_seed_and_counts):
     torch.backends.cudnn.allow_tf32 = False
 
 
-@pytest.fixture
-def may_decline(monkeypatch):
-    monkeypatch.delenv("FLAGOS_STRICT")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and flbench.flagos.PLATFORM == "cpu":
         pytest.skip("the host is a CPU")

@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/format.h>
 
+#include <random>
+
 #include "cli/judging.h"
+#include "runner/extra_rounds.h"
 #include "runner/interrupt.h"
 #include "runner/run_keeper.h"
 
 namespace flbench::cli {
 namespace {
+
+/// A case is measured again while a slowdown this far past the threshold is not ruled out.
+constexpr double SUSPECT_BOUND_FACTOR = 1.15;
 
 struct AbOptions {
   std::array<std::string, 2> builds;
@@ -27,6 +33,47 @@ std::filesystem::path prefix_of(const std::filesystem::path& folder) {
   throw std::invalid_argument(fmt::format(
       "'{}' holds no build of flbench; give a folder that `make` or `make install` has filled",
       folder.string()));
+}
+
+using Sweeps = std::array<std::optional<runner::Sweep>, 2>;
+
+/// So that a comparison knows that both runs saw one machine, and blames nothing on it.
+void name_alternation(Sweeps& sweeps) {
+  const Json fields = {{ALTERNATION, fmt::format("{:08x}", std::random_device()())}};
+  for (auto& sweep : sweeps) sweep->ledger().note(fields);
+}
+
+/// Those that are neither slower for sure, nor likely to be within the threshold.
+std::set<Case> suspects(Sweeps& sweeps, const CompareOptions& rules) {
+  const std::array runs = {sweeps[0]->ledger().run(), sweeps[1]->ledger().run()};
+  std::set<Case> cases;
+  for (const CaseChange& change : compare_runs(runs[0], runs[1], rules).cases) {
+    if (change.outcome != Outcome::Inconclusive || !change.time) continue;
+    const double slow = 1 + rules.threshold_for(TIME_KEY);
+    if (change.doubt != Doubt::None || change.time->ratio >= slow ||
+        change.time->upper_bound >= slow * SUSPECT_BOUND_FACTOR)
+      cases.insert(change.pair.after->of);
+  }
+  return cases;
+}
+
+/// A B, B A, and so on: a steady drift of the machine falls on both alike.
+void take_turns(Sweeps& sweeps, const AbOptions& options,
+                const std::function<void(size_t side)>& checkpoint) {
+  runner::ExtraTime time(options.sweep);
+  size_t round = 0;
+  for (; round < options.sweep.rounds; ++round) {
+    for (const size_t side : {round % 2, 1 - round % 2})
+      sweeps[side]->run_round(round, [&] { checkpoint(side); });
+  }
+  if (sweeps[0]->has_measured() || sweeps[1]->has_measured()) time.start();
+  for (bool has_run = true; has_run && time.is_left(); ++round) {
+    const std::set<Case> cases = suspects(sweeps, rules_of(options.judging));
+    has_run = false;
+    for (const size_t side : {round % 2, 1 - round % 2})
+      has_run |=
+          sweeps[side]->run_extra_round(cases, [] { return true; }, [&] { checkpoint(side); });
+  }
 }
 
 int run_ab(const AbOptions& options) {
@@ -51,21 +98,17 @@ int run_ab(const AbOptions& options) {
   }
 
   runner::catch_interrupts();
-  std::array<std::optional<runner::Sweep>, 2> sweeps;
+  Sweeps sweeps;
   for (size_t side = 0; side < 2; ++side) {
     // One worker at a time, or each would find the machine shared.
     sweeps[side].emplace(sides[side]).slot().empty();
     if (auto earlier = keepers[side] ? keepers[side]->take_earlier() : std::nullopt)
       sweeps[side]->resume(*std::move(earlier));
   }
-  // A B, B A, and so on: a steady drift of the machine falls on both alike.
-  for (size_t round = 0; round < options.sweep.rounds; ++round) {
-    for (const size_t side : {round % 2, 1 - round % 2}) {
-      sweeps[side]->run_round(round, [&] {
-        if (keepers[side]) keepers[side]->checkpoint(sweeps[side]->ledger());
-      });
-    }
-  }
+  name_alternation(sweeps);
+  take_turns(sweeps, options, [&](size_t side) {
+    if (keepers[side]) keepers[side]->checkpoint(sweeps[side]->ledger());
+  });
   const std::array runs = {sweeps[0]->ledger().run(), sweeps[1]->ledger().run()};
   for (size_t side = 0; side < 2; ++side) {
     if (keepers[side]) keepers[side]->finish(runs[side]);
@@ -84,6 +127,7 @@ Command add_ab(CLI::App& app) {
   add_sweep_options(*parser, options->sweep);
   add_workload_option(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
+  add_extra_time_option(*parser, options->sweep);
   CLI::Option* first = parser->add_option("--json-a", options->run_files[0],
                                           "Write the first build's run file here");
   CLI::Option* second =

@@ -112,6 +112,7 @@ void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
       ->check(CLI::IsMember({"cold", "hot", "wall"}));
   parser.add_option("--rounds", options.rounds, "Worker processes that each case is timed in")
       ->check(between(1, 1000))
+      ->each([&](const std::string& /*count*/) { options.has_chosen_rounds = true; })
       ->capture_default_str();
   parser.add_option("--warmup", settings.warmup, "Calls before sampling; at least 5 are made")
       ->check(between(0, 1e6));
@@ -127,6 +128,14 @@ void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
       .add_option("--peak-gbps", settings.peak_gbps,
                   "The memory's theoretical peak; a time that implies more is invalid")
       ->check(between(1e-3, 1e9));
+}
+
+void add_extra_time_option(CLI::App& parser, runner::SweepOptions& options) {
+  parser
+      .add_option("--extra-time", options.extra_seconds,
+                  "Seconds for more rounds of the cases that need them (default: 1.5 times the "
+                  "time so far, from 30 to 600; none with --rounds)")
+      ->check(between(0, 1e7));
 }
 
 void add_workload_option(CLI::App& parser, runner::SweepOptions& options) {

@@ -41,6 +41,7 @@ void add_worker_options(CLI::App& parser, protocol::Settings& settings);
 void add_sweep_options(CLI::App& parser, runner::SweepOptions& options);
 /// --kernel and --peers.
 void add_kernel_options(CLI::App& parser, runner::SweepOptions& options);
+void add_extra_time_option(CLI::App& parser, runner::SweepOptions& options);
 /// --timer, --rounds and the like.
 void add_timing_options(CLI::App& parser, runner::SweepOptions& options);
 void add_workload_option(CLI::App& parser, runner::SweepOptions& options);

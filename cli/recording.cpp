@@ -12,6 +12,7 @@
 #include "reports/comparison.h"
 #include "reports/export.h"
 #include "reports/run_json.h"
+#include "runner/extra_rounds.h"
 #include "runner/interrupt.h"
 #include "runner/run_keeper.h"
 
@@ -113,6 +114,17 @@ class Recorder {
   std::list<FileClaim> claims_;
 };
 
+void run_with_extra_rounds(runner::Sweep& sweep, const runner::SweepOptions& options,
+                           const std::function<void()>& checkpoint) {
+  runner::ExtraTime time(options);
+  sweep.run(checkpoint);
+  if (sweep.has_measured()) time.start();
+  const auto has_time = [&] { return time.is_left(); };
+  while (has_time() &&
+         sweep.run_extra_round(runner::noisy_cases(sweep.ledger().run()), has_time, checkpoint)) {
+  }
+}
+
 std::string shard_line(runner::Sweep& sweep, const runner::Shard& shard) {
   if (shard.count == 1) return "";
   return fmt::format("This is shard {} alone: {} of {} cases. --shard 0/1 runs them all.\n",
@@ -153,7 +165,7 @@ int record_sweep(RecordingOptions options, const std::function<std::string(const
     return recorder.publish(run, report(run) + shard_line(sweep, options.sweep.shard));
   };
   try {
-    sweep.run([&] {
+    run_with_extra_rounds(sweep, options.sweep, [&] {
       if (keeper) keeper->checkpoint(sweep.ledger());
     });
   } catch (...) {

@@ -15,6 +15,7 @@ Command add_run(CLI::App& app) {
   parser->add_option("--gbench-json", options->google_benchmark_json,
                      "Write the results here in Google Benchmark's format");
   add_timing_options(*parser, options->sweep);
+  add_extra_time_option(*parser, options->sweep);
   add_threshold_option(*parser, *judging);
   return {parser, [options, judging] {
             const CompareOptions rules = rules_of(*judging);

@@ -81,6 +81,10 @@ int tune(const TuneOptions& options) {
   run_file && run_file->is_standard_output() ? void(std::fputs(text.c_str(), stderr)) : print(text);
   int status = EXIT_FINE;
   for (const Result& result : run.results) {
+    if (result.is_disturbed()) {
+      log(fmt::format("left {} untuned: other programs disturbed the timing of {}",
+                      describe(result.of), result.variant));
+    }
     if (!is_failure(result.status)) continue;
     log(fmt::format("dropped {} on {}: {}", result.variant, describe(result.of), result.reason));
     status = EXIT_REGRESSION;

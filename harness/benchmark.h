@@ -85,6 +85,9 @@ class Benchmark {
   virtual std::vector<CustomMetric> custom_metrics() const { return {}; }
   /// Called before setup() if run() will be repeated after one prepare(), as the hot timer does.
   virtual void expect_repeats() {}
+  /// If this C++ variant is compared with Python functions: itself, called as they are. That takes
+  /// its place after the trials, where the cost of a call would be in the time.
+  virtual std::unique_ptr<Benchmark> called_from_python() const { return nullptr; }
 };
 
 }  // namespace flbench::harness

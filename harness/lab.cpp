@@ -102,6 +102,7 @@ Json Lab::environment() const {
       {"num_cpus", machine::visible_cpus()},
       {"threads", at::get_num_threads()},
       {"cache_bytes", std::llround(cache_bytes())},
+      {CACHE_FLUSH, "clean"},
       {"seed", settings_.seed},
       {"tf32", context.allowTF32CuBLAS() || context.allowTF32CuDNN()},
       {"reduced_precision_reduction",

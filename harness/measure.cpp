@@ -40,6 +40,23 @@ void add_ceilings(Ceilings& ceilings, const spec::Work& work, TimerKind kind, Re
   if (work.flops > 0) put("roofline.peak_tflops", ceilings.peak_tflops(work.flop_dtype));
 }
 
+void set_up(Contender& contender, TimerKind kind) {
+  if (kind == TimerKind::Hot) contender.benchmark->expect_repeats();
+  contender.attempt("setup", [&] { contender.benchmark->setup(); });
+}
+
+/// On a GPU, device events do not see who made a call, but a training forward needs autograd.
+void call_alike(const Lab& lab, Contender& contender, TimerKind kind) {
+  const bool has_host_time = lab.device().is_cpu() || kind == TimerKind::Wall;
+  if (!has_host_time && contender.result.of.param("pass") != TRAINING_FORWARD) return;
+  std::unique_ptr<Benchmark> twin = contender.benchmark->called_from_python();
+  if (twin == nullptr || !contender.is_ok()) return;
+  contender.tear_down();
+  contender.benchmark = std::move(twin);
+  contender.result.extra[CALLER] = "python";
+  set_up(contender, kind);
+}
+
 }  // namespace
 
 Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
@@ -52,12 +69,12 @@ Run measure(Lab& lab, Ceilings& ceilings, const Family& from, const Case& of, co
   const bool is_timed = of.timer != NO_TIMER;
   const TimerKind kind = is_timed ? parse_timer(of.timer) : TimerKind::Cold;
   std::vector<Contender> contenders = make_contenders(lab, from, of, variants);
-  for (Contender& contender : contenders) {
-    if (kind == TimerKind::Hot) contender.benchmark->expect_repeats();
-    contender.attempt("setup", [&] { contender.benchmark->setup(); });
-  }
+  for (Contender& contender : contenders) set_up(contender, kind);
   run_trials(lab, contenders, thorough);
-  if (is_timed) sample_contenders(lab, contenders, kind);
+  if (is_timed) {
+    for (Contender& contender : contenders) call_alike(lab, contender, kind);
+    sample_contenders(lab, contenders, kind);
+  }
 
   Run run;
   std::vector<spec::Work> works;

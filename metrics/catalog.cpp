@@ -53,6 +53,7 @@ const Catalog& builtin_catalog() {
       {"accuracy.rel_rms_error", {"", "lower", "measured"}},
       {"accuracy.tolerance_used_pct", {"%", "lower", "measured"}},
       {"memory.peak_bytes", {"bytes", "lower", "measured"}},
+      {"memory.raw_bytes", {"bytes", "lower", "measured"}},
       {"work.bytes", {"bytes", "neither", "declared"}},
       {"work.flops", {"FLOP", "neither", "declared"}},
       {"roofline.peak_gbps", {"GB/s", "neither", "measured"}},

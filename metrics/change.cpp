@@ -17,10 +17,12 @@ constexpr double OBVIOUS_RATIO = 1.5;
 constexpr size_t BORROWED_FREEDOM = 4;
 /// How far a whole run may wander, in standard deviations of one round.
 constexpr double MAX_WANDER = 2;
-
-bool has_enough_rounds(const TimingPair& pair) {
-  return std::min(pair.before.rounds, pair.after.rounds) >= ENOUGH_ROUNDS;
-}
+/// The rounds of a run share the machine's slow spells, so together they are worth at most this
+/// many independent ones.
+constexpr size_t MAX_INDEPENDENT_ROUNDS = 8;
+constexpr double FAST_QUANTILE = 0.05;
+/// Of the two-sided interval whose upper end is a one-sided bound at 95%.
+constexpr double BOUND_MISS_RATE = 0.1;
 
 double own_freedom(const TimingPair& pair) {
   return static_cast<double>(pair.before.rounds + pair.after.rounds - 2);
@@ -40,7 +42,7 @@ struct SharedNoise {
   explicit SharedNoise(std::span<const TimingPair> pairs) {
     std::vector<double> variances;
     for (const TimingPair& pair : pairs) {
-      if (has_enough_rounds(pair)) variances.push_back(own_variance(pair));
+      if (pair.has_enough_rounds()) variances.push_back(own_variance(pair));
     }
     if (variances.empty()) return;
     variance = median(variances);
@@ -51,12 +53,13 @@ struct SharedNoise {
 /// A shared machine has slow spells that outlast a run, and no number of rounds averages those out.
 /// So a shift that most cases have in common is doubted, but only as far as the machine was seen to
 /// move between rounds. Returns the logarithm of the part in doubt.
-double wander(std::span<const TimingPair> pairs, const SharedNoise& shared) {
+double wander(std::span<const TimingPair> pairs) {
   std::vector<double> logs;
   for (const TimingPair& pair : pairs) {
-    if (pair.shows_machine) logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
+    if (pair.is_ours && !pair.took_turns)
+      logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
   }
-  const double limit = MAX_WANDER * std::sqrt(shared.variance);
+  const double limit = wander_limit(pairs);
   return logs.empty() ? 0 : std::clamp(median(logs), -limit, limit);
 }
 
@@ -67,16 +70,17 @@ struct Uncertainty {
 };
 
 Uncertainty uncertainty(const TimingPair& pair, const SharedNoise& shared) {
-  const auto& [before, after, threshold, floor, shows_machine] = pair;
-  if (!has_enough_rounds(pair)) {
+  const auto& [before, after, threshold, floor, is_ours, took_turns] = pair;
+  if (!pair.has_enough_rounds()) {
     return Uncertainty{before.sample_variance + after.sample_variance + 2 * floor * floor,
                        INFINITY};
   }
   // A few rounds can agree by luck, so no case is taken to be quieter than the typical one.
   const double variance = std::max(own_variance(pair), shared.variance);
-  return Uncertainty{
-      variance / static_cast<double>(before.rounds) + variance / static_cast<double>(after.rounds),
-      own_freedom(pair) + shared.freedom};
+  const size_t most = took_turns ? SIZE_MAX : MAX_INDEPENDENT_ROUNDS;
+  return Uncertainty{variance / static_cast<double>(std::min(before.rounds, most)) +
+                         variance / static_cast<double>(std::min(after.rounds, most)),
+                     own_freedom(pair) + shared.freedom};
 }
 
 Verdict verdict_of(const TimingPair& pair, double ratio, const Interval& interval) {
@@ -97,7 +101,8 @@ Timing Timing::of(const Rounds& rounds) {
   const auto [least, most] = std::minmax_element(all.begin(), all.end());
   const Interval interval = median_interval(all);
   const double error = std::log(interval.high / interval.low) / (2 * 1.96);
-  return {std::exp(mean(logs)), *least, *most, rounds.size(), variance(logs), error * error};
+  return {std::exp(mean(logs)), *least,       quantile(all, FAST_QUANTILE), *most, rounds.size(),
+          variance(logs),       error * error};
 }
 
 Timing Timing::of_steady(const Rounds& rounds) {
@@ -110,21 +115,33 @@ Timing Timing::of_steady(const Rounds& rounds) {
   return of(2 * steady.size() > rounds.size() ? steady : rounds);
 }
 
+bool TimingPair::has_enough_rounds() const {
+  return std::min(before.rounds, after.rounds) >= ENOUGH_ROUNDS;
+}
+
+double wander_limit(std::span<const TimingPair> pairs) {
+  return MAX_WANDER * std::sqrt(SharedNoise(pairs).variance);
+}
+
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
   const SharedNoise shared(pairs);
   const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
-  const double doubted = std::exp(wander(pairs, shared));
-  std::map<double, double> t_by_freedom;
+  const double doubted = std::exp(wander(pairs));
+  std::map<std::pair<double, double>, double> critical_values;
   std::vector<Change> changes;
   for (const TimingPair& pair : pairs) {
     const double ratio = pair.after.center_us / pair.before.center_us;
     const Uncertainty known = uncertainty(pair, shared);
-    double& t = t_by_freedom[known.freedom];
-    if (t == 0) t = critical_t(rate_for_each, known.freedom);
-    const double margin = std::exp(t * std::sqrt(known.variance));
-    const Interval interval{ratio / margin / std::max(doubted, 1.0),
-                            ratio * margin / std::min(doubted, 1.0)};
-    changes.push_back({verdict_of(pair, ratio, interval), ratio, interval});
+    const auto interval_at = [&](double miss_rate) {
+      double& t = critical_values[{miss_rate, known.freedom}];
+      if (t == 0) t = critical_t(miss_rate, known.freedom);
+      const double margin = std::exp(t * std::sqrt(known.variance));
+      return Interval{ratio / margin / std::max(doubted, 1.0),
+                      ratio * margin / std::min(doubted, 1.0)};
+    };
+    const Interval interval = interval_at(rate_for_each);
+    changes.push_back(
+        {verdict_of(pair, ratio, interval), ratio, interval, interval_at(BOUND_MISS_RATE).high});
   }
   return changes;
 }

@@ -10,6 +10,7 @@ namespace flbench::metrics {
 struct Timing {
   double center_us = 0;
   double min_us = 0;
+  double fast_us = 0;  ///< The 5th percentile of the samples.
   double max_us = 0;
   size_t rounds = 0;          ///< 0 where a file has a summary and no samples.
   double round_variance = 0;  ///< Of the logarithms of the rounds' medians.
@@ -25,10 +26,12 @@ struct Timing {
 struct TimingPair {
   Timing before;
   Timing after;
-  double threshold;    ///< The least change that matters, as a fraction.
-  double noise_floor;  ///< The relative noise between processes to assume, given too few rounds.
-  bool shows_machine =
-      true;  ///< Whether its move may be taken for the machine's, and widen intervals.
+  double threshold;     ///< The least change that matters, as a fraction.
+  double noise_floor;   ///< The relative noise between processes to assume, given too few rounds.
+  bool is_ours = true;  ///< False for stock, which no change to a kernel moves.
+  bool took_turns = false;  ///< Whether the two were timed in alternation, and so on one machine.
+
+  bool has_enough_rounds() const;
 };
 
 enum class Verdict { Slower, Inconclusive, Same, Faster };
@@ -37,7 +40,12 @@ struct Change {
   Verdict verdict;
   double ratio;  ///< after / before
   Interval interval;
+  /// The ratio that is ruled out at 95%. The largest of these holds for all pairs at once.
+  double upper_bound;
 };
+
+/// The logarithm of how far a whole run may move on this machine with no change to the code.
+double wander_limit(std::span<const TimingPair> pairs);
 
 /// Judges all pairs together: the chance that any of their intervals misses is `false_alarm_rate`.
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate);

@@ -16,6 +16,8 @@ enum ExitStatus : int {
   EXIT_INCOMPARABLE = 3
 };
 
+inline constexpr const char* TIME_KEY = "time.median_us";
+
 struct CompareOptions {
   double threshold = 0.05;
   std::map<std::string, double> thresholds;  ///< By metric key, or by category.
@@ -43,6 +45,9 @@ struct MetricChange {
 };
 std::string_view name_of(MetricChange::Kind kind);
 
+/// Why an inconclusive case cannot pass.
+enum class Doubt { None, NoTime, OtherMethod, Disturbed, Suspect };
+
 struct CaseChange {
   ResultPair pair;
   Outcome outcome = Outcome::Untimed;
@@ -52,7 +57,11 @@ struct CaseChange {
   std::vector<MetricChange> metrics;
   std::vector<std::string> notes;
   bool is_regression = false;
-  bool lacks_time = false;  ///< Both are ok and were to be timed, and no ratio can be taken.
+  Doubt doubt = Doubt::None;  ///< The first note explains it.
+
+  bool is_ok_in_both() const {
+    return pair.before->status == Status::Ok && pair.after->status == Status::Ok;
+  }
 };
 
 struct EnvironmentChange {
@@ -71,9 +80,12 @@ struct Comparison {
   std::vector<ResultPair> added;
   std::set<EnvironmentChange> environment;
   std::optional<double> geometric_mean;  ///< Of candidate / baseline times.
+  std::optional<double> ruled_out;       ///< No timed case is slower by more than this fraction.
   std::vector<std::string> notes;
   ExitStatus exit_status = EXIT_FINE;
   std::vector<std::string> causes;  ///< Of an exit status other than 0.
+
+  bool has_same_torch() const;
 };
 
 Comparison compare_runs(const Run& baseline, const Run& candidate, const CompareOptions& options);

@@ -51,6 +51,7 @@ void append_case(const CaseChange& change,
     json["baseline_us"] = change.before_us;
     json["candidate_us"] = change.after_us;
     json["ratio"] = change.time->ratio;
+    json["upper_bound"] = change.time->upper_bound;
     json["interval"] = {change.time->interval.low, change.time->interval.high};
   }
   text += dump(json);
@@ -77,6 +78,7 @@ std::string comparison_json(const Comparison& comparison, const ComparisonView& 
                {"causes", comparison.causes},
                {"notes", comparison.notes},
                {"geometric_mean", or_null(comparison.geometric_mean)},
+               {"slowdown_ruled_out", or_null(comparison.ruled_out)},
                {"counts", Json::object()},
                {"environment", Json::array()},
                {"only_in_baseline", one_sided(comparison.missing)},

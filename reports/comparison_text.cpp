@@ -114,7 +114,12 @@ std::vector<std::string> summary(const Comparison& comparison) {
 }
 
 std::string verdict(const Comparison& comparison) {
-  if (comparison.exit_status == EXIT_FINE) return "PASS: no regression";
+  if (comparison.exit_status == EXIT_FINE) {
+    if (!comparison.ruled_out) return "PASS: no regression; no case was timed";
+    constexpr double ROUNDING = 1e-9;
+    return fmt::format("PASS: no regression; a slowdown over {:g}% is ruled out in every case",
+                       std::ceil(100 * *comparison.ruled_out - ROUNDING));
+  }
   return fmt::format("{}: {}",
                      comparison.exit_status == EXIT_REGRESSION ? "FAIL" : "CANNOT COMPARE",
                      fmt::join(comparison.causes, ". Also, "));

@@ -23,6 +23,7 @@ KernelVerdict judge_kernels(const Run& run, const CompareOptions& options) {
   std::map<std::pair<Case, std::string>, const Result*> by_name;
   for (const Result& result : run.results) by_name[{result.of, result.variant}] = &result;
   Run before{run.environment, run.metric_info};
+  before.environment[ALTERNATION] = "one run";
   Run after = before;
   for (const Result& result : run.results) {
     const auto first = by_name.find({result.of, result.versus()});

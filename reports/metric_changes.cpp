@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "metrics/derived.h"
+
 namespace flbench {
 namespace {
 
@@ -15,6 +17,13 @@ double factor_between(double a, double b) {
   if (a == b) return 1;
   if (a == 0 || b == 0 || (a < 0) != (b < 0)) return INFINITY;
   return std::max(a / b, b / a);
+}
+
+/// Raw blocks are part of the peak only if both runs counted them.
+double comparable_value(const Result& own, const Result& other, const std::string& key) {
+  const bool is_counted_alike = key != PEAK_BYTES || other.metrics.contains(RAW_BYTES);
+  const double uncounted = is_counted_alike ? 0 : metrics::find(own.metrics, RAW_BYTES).value_or(0);
+  return own.metrics.at(key) - uncounted;
 }
 
 }  // namespace
@@ -30,7 +39,7 @@ const MetricJudge::Rule& MetricJudge::rule(const std::string& key) {
   const std::string better =
       (candidate_.metric_info.contains(key) ? candidate_ : baseline_).info(key).better;
   const bool is_accuracy = category_of(key) == "accuracy";
-  const bool is_exact = is_accuracy || key == "memory.peak_bytes";
+  const bool is_exact = is_accuracy || key == PEAK_BYTES;
   return rules_[key] = {
              better == "higher"  ? 1
              : better == "lower" ? -1
@@ -49,16 +58,17 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
       change.time && !time_moved ? change.time->interval.high / change.time->ratio : 1;
   std::vector<MetricChange> changes;
   changes.reserve(before.metrics.size());
-  for (const auto& [key, old_value] : before.metrics) {
-    const auto found = after.metrics.find(key);
-    if (found == after.metrics.end()) {
-      changes.push_back({key, old_value, std::nullopt, MetricChange::OneSided, false});
+  for (const auto& [key, value] : before.metrics) {
+    if (!after.metrics.contains(key)) {
+      changes.push_back({key, value, std::nullopt, MetricChange::OneSided, false});
       continue;
     }
     const Rule& how = rule(key);
-    const double factor = factor_between(old_value, found->second);
-    auto kind = (found->second > old_value) == (how.direction > 0) ? MetricChange::Better
-                                                                   : MetricChange::Worse;
+    const double old_value = comparable_value(before, after, key);
+    const double new_value = comparable_value(after, before, key);
+    const double factor = factor_between(old_value, new_value);
+    auto kind =
+        (new_value > old_value) == (how.direction > 0) ? MetricChange::Better : MetricChange::Worse;
     if (factor == 1 || factor < 1 + how.threshold) {
       kind = MetricChange::Same;
     } else if (how.direction == 0) {
@@ -66,8 +76,7 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
     } else if (how.is_exact ? how.is_accuracy && !same_inputs : factor <= noise) {
       kind = MetricChange::Unsure;
     }
-    changes.push_back(
-        {key, old_value, found->second, kind, how.gates && kind == MetricChange::Worse});
+    changes.push_back({key, old_value, new_value, kind, how.gates && kind == MetricChange::Worse});
   }
   for (const auto& [key, value] : after.metrics) {
     if (before.metrics.contains(key)) continue;

@@ -8,6 +8,8 @@
 #include <array>
 #include <sstream>
 
+#include "metrics/derived.h"
+
 namespace flbench {
 namespace {
 
@@ -28,10 +30,16 @@ Status parse_status(std::string_view name) {
       fmt::format("status '{}' is none of {}", name, fmt::join(STATUS_NAMES, ", ")));
 }
 
+std::string Case::param(const std::string& name) const {
+  const auto found = params.find(name);
+  return found == params.end() ? "" : found->second;
+}
+
 void Result::reject(Status why, std::string text) {
   status = why;
   reason = std::move(text);
   samples_us.clear();
+  disturbed_rounds.clear();
   std::erase_if(metrics, [](const auto& metric) { return !metric.first.starts_with("accuracy."); });
 }
 
@@ -39,6 +47,11 @@ void Result::warn(const std::string& text) {
   const std::string_view subject = std::string_view(text).substr(0, text.find(':'));
   const auto is_alike = [&](const std::string& known) { return known.starts_with(subject); };
   if (std::none_of(warnings.begin(), warnings.end(), is_alike)) warnings.push_back(text);
+}
+
+bool Result::is_disturbed() const {
+  const size_t needed = std::min(metrics::ENOUGH_ROUNDS, samples_us.size() / 2 + 1);
+  return !disturbed_rounds.empty() && samples_us.size() < disturbed_rounds.size() + needed;
 }
 
 std::string Result::versus() const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "metrics/catalog.h"
 #include "metrics/statistics.h"
@@ -29,6 +30,22 @@ inline constexpr std::string_view NO_TIMER = "none";
 /// A field of a result: a variant of its case, besides baseline and stock, to give a speedup over.
 inline constexpr const char* VERSUS = "versus";
 
+/// A field of a result: "python" if a C++ variant was timed as a call from there.
+inline constexpr const char* CALLER = "caller";
+
+/// A field of the environment: the state of the lines that the cold timer's flush leaves.
+inline constexpr const char* CACHE_FLUSH = "cache_flush";
+
+/// A field of the environment: a name that two runs share if their rounds took turns.
+inline constexpr const char* ALTERNATION = "alternation";
+
+/// The pass of a forward whose inputs require grad.
+inline constexpr const char* TRAINING_FORWARD = "training_forward";
+
+inline constexpr const char* PEAK_BYTES = "memory.peak_bytes";
+/// The part of that from outside PyTorch's allocator. Where it is absent, no such part was counted.
+inline constexpr const char* RAW_BYTES = "memory.raw_bytes";
+
 /// A field of an imported result that has no time: the name that its tool gives the missing field.
 inline constexpr const char* LACKS = "lacks";
 
@@ -40,6 +57,9 @@ struct Case {
   std::string benchmark;
   Params params;
   std::string timer;
+
+  /// Empty if it has none of that name.
+  std::string param(const std::string& name) const;
 
   auto operator<=>(const Case&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
@@ -53,6 +73,8 @@ struct Result {
   std::string kernel;
   int64_t warmup = 0;
   metrics::Rounds samples_us;  ///< No round is empty, and every sample is positive.
+  /// The places among those of the rounds that other programs disturbed.
+  std::set<size_t> disturbed_rounds;
   metrics::Metrics metrics;
   std::vector<std::string> warnings;
   Json environment;  ///< Null unless it differs from the run's.
@@ -62,6 +84,8 @@ struct Result {
   void reject(Status why, std::string text);
   /// Adds a warning, unless one that starts alike, up to a colon, is there.
   void warn(const std::string& text);
+  /// Whether too few of its rounds were undisturbed for its time to be trusted.
+  bool is_disturbed() const;
   /// The field VERSUS; empty if there is none.
   std::string versus() const;
 };

@@ -59,12 +59,18 @@ Result result_from_json(Json json) {
     const double number = value.is_number() ? value.get<double>() : value == true ? 1 : 0;
     result.metrics.emplace_hint(result.metrics.end(), key, number);
   }
+  for (const Json& round : fields::list(json, "disturbed_rounds")) {
+    if (!round.is_number_unsigned())
+      throw std::invalid_argument("'disturbed_rounds' must hold places in 'samples_us'");
+    result.disturbed_rounds.insert(round.get<size_t>());
+  }
   for (const Json& warning : fields::list(json, "warnings"))
     result.warnings.push_back(as_text(warning));
   if (const Json& own = fields::object(json, "environment"); !own.empty()) result.environment = own;
-  result.extra = unknown_fields(
-      std::move(json), {"benchmark", "variant", "timer", "params", "status", "reason", "replay",
-                        "kernel", "warmup", "samples_us", "metrics", "warnings", "environment"});
+  result.extra =
+      unknown_fields(std::move(json), {"benchmark", "variant", "timer", "params", "status",
+                                       "reason", "replay", "kernel", "warmup", "samples_us",
+                                       "disturbed_rounds", "metrics", "warnings", "environment"});
   return result;
 }
 
@@ -107,6 +113,7 @@ Json to_json(const Result& result) {
   for (const auto& [key, value] : result.metrics) {
     if (std::isfinite(value)) figures[key] = value;
   }
+  if (!result.disturbed_rounds.empty()) json["disturbed_rounds"] = result.disturbed_rounds;
   if (!result.reason.empty()) json["reason"] = result.reason;
   if (!result.replay.empty()) json["replay"] = result.replay;
   if (!result.warnings.empty()) json["warnings"] = result.warnings;

@@ -100,9 +100,10 @@ std::string timing_report(const Run& run) {
   const Case* previous = nullptr;
   for (const Result& result : run.results) {
     const auto median = find(result.metrics, "time.median_us");
+    const std::string mark = result.is_disturbed() ? "!" : "";
     table.rows.push_back({previous != nullptr && *previous == result.of ? "" : describe(result.of),
                           result.variant,
-                          median ? figure(*median) : std::string(name_of(result.status)),
+                          median ? mark + figure(*median) : std::string(name_of(result.status)),
                           cell(result, "time.spread_pct", "{:.1f}%"), rate(result),
                           cell(result, "roofline.efficiency_pct", "{:.0f}%"),
                           cell(result, "accuracy.rel_rms_error", "{:.1e}"),
@@ -114,6 +115,9 @@ std::string timing_report(const Run& run) {
   return heading(run) + table.text() +
          (any_uncertain ? "~ within noise of no difference (95% interval); more --rounds may tell\n"
                         : "") +
+         (std::ranges::any_of(run.results, &Result::is_disturbed)
+              ? "! disturbed by other programs, so probably too long\n"
+              : "") +
          reasons(run) + warnings(run);
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "metrics/derived.h"
+#include "reports/rounds.h"
 
 namespace flbench {
 namespace {
@@ -38,13 +39,12 @@ class Controls {
 };
 
 std::optional<metrics::Timing> relative_timing(const Result& own, const Result& stock) {
-  const size_t count = own.samples_us.size();
-  if (count < metrics::ENOUGH_ROUNDS || count != stock.samples_us.size()) return std::nullopt;
+  const auto [ours, theirs] = trusted_rounds(own, stock);
+  if (ours.size() < metrics::ENOUGH_ROUNDS || ours.size() != theirs.size()) return std::nullopt;
+  if (own.is_disturbed() || stock.is_disturbed()) return std::nullopt;
   metrics::Rounds ratios;
-  for (size_t round = 0; round < count; ++round) {
-    ratios.push_back(
-        {metrics::median(own.samples_us[round]) / metrics::median(stock.samples_us[round])});
-  }
+  for (size_t round = 0; round < ours.size(); ++round)
+    ratios.push_back({metrics::median(ours[round]) / metrics::median(theirs[round])});
   return metrics::Timing::of(ratios);
 }
 
@@ -70,8 +70,7 @@ void note_machine_moves(Comparison& comparison, double threshold) {
 }
 
 void sharpen_by_stock(Comparison& comparison, double threshold, double false_alarm_rate) {
-  const auto is_torch = [](const EnvironmentChange& change) { return change.field == "torch"; };
-  if (std::ranges::any_of(comparison.environment, is_torch)) return;  // stock itself has changed
+  if (!comparison.has_same_torch()) return;  // stock itself has changed
   const Controls controls(comparison);
   std::vector<CaseChange*> controlled;
   std::vector<metrics::TimingPair> pairs;
@@ -82,8 +81,7 @@ void sharpen_by_stock(Comparison& comparison, double threshold, double false_ala
     const auto after = relative_timing(*change.pair.after, *stock->pair.after);
     if (!before || !after) continue;
     controlled.push_back(&change);
-    pairs.push_back(
-        {.before = *before, .after = *after, .threshold = threshold, .shows_machine = false});
+    pairs.push_back({.before = *before, .after = *after, .threshold = threshold, .is_ours = false});
   }
   const std::vector<metrics::Change> relative = metrics::judge_changes(pairs, false_alarm_rate);
   for (size_t i = 0; i < controlled.size(); ++i) {

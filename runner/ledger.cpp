@@ -63,6 +63,13 @@ bool Ledger::needs(const Case& of, const std::string& variant, size_t round) con
   return entries_[places_.at(of)].needs(variant, round);
 }
 
+size_t Ledger::rounds_of(const Case& of) const {
+  size_t most = 0;
+  for (const Result& result : entries_[places_.at(of)].results)
+    most = std::max(most, result.samples_us.size());
+  return most;
+}
+
 bool Ledger::is_finished(const Case& of) const {
   return places_.contains(of) && entries_[places_.at(of)].outstanding().empty();
 }

@@ -18,6 +18,8 @@ class Ledger {
   void expect(const Case& of, const std::vector<std::string>& variants, size_t rounds);
   /// Whether a variant has still to run this round, counted from 0.
   bool needs(const Case& of, const std::string& variant, size_t round) const;
+  /// The most rounds that any of its variants has.
+  size_t rounds_of(const Case& of) const;
   /// Whether a case has all that was ever expected of it.
   bool is_finished(const Case& of) const;
 

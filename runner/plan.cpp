@@ -96,7 +96,9 @@ std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& 
     for (Planned& planned : plan_selection(slot, one)) {
       // Two entries may be spellings of one case.
       const auto same = std::ranges::find(all, planned.of, &Planned::of);
-      (same == all.end() ? all.emplace_back(std::move(planned)) : *same).calls += entry.calls;
+      Planned& known = same == all.end() ? all.emplace_back(std::move(planned)) : *same;
+      // The entry of the forward has those calls already.
+      if (known.of.param("pass") != TRAINING_FORWARD) known.calls += entry.calls;
     }
   }
   if (!all.empty()) return all;

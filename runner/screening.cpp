@@ -17,10 +17,6 @@ constexpr double MAX_EDGE_ELEMENTS = 1 << 19;
 /// A function that compiles for each shape would otherwise take minutes.
 constexpr auto TIME_FOR_EDGES = std::chrono::seconds(20);
 
-std::string param(const Case& of, const char* name) {
-  return of.params.contains(name) ? of.params.at(name) : "";
-}
-
 std::vector<Planned> edge_cases(WorkerSlot& slot, const std::vector<Planned>& plan) {
   protocol::Selection selection{.timers = {std::string(NO_TIMER)},
                                 .max_elements = MAX_EDGE_ELEMENTS};
@@ -40,7 +36,8 @@ bool stock_is_wrong(WorkerSlot& slot, const Case& of) {
 }  // namespace
 
 Screening::Subject Screening::subject_of(const Case& of, const std::string& kernel) {
-  return {of.benchmark, kernel, param(of, "dtype"), param(of, "pass")};
+  const std::string pass = of.param("pass");
+  return {of.benchmark, kernel, of.param("dtype"), pass == TRAINING_FORWARD ? "forward" : pass};
 }
 
 Screening::Screening(WorkerSlot& slot, const std::vector<Planned>& plan) {

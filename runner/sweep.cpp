@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "runner/extra_rounds.h"
 #include "runner/progress.h"
 
 namespace flbench::runner {
@@ -92,13 +93,34 @@ void Sweep::run_round(size_t round, const std::function<void()>& checkpoint) {
     const Planned& planned = plan_[index];
     progress.show(round * plan_.size() + index, options_.rounds * plan_.size(),
                   fmt::format("round {}: {}", round + 1, describe(planned.of)));
-    // Every attempt settles at least one variant.
-    for (auto variants = due(planned, round); !variants.empty(); variants = due(planned, round)) {
-      attempt(planned, variants, round);
-      checkpoint();
-    }
+    visit(planned, round, checkpoint);
   }
   slot_.empty();
+}
+
+bool Sweep::run_extra_round(const std::set<Case>& cases, const std::function<bool()>& may_go_on,
+                            const std::function<void()>& checkpoint) {
+  slot_.set_budget(EXTRA_ROUND_BUDGET * options_.settings.budget_seconds);
+  const Progress progress;
+  size_t done = 0;
+  for (const Planned& planned : plan_) {
+    const size_t round = ledger_.rounds_of(planned.of);
+    if (!cases.contains(planned.of) || round == 0 || round >= MAX_ROUNDS || !may_go_on()) continue;
+    progress.show(done++, cases.size(),
+                  fmt::format("extra round {}: {}", round + 1, describe(planned.of)));
+    visit(planned, round, checkpoint);
+  }
+  slot_.empty();
+  return done > 0;
+}
+
+void Sweep::visit(const Planned& planned, size_t round, const std::function<void()>& checkpoint) {
+  // Every attempt settles at least one variant.
+  for (auto variants = due(planned, round); !variants.empty(); variants = due(planned, round)) {
+    attempt(planned, variants, round);
+    has_measured_ = true;
+    checkpoint();
+  }
 }
 
 void Sweep::attempt(const Planned& planned, const std::vector<std::string>& variants,

@@ -32,10 +32,18 @@ class Sweep {
   void run(const std::function<void()>& checkpoint);
   /// The same for one round, counted from 0. It leaves no worker running.
   void run_round(size_t round, const std::function<void()>& checkpoint);
+  /// One more short round of those cases, unless they have MAX_ROUNDS, while `may_go_on`. Returns
+  /// whether there was any.
+  bool run_extra_round(const std::set<Case>& cases, const std::function<bool()>& may_go_on,
+                       const std::function<void()>& checkpoint);
+
+  /// False if all of its rounds were in the run that it resumed.
+  bool has_measured() const { return has_measured_; }
 
  private:
   std::vector<std::string> due(const Planned& planned, size_t round) const;
   void begin();
+  void visit(const Planned& planned, size_t round, const std::function<void()>& checkpoint);
   void attempt(const Planned& planned, const std::vector<std::string>& variants, size_t round);
   void record(const Planned& planned, Result result);
 
@@ -44,6 +52,7 @@ class Sweep {
   Ledger ledger_;
   std::vector<Planned> plan_;
   size_t case_count_ = 0;
+  bool has_measured_ = false;
   std::optional<Screening> screening_;
 };
 

@@ -12,7 +12,9 @@ struct SweepOptions {
   protocol::Settings settings;
   protocol::Selection selection;
   size_t rounds = 3;
-  double timeout_seconds = 300;  ///< For one round of one case.
+  bool has_chosen_rounds = false;       ///< If so, there are extra ones only on request.
+  std::optional<double> extra_seconds;  ///< For extra rounds.
+  double timeout_seconds = 300;         ///< For one round of one case.
   Shard shard;
   std::string program = "flbench";   ///< For replay commands.
   std::vector<std::string> kernels;  ///< As typed after --kernel.

@@ -60,15 +60,19 @@ std::vector<TuningEntry> Contest::winners(const Ledger& ledger) const {
     if (is_failure(result.status)) wrong.emplace(result.of.benchmark, result.variant);
   }
   Medians medians;
+  std::set<Case> disturbed;
   for (const Result& result : run.results) {
     const auto us = metrics::find(result.metrics, "time.median_us");
     if (us && !wrong.contains({result.of.benchmark, result.variant}))
       medians[{result.of, result.variant}] = *us;
+    if (result.is_disturbed()) disturbed.insert(result.of);
   }
   std::vector<TuningEntry> entries;
   for (const auto& [key, heat] : heats_) {
-    if (!std::ranges::all_of(heat.cases, [&](const Case& of) { return ledger.is_finished(of); }))
-      continue;
+    const auto is_known = [&](const Case& of) {
+      return ledger.is_finished(of) && !disturbed.contains(of);
+    };
+    if (!std::ranges::all_of(heat.cases, is_known)) continue;
     std::string winner;
     double best = INFINITY;
     for (const std::string& variant : heat.candidates) {

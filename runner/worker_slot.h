@@ -23,6 +23,8 @@ class WorkerSlot {
   Worker& worker();
   bool is_filled() const { return worker_.has_value(); }
   void empty() { worker_.reset(); }
+  /// For the workers to come.
+  void set_budget(double seconds) { settings_.budget_seconds = seconds; }
 
   /// A result for at least one of the variants. If the worker is lost, it is the culprit's.
   Run measure(const Case& of, const std::vector<std::string>& variants, bool thorough);

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The timer of the scripts that compare kernels on a CUDA GPU.
 
-A time is the median of 30 calls, each on a flushed L2 and behind a spinning kernel that hides the
+A time is the median of 30 calls, each on a cold, clean L2 and behind a spinning kernel that hides the
 launch. Rivals take turns.
 """
 
@@ -21,12 +21,12 @@ def normal(*shape: int) -> Tensor:
 
 
 def microseconds(calls: dict[str, Callable[[], object]], count: int = 30) -> dict[str, float]:
-    flush = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+    flush = torch.zeros(1 << 26, device="cuda")
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(5 + count):
         for name, call in calls.items():
-            flush.zero_()
+            flush.sum()  # it only reads, and so leaves clean lines
             torch.cuda._sleep(4_000_000)
             start.record()
             call()

@@ -31,6 +31,9 @@ part() {
 with_peers=(gelu swiglu softmax layer_norm rms_norm cross_entropy)
 rows=(silu geglu log_softmax add_rms_norm linear_cross_entropy rope adamw)
 products=(mm addmm bmm linear linear_act linear_swiglu grouped_mm scaled_mm)
+# Beyond the standard cases: few tokens, middle sizes, and sizes that TMA cannot read.
+layers=({1,32,64}x14336x4096 16x4096x14336 16x128256x4096 1024x1024x1024 2048x2048x2048
+  3000x3000x3000 4096x768x3072 4095x4095x4095 2048x50257x768)
 attention=(scaled_dot_product_attention varlen_attention paged_decode_attention)
 delta_rules=(chunk_kda chunk_gated_delta_rule)
 recurrences=(chunk_gated_delta_product chunk_{dplr,iplr}_delta_rule chunk_rwkv{6,7})
@@ -46,13 +49,16 @@ else
   part peers run "${with_peers[@]}" --dtype bf16 --budget 0.03 --peers compile,liger
   part rows run "${rows[@]}" --dtype bf16 --budget 0.03
   part products run "${products[@]}" "${heavy[@]}"
+  part layers run linear --pass forward --dtype bf16 "${heavy[@]}" --shape "$(IFS=,; echo "${layers[*]}")"
   part attention run "${attention[@]}" "${heavy[@]}"
   part steps run "${steps[@]}" "${heavy[@]}"
   part delta_rules run "${delta_rules[@]}" --pass forward "${heavy[@]}" --peers fla
   part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}"
   part gradients run "${delta_rules[@]}" "${recurrences[@]}" --pass backward "${heavy[@]}"
-  part chapters run --chapter 2,9,11,12,13,19
-  part python_chapters run --chapter 4,14,15,16,17,18
+  part cold_chapters run --chapter 9,13
+  part cold_python_chapters run --chapter 14
+  part wall_chapters run --chapter 2,11,12,19
+  part wall_python_chapters run --chapter 4,15,16,17,18
   for chapter in 6 7 8 10; do part "counters_$chapter" profile --chapter "$chapter"; done
 fi
 "$flbench" merge "$parts"/*.json -o "$output"

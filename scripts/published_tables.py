@@ -116,6 +116,11 @@ def is_chapter(case: Variants) -> bool:
     return str(first(case)["benchmark"])[2:4].isdigit()
 
 
+def is_training_forward(case: Variants) -> bool:
+    """Only the cases that have peers have one, and it is nearly always the forward over again."""
+    return bool(first(case)["params"].get("pass") == "training_forward")
+
+
 def operators(runs: list[Run], name: str, *dtypes: str) -> str:
     """Every case of an operator in these types, with its forward and backward side by side."""
     by_label: dict[str, dict[str, Variants]] = {}
@@ -176,7 +181,7 @@ def peers(runs: list[Run], name: str) -> str:
     rows = (
         [rival_row(case)[0], *(cell(case, variant) for variant in variants), rival_row(case)[3]]
         for case in named(runs, name).cases
-        if not is_chapter(case) and case.keys() & PEERS.keys()
+        if not is_chapter(case) and case.keys() & PEERS.keys() and not is_training_forward(case)
     )
     return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best rival"], rows)
 
@@ -188,7 +193,8 @@ def summary(runs: list[Run]) -> str:
         results = [result for case in run.cases for result in case.values()]
         rounds = {len(result["samples_us"]) for result in results if result["status"] == "ok"}
         key = "optimization.speedup_vs_stock"
-        ratios = [ratio for case in run.cases if (ratio := metric(case, "optimized", key))]
+        cases = [case for case in run.cases if not is_training_forward(case)]
+        ratios = [ratio for case in cases if (ratio := metric(case, "optimized", key))]
         return [
             f"[{run.device}](../reports/published/{run.path.name})",
             run.environment["torch"],

@@ -2,6 +2,7 @@
 """The verdicts, exit statuses and output of `flbench compare-runs`."""
 
 import json
+import math
 
 import pytest
 
@@ -30,7 +31,6 @@ def test_noise_between_rounds_makes_it_inconclusive(compare):
     runs = one(100, rounds=NOISY), one(110, rounds=NOISY)
     assert compare(*runs)["counts"] == {"inconclusive": 1}
     assert compare(*runs)["exit_status"] == 0
-    assert "could pass for noise" in compare(*runs)["notes"][0]
     assert compare(*runs, "--strict")["exit_status"] == 3
 
 
@@ -50,6 +50,110 @@ def test_a_disturbed_round_hides_no_slowdown(compare, before, after):
 def test_a_disturbed_round_makes_no_slowdown_and_no_pass(compare):
     comparison = compare(run_file(result(10)), run_file(result(10, rounds=(1, 1.01, 400))))
     assert (comparison["exit_status"], comparison["counts"]) == (3, {"inconclusive": 1})
+
+
+def test_a_pass_says_what_it_rules_out(compare, save):
+    quiet, noisy = (one(100), one(101)), (one(100, rounds=NOISY), one(110, rounds=NOISY))
+    assert compare(*quiet)["slowdown_ruled_out"] == pytest.approx(0.05)
+    # The deviation of NOISY's logarithms is 0.1725, and Student's t at 95% with 4 degrees is 2.132.
+    bound = 1.1 * math.exp(2.132 * 0.1725 * math.sqrt(2 / 3))
+    assert compare(*noisy)["slowdown_ruled_out"] == pytest.approx(bound - 1, rel=0.002)
+    assert flbench("compare-runs", *map(save, noisy)).stdout.splitlines()[-1] == (
+        "PASS: no regression; a slowdown over 49% is ruled out in every case"
+    )
+
+
+def test_runs_that_rule_nothing_out_are_no_pass(compare):
+    comparison = compare(one(10, rounds=(1, 1.01, 400)), one(10))
+    assert (comparison["exit_status"], "too noisy" in comparison["causes"][0]) == (3, True)
+
+
+def twenty(scale, first=1, variants=("optimized", "stock"), rounds=NOISY, **environment):
+    """Each row has its rounds in another order, so stock takes none of their noise away."""
+    rows = [
+        result(100 * scale, name=f"op{i}", variant=name, rounds=rounds[j:] + rounds[:j])
+        for i in range(20)
+        for j, name in enumerate(variants)
+    ]
+    rows[0] = result(100 * scale * first, name="op0", rounds=rounds)
+    return run_file(*rows, **environment)
+
+
+@pytest.mark.parametrize("variants", [("optimized", "stock"), ("optimized",)])
+@pytest.mark.parametrize("machine", [0.85, 1, 1.15])
+def test_a_case_far_past_the_threshold_is_no_pass_in_noise(compare, variants, machine):
+    baseline = twenty(1, variants=variants)
+    assert compare(baseline, twenty(machine, variants=variants))["exit_status"] == 0
+    comparison = compare(baseline, twenty(machine, 1.3, variants))
+    assert comparison["exit_status"] == 3
+    assert "1 of the cases look much slower" in comparison["causes"][0]
+    assert "op0" in comparison["causes"][0]
+
+
+def test_the_machine_is_no_excuse_for_runs_that_took_turns(compare):
+    runs = [twenty(scale, variants=("optimized",), alternation="x") for scale in (1, 1.2)]
+    assert compare(*runs)["exit_status"] == 3
+
+
+def test_a_slow_spell_that_leaves_the_fastest_samples_alone_is_no_regression(compare):
+    def run(*shifts):
+        return run_file(result(100, rounds=shifts), *(result(9, name=name) for name in "abcd"))
+
+    calm = (1, 1.01, 0.99) * 4
+    spell = compare(run(*calm), run(1, 1.01, *(1.6, 1.7) * 5))
+    assert (spell["exit_status"], spell["cases"][0]["verdict"]) == (0, "inconclusive")
+    assert compare(run(*calm), run(1.35, 1.36, *(1.6, 1.7) * 5))["exit_status"] == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ((10, []), (500, [0, 1, 2]), 3),
+        ((10, []), (10, [0, 1, 2]), 0),
+        ((500, [0, 1]), (20, []), 3),
+        ((10, [0, 1]), (20, []), 1),
+    ],
+)
+def test_a_disturbed_time_is_only_an_upper_bound(compare, before, after, status):
+    runs = (one(us, disturbed_rounds=places) for us, places in (before, after))
+    assert compare(*runs)["exit_status"] == status
+
+
+def test_rounds_that_are_known_to_be_disturbed_are_left_out(compare):
+    after = one(100, rounds=(1, 1.8, 1.004, 1.9, 0.996), disturbed_rounds=[1, 3])
+    assert compare(one(100), after)["counts"] == {"same": 1}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (one(100), run_file(result(200), cache_flush="clean"), "baseline's cache flush"),
+        (run_file(result(100), cache_flush="clean"), one(200), "candidate's cache flush"),
+        (one(100), one(200, caller="python"), "candidate called it from Python"),
+    ],
+)
+def test_times_by_other_methods_are_judged_only_on_request(compare, before, after, words):
+    comparison = compare(before, after)
+    assert (comparison["exit_status"], words in comparison["causes"][0]) == (3, True)
+    assert compare(before, after, "--ignore-environment")["exit_status"] == 1
+
+
+@pytest.mark.parametrize(("timer", "platform_name"), [("hot", "cuda"), ("cold", "cpu")])
+def test_the_flush_matters_to_a_gpus_cold_timer_alone(compare, timer, platform_name):
+    row = result(100, timer=timer)
+    runs = (
+        run_file(row, platform=platform_name, **more) for more in ({}, {"cache_flush": "clean"})
+    )
+    assert compare(*runs)["exit_status"] == 0
+
+
+def test_raw_blocks_gate_if_both_runs_counted_them(compare):
+    def run(peak, raw=None):
+        return one(100, metrics={"memory.peak_bytes": peak, "memory.raw_bytes": raw})
+
+    assert compare(run(100, 0), run(900, 800))["exit_status"] == 1
+    assert compare(run(100), run(900, 800))["exit_status"] == 0
+    assert compare(run(100), run(900, 700))["exit_status"] == 1
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -105,7 +209,7 @@ def test_stock_exposes_a_slowdown_in_shared_noise_and_excuses_none(compare):
     assert (worst["variant"], worst["verdict"]) == ("optimized", "slower")
     assert "against stock" in worst["notes"][0]
     assert compare(run(100, 200), run(100, 160))["exit_status"] == 0
-    assert compare(run(100, 200, torch="1"), run(120, 200, torch="2"))["exit_status"] == 0
+    assert compare(run(100, 200, torch="1"), run(120, 200, torch="2"))["exit_status"] == 3
     assert compare(run(100, 200), run(300, 900))["counts"] == {"slower": 2}
 
 

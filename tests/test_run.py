@@ -90,7 +90,9 @@ def test_gpu_state_is_recorded_on_a_gpu_only(main_job, platform):
 
 def test_run_compares_equal_to_itself(main_job):
     done = flbench("compare-runs", main_job[1], main_job[1])
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PASS: no regression")
+    assert done.returncode == 0
+    assert done.stdout.splitlines()[-1].startswith("PASS: no regression; a slowdown over ")
+    assert main_job[2]["environment"]["cache_flush"] == "clean"
 
 
 def test_every_combination_is_a_case_once():

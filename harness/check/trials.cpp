@@ -74,15 +74,18 @@ class Examiner {
     }
     benchmark.prepare(trial.inputs);
     testbed_.synchronize();
-    {
-      const AllocationWatch watch;
-      benchmark.run();
-    }
-    // The least of the trials leaves out what a library allocates once.
-    const auto peak = static_cast<double>(AllocationWatch::peak_bytes());
-    double& least = contender_.result.metrics.try_emplace("memory.peak_bytes", peak).first->second;
-    least = std::min(least, peak);
+    note_memory(testbed_.watch_allocations([&] { benchmark.run(); }));
     return Snapshot(benchmark.outputs(), Extent::Everything);
+  }
+
+  /// The least of the trials leaves out what a library allocates once.
+  void note_memory(bool has_raw_blocks) {
+    const auto [of_tensors, total] = AllocationWatch::peak();
+    least_.of_tensors = std::min(least_.of_tensors, of_tensors);
+    least_.total = std::min(least_.total, total);
+    metrics::Metrics& figures = contender_.result.metrics;
+    figures[PEAK_BYTES] = static_cast<double>(least_.total);
+    if (has_raw_blocks) figures[RAW_BYTES] = static_cast<double>(least_.total - least_.of_tensors);
   }
 
   void judge(const Trial& trial, const Snapshot& at_return) {
@@ -110,6 +113,7 @@ class Examiner {
   Testbed& testbed_;
   Contender& contender_;
   std::vector<int64_t> fingerprint_;
+  AllocationWatch::Peak least_{SIZE_MAX, SIZE_MAX};
   bool is_first_ = true;
 };
 

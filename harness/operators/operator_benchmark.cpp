@@ -30,8 +30,11 @@ spec::Tensors sweep(const spec::Tape& tape, bool keep) {
 
 }  // namespace
 
-OperatorBenchmark::OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant)
-    : SpecBenchmark(std::move(fixture), variant == routing::STOCK), variant_(std::move(variant)) {}
+OperatorBenchmark::OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant,
+                                     TwinMaker from_python)
+    : SpecBenchmark(std::move(fixture), variant == routing::STOCK),
+      variant_(std::move(variant)),
+      from_python_(std::move(from_python)) {}
 
 void OperatorBenchmark::setup() {
   const std::string& op = primitive().name();

@@ -11,12 +11,18 @@ namespace flbench::harness {
 /// autograd's.
 class OperatorBenchmark final : public SpecBenchmark {
  public:
-  OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant);
+  using TwinMaker = std::function<std::unique_ptr<Benchmark>()>;
+
+  /// `from_python` is empty unless it is compared with Python functions.
+  OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant, TwinMaker from_python);
 
   void setup() override;
   Validation validate(Extent extent) override;
   void teardown() override;
   std::string kernel() const override { return kernel_; }
+  std::unique_ptr<Benchmark> called_from_python() const override {
+    return from_python_ ? from_python_() : nullptr;
+  }
 
  private:
   void bind() override;
@@ -29,6 +35,7 @@ class OperatorBenchmark final : public SpecBenchmark {
   std::string kernel_that_ran() const;
 
   std::string variant_;
+  TwinMaker from_python_;
   spec::Tensors results_;
   std::string kernel_;
   std::optional<spec::Tape> tape_;

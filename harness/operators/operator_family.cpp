@@ -8,6 +8,7 @@
 #include "backends/routing/kernel_table.h"
 #include "harness/operators/operator_benchmark.h"
 #include "harness/operators/slicing.h"
+#include "reports/run.h"
 
 namespace flbench::harness {
 namespace {
@@ -23,10 +24,16 @@ std::vector<Params> combinations(const Params& base, const ParamLists& lists) {
   return all;
 }
 
+/// As a spec knows the case.
+Params for_spec(Params params) {
+  if (params.at("pass") == TRAINING_FORWARD) params["pass"] = "forward";
+  return params;
+}
+
 class OperatorFamily final : public Family {
  public:
-  OperatorFamily(const spec::Operator& op, std::vector<OuterVariant> outer, GivenInputs given)
-      : op_(op), outer_(std::move(outer)), given_(std::move(given)) {}
+  OperatorFamily(const spec::Operator& op, PythonVariants python, GivenInputs given)
+      : op_(op), python_(std::move(python)), given_(std::move(given)) {}
 
   std::string summary() const override { return op_.summary; }
 
@@ -40,19 +47,20 @@ class OperatorFamily final : public Family {
       std::ranges::for_each(
           routing::variants_of(primitive->name(), device::platform_of(host.type())), add);
     }
-    for (const OuterVariant& variant : outer_) add(variant.name);
+    std::ranges::for_each(python_.names, add);
     names.emplace_back(routing::STOCK);
     return names;
   }
 
   bool covers(const std::string& variant, const Params& params) const override {
     const spec::Primitive* primitive = params.at("pass") == "backward" ? op_.backward : op_.forward;
-    return find_outer(variant) != nullptr || routing::has_variant(primitive->name(), variant);
+    return is_python(variant) || routing::has_variant(primitive->name(), variant);
   }
 
   ParamLists params(c10::Device host) const override {
     ParamLists lists = usual_values();
     if (op_.backward == nullptr) lists["pass"] = {"forward"};
+    if (has_training_forward()) lists["pass"].emplace_back(TRAINING_FORWARD);
     for (const Params& standard : standard_cases(host)) {
       Words& shapes = lists["shape"];
       if (std::ranges::count(shapes, standard.at("shape")) == 0)
@@ -81,22 +89,30 @@ class OperatorFamily final : public Family {
     if (!to_verify) std::erase(usual["dtype"], "f16");
     std::vector<Params> all;
     std::set<Params> seen;
+    const auto add = [&](const Params& params) {
+      if (seen.insert(params).second) all.push_back(params);
+    };
     for (const Params& base : bases) {
       ParamLists lists = chosen;
       for (const auto& [name, values] : usual) {
         if (!base.contains(name)) lists.emplace(name, values);
       }
       for (const Params& spelling : combinations(base, lists)) {
-        if (op_.backward == nullptr && spelling.at("pass") == "backward") continue;
-        const Params params = Blueprint(op_, spelling).problem.params();
-        if (seen.insert(params).second) all.push_back(params);
+        const std::string& pass = spelling.at("pass");
+        if (op_.backward == nullptr && pass == "backward") continue;
+        Params params = Blueprint(op_, for_spec(spelling)).problem.params();
+        if (pass != TRAINING_FORWARD) add(params);
+        // The check of a backward covers its forward, but its time does not.
+        const bool is_wanted = pass == TRAINING_FORWARD || (pass == "backward" && !to_verify);
+        params["pass"] = TRAINING_FORWARD;
+        if (is_wanted && has_training_forward()) add(params);
       }
     }
     return all;
   }
 
   double bytes_needed(const Params& params, size_t variants) const override {
-    const Blueprint blueprint(op_, params);
+    const Blueprint blueprint(op_, for_spec(params));
     double bytes = 0;
     // An input is live, has a private copy, and for a moment has a successor with its temporaries.
     for (const auto& [place, tensor] : tensors_among(blueprint.arguments)) {
@@ -117,15 +133,18 @@ class OperatorFamily final : public Family {
     Params of_forward = params;
     of_forward["pass"] = "forward";
     const auto forward = std::make_shared<Fixture>(Blueprint(op_, of_forward), host, given_);
-    const auto fixture =
-        params == of_forward ? forward : std::make_shared<Fixture>(Blueprint(op_, params), host);
+    const auto own = params.at("pass") == "backward"
+                         ? std::make_shared<Fixture>(Blueprint(op_, params), host)
+                         : forward;
+    const CaseFixtures fixtures{own, forward, params.at("pass") == TRAINING_FORWARD};
     std::vector<std::unique_ptr<Benchmark>> benchmarks;
     benchmarks.reserve(variants.size());
     for (const std::string& variant : variants) {
-      const OuterVariant* outer = find_outer(variant);
-      benchmarks.push_back(outer != nullptr
-                               ? outer->make(fixture, forward)
-                               : std::make_unique<OperatorBenchmark>(fixture, variant));
+      OperatorBenchmark::TwinMaker from_python;
+      if (!python_.names.empty()) from_python = std::bind_front(python_.make, variant, fixtures);
+      benchmarks.push_back(is_python(variant)
+                               ? from_python()
+                               : std::make_unique<OperatorBenchmark>(own, variant, from_python));
     }
     return benchmarks;
   }
@@ -139,21 +158,25 @@ class OperatorFamily final : public Family {
     return host.is_cpu() ? op_.standard_cpu_cases : op_.standard_gpu_cases;
   }
 
-  const OuterVariant* find_outer(const std::string& name) const {
-    const auto found = std::ranges::find(outer_, name, &OuterVariant::name);
-    return found == outer_.end() ? nullptr : &*found;
+  bool is_python(const std::string& variant) const {
+    return std::ranges::count(python_.names, variant) > 0;
+  }
+
+  /// Only a Python function can tell that its inputs require grad.
+  bool has_training_forward() const {
+    return !python_.names.empty() && op_.backward != nullptr && !op_.backward->includes_forward();
   }
 
   const spec::Operator& op_;
-  std::vector<OuterVariant> outer_;
+  PythonVariants python_;
   GivenInputs given_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_operator_family(const spec::Operator& op,
-                                             std::vector<OuterVariant> outer, GivenInputs given) {
-  return std::make_unique<OperatorFamily>(op, std::move(outer), std::move(given));
+std::unique_ptr<Family> make_operator_family(const spec::Operator& op, PythonVariants python,
+                                             GivenInputs given) {
+  return std::make_unique<OperatorFamily>(op, std::move(python), std::move(given));
 }
 
 }  // namespace flbench::harness

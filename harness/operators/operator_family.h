@@ -7,18 +7,22 @@
 
 namespace flbench::harness {
 
-/// A variant that is not in the kernel table. It is handed the fixture of a case, and that of the
-/// case's forward, which for a forward is the same one.
-struct OuterVariant {
-  std::string name;
-  std::function<std::unique_ptr<Benchmark>(std::shared_ptr<Fixture> own,
-                                           std::shared_ptr<Fixture> forward)>
-      make;
+/// What the variants of one case share.
+struct CaseFixtures {
+  std::shared_ptr<Fixture> own;
+  std::shared_ptr<Fixture> forward;  ///< For a forward, the same one.
+  bool is_training_forward;
+};
+
+/// The Python functions that are variants of an operator.
+struct PythonVariants {
+  Words names;
+  /// One of those, or a variant of the kernel table that is called as they are.
+  std::function<std::unique_ptr<Benchmark>(const std::string& variant, const CaseFixtures&)> make;
 };
 
 /// `given` is for the forward's arguments.
-std::unique_ptr<Family> make_operator_family(const spec::Operator& op,
-                                             std::vector<OuterVariant> outer = {},
+std::unique_ptr<Family> make_operator_family(const spec::Operator& op, PythonVariants python = {},
                                              GivenInputs given = {});
 
 }  // namespace flbench::harness

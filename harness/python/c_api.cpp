@@ -51,16 +51,14 @@ std::unique_ptr<Family> family_of(const Json& definition, GivenInputs given = {}
   if (definition.contains("classes")) return make_class_family(definition);
   if (!definition.contains("op")) return make_function_family(definition);
   const spec::Operator& op = operator_named(definition.at("op"));
-  std::vector<OuterVariant> outer;
-  for (const Json& variant : definition.at("variants")) {
-    const std::string name = variant.at("name");
+  PythonVariants variants = python_variants(definition);
+  for (const std::string& name : variants.names) {
     if (routing::has_variant(op.forward->name(), name)) {
       throw std::invalid_argument(fmt::format("{} already has a variant '{}'; choose another name",
                                               op.forward->name(), name));
     }
-    outer.push_back(operator_variant(variant));
   }
-  return make_operator_family(op, std::move(outer), std::move(given));
+  return make_operator_family(op, std::move(variants), std::move(given));
 }
 
 void add_case(Run& run, Run part, const std::string& first) {

@@ -10,14 +10,25 @@ namespace {
 
 using spec::Source;
 
-/// A forward, or a backward that includes its forward.
+const spec::Derivative& derivative_of(const Fixture& forward) {
+  return *forward.blueprint().primitive.declaration().derivative;
+}
+
+/// Those that the backward has a gradient for.
+std::vector<size_t> trained_arguments(const Fixture& forward) {
+  const spec::Derivative& derivative = derivative_of(forward);
+  std::vector<size_t> trained = derivative.gradient_of;
+  if (derivative.shares_first) trained.push_back(*derivative.shares_first);
+  return trained;
+}
+
+/// A forward, or a backward that includes its forward. A variant with no "kernel" is one of the
+/// kernel table, which Python reaches through the routes.
 class DirectCall : public SpecBenchmark {
  public:
   DirectCall(std::shared_ptr<Fixture> fixture, Json variant)
       : SpecBenchmark(std::move(fixture), true), description_(std::move(variant)) {
-    const Blueprint& blueprint = this->fixture().blueprint();
-    description_.update({{"op", blueprint.op.forward->name()},
-                         {"timed", blueprint.problem.is_backward() ? "both" : "forward"}});
+    description_["op"] = this->fixture().blueprint().op.forward->name();
   }
 
   void expect_repeats() override { description_["repeats"] = true; }
@@ -29,8 +40,12 @@ class DirectCall : public SpecBenchmark {
   std::string kernel() const override { return description_.at("kernel"); }
 
  protected:
+  void set_route() {
+    const std::string name = description_.at("name");
+    description_.contains("kernel") ? fixture().unroute() : fixture().route(name);
+  }
   void bind() override {
-    fixture().unroute();
+    set_route();
     remote_->ask(Step::Bind, fixture().host_arguments());
   }
   void call() override { remote_->run(); }
@@ -54,13 +69,9 @@ class AutogradCall final : public DirectCall {
   AutogradCall(std::shared_ptr<Fixture> own, std::shared_ptr<Fixture> forward, Json variant)
       : DirectCall(std::move(own), std::move(variant)),
         forward_(std::move(forward)),
-        derivative_(*forward_->blueprint().primitive.declaration().derivative),
-        judge_(fixture().blueprint(), fixture().host()) {
-    std::vector<size_t> trained = derivative_.gradient_of;
-    if (derivative_.shares_first) trained.push_back(*derivative_.shares_first);
-    gradients_ = trained.size();
-    description_.update({{"timed", "backward"}, {"trained", trained}});
-  }
+        derivative_(derivative_of(*forward_)),
+        judge_(fixture().blueprint(), fixture().host()),
+        gradients_(description_.at("trained").size()) {}
 
   Validation validate(Extent extent) override {
     const spec::Tensors all = outputs();
@@ -85,6 +96,7 @@ class AutogradCall final : public DirectCall {
   void bind() override {
     fixture().unroute();
     forward_->refill(inputs());
+    set_route();
     spec::Stack values = forward_->host_arguments();
     const size_t first_seed = values.size();
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
@@ -146,15 +158,28 @@ class AutogradCall final : public DirectCall {
 
 }  // namespace
 
-OuterVariant operator_variant(const Json& variant) {
-  return {variant.at("name"),
-          [variant](std::shared_ptr<Fixture> own,
-                    std::shared_ptr<Fixture> forward) -> std::unique_ptr<Benchmark> {
-            if (own == forward || own->blueprint().primitive.includes_forward()) {
-              return std::make_unique<DirectCall>(std::move(own), variant);
-            }
-            return std::make_unique<AutogradCall>(std::move(own), std::move(forward), variant);
-          }};
+PythonVariants python_variants(const Json& definition) {
+  PythonVariants all;
+  std::map<std::string, Json> kernels;
+  for (const Json& variant : definition.at("variants"))
+    kernels[all.names.emplace_back(variant.at("name"))] = variant.at("kernel");
+  all.make = [kernels, opener = definition.at("opener")](
+                 const std::string& name, const CaseFixtures& of) -> std::unique_ptr<Benchmark> {
+    Json variant = {{"name", name}, {"opener", opener}};
+    if (kernels.contains(name)) variant["kernel"] = kernels.at(name);
+    if (of.is_training_forward) {
+      variant.update({{"timed", TRAINING_FORWARD}, {"trained", trained_arguments(*of.forward)}});
+    } else if (of.own == of.forward) {
+      variant["timed"] = "forward";
+    } else if (of.own->blueprint().primitive.includes_forward()) {
+      variant["timed"] = "both";
+    } else {
+      variant.update({{"timed", "backward"}, {"trained", trained_arguments(*of.forward)}});
+      return std::make_unique<AutogradCall>(of.own, of.forward, std::move(variant));
+    }
+    return std::make_unique<DirectCall>(of.own, std::move(variant));
+  };
+  return all;
 }
 
 }  // namespace flbench::harness::python

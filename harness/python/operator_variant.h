@@ -8,7 +8,8 @@
 
 namespace flbench::harness::python {
 
-/// `variant` has its "name", the "kernel" that reports show, and what Python needs to find it.
-OuterVariant operator_variant(const Json& variant);
+/// `definition` has the "opener" that Python finds them by, and "variants": the "name" of each, and
+/// the "kernel" that reports show.
+PythonVariants python_variants(const Json& definition);
 
 }  // namespace flbench::harness::python

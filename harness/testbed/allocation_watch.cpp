@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/testbed/allocation_watch.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -9,52 +11,106 @@
 namespace flbench::harness {
 namespace {
 
-struct Tally {
-  std::atomic<bool> is_watching = false;
-  std::mutex mutex;
-  std::unordered_map<const void*, size_t> sizes;
-  size_t held = 0;
-  size_t peak = 0;
+/// Every call takes a few small blocks for its shapes, tensor headers and Python objects. Raw
+/// blocks count once they add up to this.
+constexpr size_t LEAST_RAW_BYTES = 64 << 10;
+
+class Blocks {
+ public:
+  size_t held() const { return held_; }
+
+  void add(const void* data, size_t bytes) {
+    remove(data);
+    sizes_[data] = bytes;
+    held_ += bytes;
+  }
+
+  void remove(const void* data) {
+    if (const auto entry = sizes_.extract(data)) held_ -= entry.mapped();
+  }
+
+ private:
+  std::unordered_map<const void*, size_t> sizes_;
+  size_t held_ = 0;
 };
 
-Tally& tally() {
-  static auto& instance = *new Tally;
-  return instance;
+struct Tally {
+  Blocks tensors;
+  Blocks raw;
+  AllocationWatch::Peak peak;
+
+  /// A peak is reached just before a free, or at the end. By then, the raw blocks of PyTorch's
+  /// allocator have been claimed.
+  void note_peak() {
+    peak.of_tensors = std::max(peak.of_tensors, tensors.held());
+    const size_t counted = raw.held() < LEAST_RAW_BYTES ? 0 : raw.held();
+    peak.total = std::max(peak.total, tensors.held() + counted);
+  }
+};
+
+std::atomic<bool> is_watching = false;
+thread_local bool is_updating = false;
+std::mutex tally_mutex;
+Tally& tally = *new Tally;  // memory is still being freed after static objects are destroyed
+
+/// Returns whether a watch is on. The tally's own calls of malloc come back here, and are ignored.
+template <class Change>
+bool update_tally(Change change) {
+  if (!is_watching || is_updating) return false;
+  is_updating = true;
+  {
+    const std::lock_guard lock(tally_mutex);
+    if (is_watching) change();
+  }
+  is_updating = false;
+  return true;
 }
 
 }  // namespace
 
 AllocationWatch::AllocationWatch() {
-  const std::lock_guard lock(tally().mutex);
-  tally().sizes.clear();
-  tally().held = tally().peak = 0;
-  tally().is_watching = true;
+  // A forked child may inherit the mutex locked.
+  [[maybe_unused]] static const int once =
+      pthread_atfork(nullptr, nullptr, [] { is_watching = false; });
+  const std::lock_guard lock(tally_mutex);
+  tally = {};
+  is_watching = true;
 }
 
 AllocationWatch::~AllocationWatch() {
-  tally().is_watching = false;
+  const std::lock_guard lock(tally_mutex);
+  is_watching = false;
+  tally.note_peak();
 }
 
-size_t AllocationWatch::peak_bytes() {
-  const std::lock_guard lock(tally().mutex);
-  return tally().peak;
+AllocationWatch::Peak AllocationWatch::peak() {
+  return tally.peak;
 }
 
 bool AllocationWatch::allocated(const void* data, size_t bytes) {
-  Tally& all = tally();
-  if (!all.is_watching || bytes == 0) return false;
-  const std::lock_guard lock(all.mutex);
-  all.sizes[data] = bytes;
-  all.held += bytes;
-  all.peak = std::max(all.peak, all.held);
-  return true;
+  return bytes > 0 && update_tally([&] { tally.tensors.add(data, bytes); });
 }
 
 void AllocationWatch::freed(const void* data) {
-  Tally& all = tally();
-  if (!all.is_watching) return;
-  const std::lock_guard lock(all.mutex);
-  if (const auto entry = all.sizes.extract(data)) all.held -= entry.mapped();
+  update_tally([&] {
+    tally.note_peak();
+    tally.tensors.remove(data);
+  });
+}
+
+void AllocationWatch::raw_allocated(const void* data, size_t bytes) {
+  if (data != nullptr) update_tally([&] { tally.raw.add(data, bytes); });
+}
+
+void AllocationWatch::raw_freed(const void* data) {
+  update_tally([&] {
+    tally.note_peak();
+    tally.raw.remove(data);
+  });
+}
+
+void AllocationWatch::raw_claimed(const void* data) {
+  update_tally([&] { tally.raw.remove(data); });
 }
 
 }  // namespace flbench::harness

@@ -9,21 +9,35 @@ namespace flbench::harness {
 /// A NaN in f16 and bf16 and, twice over, in f32; and not one that arithmetic produces.
 inline constexpr uint16_t POISON = 0x7FA5;
 
-/// While one is alive, all that PyTorch allocates on the device is counted, and filled with POISON
-/// so that recycled memory cannot pass for a result.
+/// While one is alive, all that is allocated on the device is counted. What PyTorch's allocator
+/// hands out is also filled with POISON, so that recycled memory cannot pass for a result.
 class AllocationWatch {
  public:
+  /// The most that was held at once, of what was allocated under a watch.
+  struct Peak {
+    size_t of_tensors = 0;  ///< From PyTorch's allocator.
+    size_t total = 0;       ///< With the raw blocks.
+  };
+
   AllocationWatch();
   AllocationWatch(const AllocationWatch&) = delete;
   AllocationWatch& operator=(const AllocationWatch&) = delete;
   ~AllocationWatch();
 
-  /// The most that was held at once, of what was allocated under the latest watch.
-  static size_t peak_bytes();
+  /// Of the latest watch, once it has ended.
+  static Peak peak();
 
-  /// For allocators, from any thread. Returns whether to poison the memory.
+  // The rest is for allocators, from any thread.
+
+  /// Returns whether to poison the memory.
   static bool allocated(const void* data, size_t bytes);
   static void freed(const void* data);
+
+  /// A raw block comes straight from malloc, cudaMalloc or one of their kin.
+  static void raw_allocated(const void* data, size_t bytes);
+  static void raw_freed(const void* data);
+  /// PyTorch's allocator took that raw block for itself, and reports what it makes of it.
+  static void raw_claimed(const void* data);
 };
 
 }  // namespace flbench::harness

@@ -6,6 +6,7 @@
 
 #include "backends/platforms/machine.h"
 #include "harness/testbed/allocation_watch.h"
+#include "harness/testbed/malloc_hooks.h"
 #include "harness/testbed/testbed.h"
 
 namespace flbench::harness {
@@ -15,6 +16,7 @@ class WatchedAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     void* data = c10::alloc_cpu(bytes);
+    AllocationWatch::raw_claimed(data);
     if (AllocationWatch::allocated(data, bytes)) {
       std::fill_n(static_cast<uint16_t*>(data), bytes / sizeof(POISON), POISON);
     }
@@ -57,7 +59,15 @@ class CpuTestbed final : public Testbed {
   Json describe() const override { return {{"device", machine::cpu_name()}}; }
   int64_t available_bytes() const override { return machine::available_memory_bytes(); }
 
-  /// Reading leaves clean lines, so the timed call does not pay for writing them back.
+  bool watch_allocations(const std::function<void()>& call) override {
+    hooks_.install();
+    const AllocationWatch watch;
+    call();
+    return true;
+  }
+
+  void remove_hooks() override { hooks_.remove(); }
+
   void flush_cache() override {
     if (lines_.empty()) lines_.resize(2 * machine::last_level_cache_bytes() / sizeof(Line));
     at::parallel_for(0, std::ssize(lines_), 1, [&](int64_t first, int64_t end) {
@@ -81,6 +91,7 @@ class CpuTestbed final : public Testbed {
   };
 
   c10::Allocator* usual_allocator_ = c10::GetCPUAllocator();
+  MallocHooks hooks_;
   std::vector<Line> lines_;
   Stopwatch clock_;
 };

@@ -8,6 +8,7 @@
 
 #include "backends/device/host.h"
 #include "harness/testbed/allocation_watch.h"
+#include "harness/testbed/driver_hooks.h"
 #include "harness/testbed/gpu_kernels.h"
 #include "harness/testbed/testbed.h"
 
@@ -19,6 +20,10 @@
 namespace flbench::harness {
 namespace {
 
+/// Longer than a time slice, and then long enough that a display's refresh is a small part of it.
+constexpr std::array SLICING_PROBES_US = {3'000.0, 30'000.0};
+constexpr double NOTABLE_SLICED_SHARE = 0.1;
+
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
@@ -29,10 +34,11 @@ c10::cuda::CUDACachingAllocator::CUDAAllocator& caching_allocator() {
       *c10::GetAllocator(c10::kCUDA));
 }
 
-void watch_allocations() {
+void track_caching_allocator() {
   caching_allocator().attachAllocatorTraceTracker([](const auto& entry) {
     using Entry = std::remove_cvref_t<decltype(entry)>;
     auto* data = reinterpret_cast<uint16_t*>(entry.addr_);  // NOLINT(performance-no-int-to-ptr)
+    if (entry.action_ == Entry::SEGMENT_ALLOC) AllocationWatch::raw_claimed(data);
     if (entry.action_ == Entry::FREE_REQUESTED) AllocationWatch::freed(data);
     if (entry.action_ != Entry::ALLOC || !AllocationWatch::allocated(data, entry.size_)) return;
     // The allocator's lock is held, so errors are left for the next synchronization to report.
@@ -60,12 +66,15 @@ class GpuTestbed final : public Testbed {
     check(cudaEventCreate(&start_));
     check(cudaEventCreate(&stop_));
     check(cudaMalloc(&flush_buffer_, flush_bytes_));
+    check(cudaMemset(flush_buffer_, 0, flush_bytes_));
+    check(cudaMallocHost(&lost_cycles_, sizeof(*lost_cycles_)));
     static std::once_flag once;  // a tracker cannot be detached, and is idle outside a watch
-    std::call_once(once, watch_allocations);
+    std::call_once(once, track_caching_allocator);
   }
 
   ~GpuTestbed() override {
     cudaFree(flush_buffer_);
+    cudaFreeHost(lost_cycles_);
     cudaEventDestroy(start_);
     cudaEventDestroy(stop_);
   }
@@ -99,7 +108,23 @@ class GpuTestbed final : public Testbed {
 
   GpuState gpu_state() const override { return nvml_.state(); }
 
-  void flush_cache() override { check(cudaMemsetAsync(flush_buffer_, 0, flush_bytes_, stream())); }
+  bool is_time_sliced() override {
+    return std::ranges::all_of(SLICING_PROBES_US, [&](double us) {
+      const double cycles = us * cycles_per_us_;
+      check(launch_preemption_probe(std::llround(cycles), lost_cycles_, stream()));
+      check(cudaStreamSynchronize(stream()));
+      return static_cast<double>(*lost_cycles_) > NOTABLE_SLICED_SHARE * cycles;
+    });
+  }
+
+  bool watch_allocations(const std::function<void()>& call) override {
+    const DriverHooks hooks;
+    const AllocationWatch watch;
+    call();
+    return hooks.is_listening();
+  }
+
+  void flush_cache() override { check(launch_read(flush_buffer_, flush_bytes_, stream())); }
 
   void stall(double us) override {
     check(launch_spin(std::llround(us * cycles_per_us_), stream()));
@@ -157,6 +182,7 @@ class GpuTestbed final : public Testbed {
   /// Several times the cache, whose replacement is not strictly by age.
   size_t flush_bytes_ = size_t{4} * attribute(cudaDevAttrL2CacheSize);
   void* flush_buffer_ = nullptr;
+  int64_t* lost_cycles_ = nullptr;  ///< In pinned memory.
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;
 };

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "backends/platforms/nvml.h"
+#include "harness/testbed/run_queue_watch.h"
 #include "reports/run.h"
 
 namespace flbench::harness {
@@ -29,6 +30,7 @@ struct Reading {
   /// How much longer it took to wait for the whole device than for the current stream.
   double uncovered_us = 0;
   bool launch_hidden = true;  ///< Whether all the work was queued before the clock started.
+  bool is_disturbed = false;  ///< Whether a thread waited for a CPU for a notable part of it.
 };
 
 class Testbed {
@@ -42,7 +44,16 @@ class Testbed {
   virtual std::optional<double> theoretical_gbps() const { return std::nullopt; }
   virtual GpuState gpu_state() const { return {}; }
 
-  /// Evicts whatever a benchmark touches from the last-level cache.
+  /// Whether another process is taking turns on the GPU. It takes a few milliseconds to tell.
+  virtual bool is_time_sliced() { return false; }
+
+  /// Runs `call` under an AllocationWatch. Returns whether that could see raw blocks too.
+  virtual bool watch_allocations(const std::function<void()>& call) = 0;
+  /// Takes out what that leaves in place for the next time, and what would slow a timed call.
+  virtual void remove_hooks() {}
+
+  /// Evicts whatever a benchmark touches from the last-level cache. It only reads, so the lines
+  /// that it leaves are clean, and the timed call does not pay for writing them back.
   virtual void flush_cache() = 0;
   /// Keeps the current stream busy for a while, and returns at once.
   virtual void stall(double /*us*/) {}
@@ -57,6 +68,8 @@ class Testbed {
   /// A named range on a profiler's timeline, if flbench was built with NVTX.
   void push_range(const std::string& name);
   void pop_range();
+
+  RunQueueWatch run_queue;
 };
 
 /// Each also has PyTorch's allocator report to AllocationWatch, so a process has one at a time.

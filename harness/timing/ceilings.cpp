@@ -47,9 +47,14 @@ std::optional<double> rate(Testbed& testbed, TimerKind kind, double amount, Make
       timer.calibrate(warm_us);
     }
     if (warm_us > ONCE_IS_ENOUGH_US) return amount / warm_us;
-    std::vector<double> times(SAMPLES);
-    for (double& us : times) us = timer.sample(yardstick, {}).us;
-    return amount / metrics::median(times);
+    std::vector<double> undisturbed;
+    double least_us = warm_us;
+    for (int i = 0; i < SAMPLES; ++i) {
+      const Reading reading = timer.sample(yardstick, {});
+      least_us = std::min(least_us, reading.us);
+      if (!reading.is_disturbed) undisturbed.push_back(reading.us);
+    }
+    return amount / (undisturbed.empty() ? least_us : metrics::median(undisturbed));
   } catch (const c10::Error&) {
     if (!testbed.recover()) throw;
     return std::nullopt;

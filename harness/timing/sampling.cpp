@@ -4,6 +4,7 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
+#include "harness/timing/load_watch.h"
 #include "harness/timing/series.h"
 #include "metrics/derived.h"
 
@@ -78,6 +79,8 @@ void record(const GpuState& state, Result& result) {
 }  // namespace
 
 void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKind kind) {
+  lab.testbed().remove_hooks();
+  const LoadWatch load;
   std::vector<Series> all;
   all.reserve(contenders.size());
   for (Contender& contender : contenders) all.emplace_back(lab, contender, kind).warm_up();
@@ -86,6 +89,7 @@ void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKin
   going.reserve(all.size());
   for (Series& series : all) going.push_back(&series);
   std::optional<Stopwatch> since_state;
+  Neighbours neighbours;
   for (;;) {
     // One that is tight stays as long as others need it, so that all see the same machine.
     std::erase_if(going, [](const Series* series) { return !series->may_go_on(); });
@@ -94,11 +98,13 @@ void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKin
     if (since_state && since_state->us() < GPU_STATE_INTERVAL_US) continue;
     const GpuState state = lab.testbed().gpu_state();
     for (Contender& contender : contenders) record(state, contender.result);
+    neighbours.share_gpu = neighbours.share_gpu || lab.testbed().is_time_sliced();
     since_state.emplace();
   }
+  neighbours.share_cpus = load.is_machine_shared();
   for (Series& series : all) {
     if (const auto us = series.take(Extent::Everything)) series.keep(*us);
-    series.finish();
+    series.finish(neighbours);
   }
 }
 

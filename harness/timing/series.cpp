@@ -15,7 +15,12 @@ constexpr double MIN_WARMUP_US = 10'000;
 constexpr size_t MIN_SAMPLES = 5;
 constexpr size_t MIN_SAMPLES_TO_BE_TIGHT = 15;
 constexpr size_t MAX_SAMPLES = 2000;
+/// Past its budget, a series that lacks undisturbed samples goes on until it meets one of these.
+constexpr size_t MAX_TRIES = 60;
+constexpr double MAX_RETAKING_US = 500'000;
 constexpr double NOTABLE_DRIFT = 0.05;
+/// The interquartile range over the median.
+constexpr double NOTABLE_SPREAD = 1;
 /// Work that goes on after the clock stops counts once it passes both of these.
 constexpr double UNCOVERED_US = 10;
 constexpr double UNCOVERED_SHARE = 0.1;
@@ -69,14 +74,17 @@ void Series::warm_up() {
 
 std::optional<double> Series::take(Extent extent) {
   const Stopwatch clock;
+  const bool is_retake = !has_budget();
   // The one that is checked in full has the inputs whose reference is likely to be at hand.
   const auto shuffle = static_cast<uint32_t>(FIRST_SAMPLE_SHUFFLE + readings_.size());
   const Inputs inputs{lab_.settings().seed, extent == Extent::Spot ? shuffle : 0};
   contender_.attempt("sample", [&] {
     if (const auto reading = checked_sample(inputs, extent)) readings_.push_back(*reading);
   });
+  if (is_retake) retaking_us_ += clock.us();
   spent_us_ += clock.us();
-  return contender_.is_ok() ? std::optional(readings_.back().us) : std::nullopt;
+  if (!contender_.is_ok() || readings_.back().is_disturbed) return std::nullopt;
+  return readings_.back().us;
 }
 
 void Series::keep(double us) {
@@ -86,7 +94,29 @@ void Series::keep(double us) {
 
 bool Series::may_go_on() const {
   if (!contender_.is_ok() || readings_.size() >= MAX_SAMPLES) return false;
+  if (has_budget()) return true;
+  return !has_enough_undisturbed() && readings_.size() < MAX_TRIES &&
+         retaking_us_ < MAX_RETAKING_US;
+}
+
+bool Series::has_budget() const {
   return readings_.size() < MIN_SAMPLES || spent_us_ < 1e6 * lab_.settings().budget_seconds;
+}
+
+bool Series::has_enough_undisturbed() const {
+  return samples_us_.size() >= MIN_SAMPLES || 2 * samples_us_.size() > readings_.size();
+}
+
+void Series::settle_disturbance(const Neighbours& neighbours) {
+  Result& result = contender_.result;
+  // With nobody else to wait for, the waits of most samples are the kernel's own doing.
+  const bool is_own_doing = !neighbours.share_cpus && 2 * samples_us_.size() <= readings_.size();
+  const bool lacks_samples = neighbours.share_cpus && !has_enough_undisturbed();
+  if (is_own_doing || lacks_samples) {
+    samples_us_.clear();
+    for (const Reading& reading : readings_) keep(reading.us);
+  }
+  if (lacks_samples || neighbours.share_gpu) result.disturbed_rounds = {0};
 }
 
 bool Series::is_tight() const {
@@ -123,8 +153,9 @@ void Series::check_coverage() {
                                        overhang));
 }
 
-void Series::finish() {
+void Series::finish(const Neighbours& neighbours) {
   Result& result = contender_.result;
+  if (contender_.is_ok()) settle_disturbance(neighbours);
   if (contender_.is_ok() && samples_us_.empty())
     result.reject(Status::Failed, "the timer gave no samples");
   contender_.attempt("probe", [&] { check_coverage(); });
@@ -137,6 +168,13 @@ void Series::finish() {
         fmt::format("drift after warmup: the time moved by {:+.0f}% within a round; raise "
                     "--warmup, or quieten the machine",
                     100 * drift));
+  }
+  const double spread = metrics::spread(samples_us_);
+  if (spread > NOTABLE_SPREAD && result.disturbed_rounds.empty()) {
+    result.warn(
+        fmt::format("unsteady time: the samples of a round spread by {:.0f}%, so their median says "
+                    "little of a typical call",
+                    100 * spread));
   }
   result.samples_us = {samples_us_};
 }

@@ -8,6 +8,8 @@ namespace {
 
 constexpr double HOT_SAMPLE_US = 1000;
 constexpr double MAX_HOT_REPEATS = 100;
+/// The share of a sample that a thread may spend waiting for a CPU.
+constexpr double HARMLESS_WAIT = 0.1;
 
 /// A stall that outlasts host work which took this long before. A benchmark that synchronizes waits
 /// the stall out and would make it grow for ever, hence the limit.
@@ -33,13 +35,16 @@ void Timer::calibrate(double call_us) {
 
 Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs,
                       const std::function<void()>& then) {
+  RunQueueWatch& waits = testbed_.run_queue;
+  waits.restart();  // this early, since it costs a warm call some of its cache
   if (kind_ == TimerKind::Wall) {
     benchmark.prepare(inputs);
     testbed_.synchronize();
     const Stopwatch clock;
     benchmark.run();
     testbed_.synchronize();
-    const Reading reading{clock.us()};
+    Reading reading{clock.us()};
+    reading.is_disturbed = waits.longest_wait_us() > HARMLESS_WAIT * reading.us;
     then();
     return reading;
   }
@@ -50,6 +55,7 @@ Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs,
   testbed_.stall(stall_for(queueing_us_));
   benchmark.prepare(inputs);
   kind_ == TimerKind::Cold ? testbed_.flush_cache() : benchmark.run();
+  if (kind_ == TimerKind::Cold) waits.restart();
   testbed_.stall(stall_for(launch_us_));
   const Stopwatch launch;
   testbed_.start_clock();
@@ -58,7 +64,13 @@ Reading Timer::sample(Benchmark& benchmark, const Inputs& inputs,
     launch_us_ = launch.us();
     queueing_us_ = queueing.us();
   }
-  Reading reading = testbed_.stop_clock(then);
+  double waited_us = 0;
+  Reading reading = testbed_.stop_clock([&] {
+    waited_us = waits.longest_wait_us();
+    then();
+  });
+  const bool has_host_time = testbed_.device().is_cpu() || !reading.launch_hidden;
+  reading.is_disturbed = has_host_time && waited_us > HARMLESS_WAIT * reading.us;
   reading.us /= repeats_;
   return reading;
 }

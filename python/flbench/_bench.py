@@ -165,7 +165,7 @@ def bench(
     if not 0 <= budget < math.inf or not 0 <= seed < 1 << 32 or not 0 <= (warmup or 0) <= 10**6:
         raise ValueError("budget, seed or warmup is out of range; give a number from 0")
     chosen_passes = _words(passes or ())
-    if not set(chosen_passes) <= {"forward", "backward"}:
+    if not set(chosen_passes) <= {"forward", "backward", "training_forward"}:
         raise ValueError(f"unknown pass in {chosen_passes}; use forward or backward")
     place = _device_of((args, kwargs), device)
 

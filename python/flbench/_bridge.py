@@ -3,6 +3,7 @@
 
 import ctypes
 import json
+import re
 import signal
 import sys
 import threading
@@ -23,6 +24,8 @@ Tensors = Sequence[torch.Tensor | None]
 _OPEN, _CLOSE, _BIND, _RUN, _COLLECT, _ARGUMENTS, _REFERENCE, _MESSAGE = range(8)
 _CANCELLED, _DONE, _DECLINED, _REFUSED, _FAILED = range(5)
 _TEXT_BYTES = 1020
+# What routing::Declined says, once it has passed through the dispatcher.
+_STRICT_DECLINE = re.compile(r"the \S+ kernel of \w+ declined: (.*); unset FLAGOS_STRICT")
 
 
 class BadInputError(ValueError):
@@ -117,6 +120,8 @@ def _explain(error: BaseException) -> tuple[int, str]:
         return _CANCELLED, ""
     if isinstance(error, NotImplementedError):
         return _DECLINED, str(error).partition("\n")[0] or "not implemented"
+    if isinstance(error, RuntimeError) and (declined := _STRICT_DECLINE.match(str(error))):
+        return _DECLINED, declined[1]
     if isinstance(error, BadInputError):
         return _REFUSED, str(error)
     show_traceback(error)

@@ -36,13 +36,17 @@ def tensors_in(result: Any) -> list[torch.Tensor]:
     return leaves
 
 
+def require_backward(results: Sequence[torch.Tensor]) -> None:
+    if not any(y.requires_grad for y in results):
+        raise NotImplementedError("it has no backward: its result does not require grad")
+
+
 def gradients(
     results: Sequence[torch.Tensor], seeds: Tensors, leaves: Tensors, keep: bool = False
 ) -> Tensors:
     """None for a leaf that is None or unused. It runs on this thread, as stock's does."""
+    require_backward(results)
     pairs = [(y, dy) for y, dy in zip(results, seeds, strict=False) if y.requires_grad]
-    if not pairs:
-        raise NotImplementedError("it has no backward: its result does not require grad")
     wanted = [leaf for leaf in leaves if leaf is not None]
     roots, grads = zip(*pairs, strict=True)
     with torch.autograd.set_multithreading_enabled(False):
@@ -51,11 +55,11 @@ def gradients(
 
 
 class TimedCall(Remote):
-    """`timed` is forward, backward or both. A subclass's bind() ends in start()."""
+    """`timed` is forward, training_forward, backward or both. A subclass's bind() ends in start()."""
 
     def __init__(self, function: Function, timed: str, repeats: bool) -> None:
         if (
-            timed != "forward"
+            timed in ("backward", "both")
             and getattr(sys.modules.get("flbench.flagos"), "PLATFORM", "") == "cuda"
         ):
             raise NotImplementedError("beside flbench.flagos, autograd cannot run on cuda tensors")
@@ -85,6 +89,11 @@ class TimedCall(Remote):
             self.result = None
             self.result = self.function(*self.args, **self.kwargs)
             return
+        if self.timed == "training_forward":
+            self.result = None
+            with torch.enable_grad():
+                self.result = self.function(*self.args, **self.kwargs)
+            return
         self.grads = ()
         if self.timed == "both":
             self.record()
@@ -93,7 +102,9 @@ class TimedCall(Remote):
 
     def collect(self) -> Tensors:
         """Any gradients, and then the forward's results."""
-        if self.timed == "forward":
+        if self.timed == "training_forward":
+            require_backward(tensors_in(self.result))
+        if self.timed in ("forward", "training_forward"):
             return tensors_in(self.result)
         tensors_in(self.grads)
         return [*self.grads, *self.roots] if self.grads else []

@@ -65,8 +65,8 @@ def _amount(amount: Amount, is_backward: bool) -> float:
 class _Case(Remote):
     """One pass. Its tensors are the distinct ones among the arguments, then any seeds."""
 
-    def __init__(self, definition: Definition, device: torch.device, is_backward: bool) -> None:
-        self.definition, self.is_backward = definition, is_backward
+    def __init__(self, definition: Definition, device: torch.device, timed: str) -> None:
+        self.definition, self.timed, self.is_backward = definition, timed, timed == "backward"
         by_place: dict[int | str, Any] = {**dict(enumerate(definition.args)), **definition.kwargs}  # type: ignore[dict-item]
         for place in (*definition.mutates, *definition.fixed):
             if place not in by_place:
@@ -182,7 +182,7 @@ class _Case(Remote):
             raise BadInputError("atol and rtol must be finite and not negative")
         is_fixed = self.is_in(definition.fixed)
         return {
-            "params": params | {"pass": "backward" if self.is_backward else "forward"},
+            "params": params | {"pass": self.timed},
             "names": [f"argument {self.places[id(t)]!r}" for t in self.originals]
             + ["its incoming gradient"] * seeds,
             "varied": [
@@ -231,10 +231,13 @@ class FunctionBenchmark:
         for definition in definitions:
             leaves = tree_leaves((definition.args, dict(definition.kwargs)))
             is_trained = any(torch.is_tensor(leaf) and leaf.requires_grad for leaf in leaves)
-            if "backward" in passes and not is_trained:
+            if set(passes) - {"forward"} and not is_trained:
                 raise BadInputError("there is no backward; set requires_grad on an argument")
-            for name in passes or ("forward", "backward")[: 1 + is_trained]:
-                self.cases.append(_Case(definition, device, name == "backward"))
+            timed = list(passes or ("forward", "backward")[: 1 + is_trained])
+            # The forward is timed on the arguments as they are, which makes it the training one.
+            if "backward" in timed and "forward" not in timed:
+                timed.append("training_forward")
+            self.cases += [_Case(definition, device, name) for name in dict.fromkeys(timed)]
 
     def __call__(self, description: Description) -> Remote:
         case = self.cases[description["case"]]

@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from flbench._bridge import Description, Remote
+from flbench._builtin_calls import builtin_call
 from flbench._calls import Function, TimedCall, name_of
 from flbench._signatures import Binding, parameters_of
 
@@ -36,7 +37,7 @@ class _OperatorCall(TimedCall):
         self.trained: list[int] = description.get("trained", [])
         if self.timed == "both":
             self.trained = [self.names.index(name) for name in _TRAINED[op]]
-        if self.timed == "backward" and variant.no_backward:
+        if self.timed in ("backward", "training_forward") and variant.no_backward:
             raise NotImplementedError(variant.no_backward)
         if self.copies and self.repeats:
             raise NotImplementedError("its backward overwrites its inputs, so cannot be repeated")
@@ -49,8 +50,22 @@ class _OperatorCall(TimedCall):
             for value in (values[i] for i in self.trained)
         ]
         self.seeds = [seed for seed in values[len(self.names) :] if torch.is_tensor(seed)]
-        self.args, self.kwargs = self.binding.arguments(dict(zip(self.names, values, strict=False)))
+        self.take(dict(zip(self.names, values, strict=False)))
         self.start()
+
+    def take(self, named: dict[str, Any]) -> None:
+        self.args, self.kwargs = self.binding.arguments(named)
+
+
+class _BuiltinCall(_OperatorCall):
+    """A variant of the kernel table, called as the functions beside it are."""
+
+    def __init__(self, description: Description) -> None:
+        self.op, self.variant = description["op"], description["name"]
+        super().__init__(Variant(getattr(torch.ops.flbench, self.op)), description)
+
+    def take(self, named: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = builtin_call(self.op, self.variant, named)
 
 
 class OperatorVariants:
@@ -62,11 +77,12 @@ class OperatorVariants:
             Binding(variant.function, op)  # what cannot be called is refused at once
 
     def __call__(self, description: Description) -> Remote:
-        return _OperatorCall(self.variants[description["name"]], description)
+        variant = self.variants.get(description["name"])
+        return _OperatorCall(variant, description) if variant else _BuiltinCall(description)
 
     def definition(self, opener: str) -> Description:
         variants = [
-            {"name": name, "kernel": variant.kernel or name_of(variant.function), "opener": opener}
+            {"name": name, "kernel": variant.kernel or name_of(variant.function)}
             for name, variant in self.variants.items()
         ]
-        return {"name": self.op, "op": self.op, "variants": variants}
+        return {"name": self.op, "op": self.op, "opener": opener, "variants": variants}

@@ -32,6 +32,20 @@ using std::chrono::microseconds;
     return y;
   });
   exhibit("joins_its_stream", [](const Tensor& x) { return on_side_stream(x, true, true); });
+  exhibit("mallocs", [](const Tensor& x) {
+    void* volatile scratch = std::malloc(64 * x.nbytes());
+    Tensor y = at::gelu(x);
+    std::free(scratch);
+    return y;
+  });
+  exhibit("news", [](const Tensor& x) {
+    static std::vector<std::string> pieces;  // static, so that no compiler leaves them out
+    pieces.assign(64, std::string(x.nbytes() / 64, ' '));
+    for (std::string& piece : pieces) piece.resize(x.nbytes());
+    Tensor y = at::gelu(x);
+    pieces.clear();
+    return y;
+  });
   exhibit("prints", [](const Tensor& x) {
     std::cout << "chatter\n";
     return at::gelu(x);

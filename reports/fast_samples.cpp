@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "reports/fast_samples.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace flbench {
+namespace {
+
+/// How far past the threshold a case has to be, to be no pass without a verdict.
+constexpr double SUSPECT_FACTOR = 1.12;
+/// With fewer, the median case is as likely to show a change to the code as one to the machine.
+constexpr size_t CASES_THAT_SHOW_THE_MACHINE = 5;
+
+double fast_log_ratio(const metrics::TimingPair& pair) {
+  return std::log(pair.after.fast_us / pair.before.fast_us);
+}
+
+/// The logarithm of what the machine alone did to the fastest samples. Stock shows it best. Without
+/// stock, a common slowdown may be the code's, and so is excused only half as far.
+double machine_move(std::span<const metrics::TimingPair> pairs, bool has_same_torch) {
+  std::vector<double> of_stock;
+  std::vector<double> of_all;
+  for (const metrics::TimingPair& pair : pairs) {
+    if (pair.took_turns) continue;
+    of_all.push_back(fast_log_ratio(pair));
+    if (!pair.is_ours && has_same_torch) of_stock.push_back(of_all.back());
+  }
+  const double limit = metrics::wander_limit(pairs);
+  if (!of_stock.empty()) return std::clamp(metrics::median(of_stock), -limit, limit);
+  if (of_all.size() < CASES_THAT_SHOW_THE_MACHINE) return 0;
+  return std::clamp(metrics::median(of_all), -limit, limit / 2);
+}
+
+bool is_noisy(const metrics::TimingPair& pair) {
+  const double variance = std::max(pair.before.round_variance, pair.after.round_variance);
+  return pair.has_enough_rounds() && std::sqrt(variance) > pair.threshold;
+}
+
+}  // namespace
+
+void judge_fast_samples(std::span<CaseChange* const> cases,
+                        std::span<const metrics::TimingPair> pairs, bool has_same_torch) {
+  const double move = machine_move(pairs, has_same_torch);
+  for (size_t i = 0; i < cases.size(); ++i) {
+    CaseChange& change = *cases[i];
+    const metrics::TimingPair& pair = pairs[i];
+    const double slow = 1 + pair.threshold;
+    const double ratio = change.time->ratio;
+    const double fast = fast_log_ratio(pair);
+    const bool is_gross = ratio >= std::max(GROSS_RATIO, slow);
+    if (change.outcome == Outcome::Slower && !is_gross && !pair.took_turns && is_noisy(pair) &&
+        fast - move < (std::log(ratio) - move) / 2) {
+      change.outcome = Outcome::Inconclusive;
+      change.is_regression = false;
+      change.notes.push_back(fmt::format("its fastest samples take only {:.2f}x", std::exp(fast)));
+    }
+    if (change.outcome != Outcome::Inconclusive) continue;
+    const bool is_far_past =
+        std::max(ratio, std::exp(fast)) >= slow && std::exp(fast - move) >= slow * SUSPECT_FACTOR;
+    if (!is_gross && !is_far_past) continue;
+    change.doubt = Doubt::Suspect;
+    change.notes.insert(change.notes.begin(),
+                        is_gross ? fmt::format("it takes {:.2f}x the time", ratio)
+                                 : fmt::format("its fastest samples take {:.2f}x the time, net of "
+                                               "the machine's move",
+                                               std::exp(fast - move)));
+  }
+}
+
+}  // namespace flbench

@@ -54,7 +54,8 @@ std::vector<int64_t> fingerprint(const spec::Tensors& outputs) {
 
 class Examiner {
  public:
-  Examiner(Testbed& testbed, Contender& contender) : testbed_(testbed), contender_(contender) {}
+  Examiner(Testbed& testbed, Contender& contender, bool is_thorough)
+      : testbed_(testbed), contender_(contender), is_thorough_(is_thorough) {}
 
   void examine(const Trial& trial) {
     contender_.attempt("verify", [&] { judge(trial, call(trial)); });
@@ -74,7 +75,12 @@ class Examiner {
     }
     benchmark.prepare(trial.inputs);
     testbed_.synchronize();
-    note_memory(testbed_.watch_allocations([&] { benchmark.run(); }));
+    const bool has_raw_blocks = is_thorough_ && testbed_.install_hooks();
+    {
+      const AllocationWatch watch;
+      benchmark.run();
+    }
+    note_memory(has_raw_blocks);
     return Snapshot(benchmark.outputs(), Extent::Everything);
   }
 
@@ -112,6 +118,7 @@ class Examiner {
 
   Testbed& testbed_;
   Contender& contender_;
+  bool is_thorough_;
   std::vector<int64_t> fingerprint_;
   AllocationWatch::Peak least_{SIZE_MAX, SIZE_MAX};
   bool is_first_ = true;
@@ -122,7 +129,8 @@ class Examiner {
 void run_trials(const Lab& lab, std::span<Contender> contenders, bool thorough) {
   std::vector<Examiner> examiners;
   examiners.reserve(contenders.size());
-  for (Contender& contender : contenders) examiners.emplace_back(lab.testbed(), contender);
+  for (Contender& contender : contenders)
+    examiners.emplace_back(lab.testbed(), contender, thorough);
   // Trial by trial, so that the variants share each reference.
   for (const Trial& trial : trials_for(lab, thorough)) {
     for (Examiner& examiner : examiners) examiner.examine(trial);

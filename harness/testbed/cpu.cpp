@@ -59,10 +59,8 @@ class CpuTestbed final : public Testbed {
   Json describe() const override { return {{"device", machine::cpu_name()}}; }
   int64_t available_bytes() const override { return machine::available_memory_bytes(); }
 
-  bool watch_allocations(const std::function<void()>& call) override {
+  bool install_hooks() override {
     hooks_.install();
-    const AllocationWatch watch;
-    call();
     return true;
   }
 

@@ -10,13 +10,14 @@ class DriverHooks {
   DriverHooks();
   DriverHooks(const DriverHooks&) = delete;
   DriverHooks& operator=(const DriverHooks&) = delete;
+  /// Detaches CUPTI, which would otherwise go on slowing every launch, and a graph's by half.
   ~DriverHooks();
 
   /// False if PyTorch has not loaded CUPTI, or a profiler has taken its one subscription.
-  bool is_listening() const { return subscriber_ != nullptr; }
+  bool is_listening() const { return is_listening_; }
 
  private:
-  void* subscriber_ = nullptr;
+  bool is_listening_;
 };
 
 }  // namespace flbench::harness

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "harness/testbed/allocation_watch.h"
 #include "harness/testbed/driver_hooks.h"
@@ -35,9 +37,23 @@ struct AllocPitchArguments {
   size_t height;
 };
 
+template <class... Args>
+bool call_cupti(const char* name, Args... args) {
+  void* function = dlsym(RTLD_DEFAULT, name);
+  return function != nullptr &&
+         reinterpret_cast<int (*)(Args...)>(function)(args...) == CUPTI_SUCCESS;
+}
+
+/// The safe place to detach CUPTI is the end of a driver call.
+thread_local bool is_detaching = false;
+
 void on_driver_call(void* /*user*/, int domain, uint32_t /*id*/, const DriverCall* call) {
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API || call->site != CUPTI_API_EXIT) return;
   const std::string_view name = call->function;
+  if (name.starts_with("cuCtxSynchronize") && std::exchange(is_detaching, false)) {
+    call_cupti("cuptiFinalize");
+    return;
+  }
   if (!name.starts_with("cuMem") || name.find("Host") != std::string_view::npos) return;
   if (name.starts_with("cuMemFree")) {
     AllocationWatch::raw_freed(*static_cast<void* const*>(call->arguments));
@@ -50,24 +66,21 @@ void on_driver_call(void* /*user*/, int domain, uint32_t /*id*/, const DriverCal
   }
 }
 
-template <class... Args>
-bool call_cupti(const char* name, Args... args) {
-  void* function = dlsym(RTLD_DEFAULT, name);
-  return function != nullptr &&
-         reinterpret_cast<int (*)(Args...)>(function)(args...) == CUPTI_SUCCESS;
+bool subscribe() {
+  void* subscriber = nullptr;
+  return call_cupti("cuptiSubscribe", &subscriber, &on_driver_call, nullptr) &&
+         call_cupti("cuptiEnableDomain", uint32_t{1}, subscriber, CUPTI_CB_DOMAIN_DRIVER_API);
 }
 
 }  // namespace
 
-DriverHooks::DriverHooks() {
-  void* subscriber = nullptr;
-  if (!call_cupti("cuptiSubscribe", &subscriber, &on_driver_call, nullptr)) return;
-  subscriber_ = subscriber;
-  call_cupti("cuptiEnableDomain", uint32_t{1}, subscriber_, CUPTI_CB_DOMAIN_DRIVER_API);
-}
+DriverHooks::DriverHooks() : is_listening_(subscribe()) {}
 
 DriverHooks::~DriverHooks() {
-  if (is_listening()) call_cupti("cuptiUnsubscribe", subscriber_);
+  if (!is_listening_) return;
+  is_detaching = true;
+  cudaDeviceSynchronize();
+  is_detaching = false;
 }
 
 }  // namespace flbench::harness

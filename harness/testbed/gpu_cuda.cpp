@@ -117,12 +117,12 @@ class GpuTestbed final : public Testbed {
     });
   }
 
-  bool watch_allocations(const std::function<void()>& call) override {
-    const DriverHooks hooks;
-    const AllocationWatch watch;
-    call();
-    return hooks.is_listening();
+  bool install_hooks() override {
+    if (!hooks_) hooks_.emplace();
+    return hooks_->is_listening();
   }
+
+  void remove_hooks() override { hooks_.reset(); }
 
   void flush_cache() override { check(launch_read(flush_buffer_, flush_bytes_, stream())); }
 
@@ -178,6 +178,7 @@ class GpuTestbed final : public Testbed {
 
   c10::DeviceIndex index_;
   Nvml nvml_;
+  std::optional<DriverHooks> hooks_;
   double cycles_per_us_ = attribute(cudaDevAttrClockRate) / 1e3;
   /// Several times the cache, whose replacement is not strictly by age.
   size_t flush_bytes_ = size_t{4} * attribute(cudaDevAttrL2CacheSize);

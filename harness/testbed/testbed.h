@@ -47,10 +47,11 @@ class Testbed {
   /// Whether another process is taking turns on the GPU. It takes a few milliseconds to tell.
   virtual bool is_time_sliced() { return false; }
 
-  /// Runs `call` under an AllocationWatch. Returns whether that could see raw blocks too.
-  virtual bool watch_allocations(const std::function<void()>& call) = 0;
-  /// Takes out what that leaves in place for the next time, and what would slow a timed call.
-  virtual void remove_hooks() {}
+  /// Has AllocationWatch told of raw blocks too, and returns whether it will be. Call it again once
+  /// more libraries may have been loaded.
+  virtual bool install_hooks() = 0;
+  /// They would slow a timed call.
+  virtual void remove_hooks() = 0;
 
   /// Evicts whatever a benchmark touches from the last-level cache. It only reads, so the lines
   /// that it leaves are clean, and the timed call does not pay for writing them back.

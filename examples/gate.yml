@@ -14,8 +14,8 @@ jobs:
       run:
         shell: bash # with pipefail, so that tee passes the verdict on
     env:
-      # A shared CPU needs more rounds than the default. Keep stock in: it is the control.
-      SWEEP: gelu softmax --variant optimized,stock --rounds 8 --budget 0.05
+      # Keep stock in: it shows what the machine did between the two runs.
+      SWEEP: gelu softmax --variant optimized,stock
     steps:
       - uses: actions/checkout@v4
         with:

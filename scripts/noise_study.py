@@ -12,6 +12,7 @@ import json
 import os
 import statistics
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +20,20 @@ Json = dict[str, Any]
 
 COMPARISONS = 20
 # The rows of the smallest shape, of which the others have multiples, and the width.
-SIZES = {"cuda": (2048, 4096), "cpu": (128, 1024)}
-SHAPES = 13
-PLANTED_MULTIPLE = 8
+SIZES = {"cuda": (4096, 4096), "cpu": (64, 1024)}
+MULTIPLES = (1, 2, 4, 8, 16)
+PLANTED_MULTIPLE = 4
 
 
 class Study:
     def __init__(self, prefix: Path, platform: str, folder: Path, extra: list[str]) -> None:
         self.flbench, self.folder = str(prefix / "bin/flbench"), folder
         step, width = SIZES[platform]
-        shapes = ",".join(f"{step * n}x{width}" for n in range(1, SHAPES + 1))
+        shapes = ",".join(f"{step * n}x{width}" for n in MULTIPLES)
         self.env = {**os.environ, "FLBENCH_PLANT_ROWS": str(step * PLANTED_MULTIPLE)}
         self.arguments = [
             *("gelu", "softmax", "--platform", platform, "--shape", shapes, "--dtype", "bf16"),
-            *("--variant", "optimized,stock,planted", *extra),
-            *("--plugin", str(prefix / "lib/libgallery_planted.so")),
+            *("--plugin", str(prefix / "lib/libgallery_planted.so"), *extra),
         ]
 
     def run(self, index: int) -> Json:
@@ -44,14 +44,14 @@ class Study:
         run: Json = json.loads(path.read_text())
         return run
 
-    def compare(self, baseline: Json, candidate: Json, plant: Json | None) -> list[Json]:
+    def compare(self, baseline: Json, candidate: Json, plant: Json | None) -> Json:
         paths = [self.folder / "baseline.json", self.folder / "candidate.json"]
         paths[0].write_text(json.dumps(with_plant(baseline, None)))
         paths[1].write_text(json.dumps(with_plant(candidate, plant)))
         command = [self.flbench, "compare-runs", *map(str, paths), "--format", "json"]
         done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-        cases: list[Json] = json.loads(done.stdout)["cases"]
-        return cases
+        comparison: Json = json.loads(done.stdout)
+        return comparison
 
 
 def is_victim(row: Json, plant: Json | None) -> bool:
@@ -59,13 +59,23 @@ def is_victim(row: Json, plant: Json | None) -> bool:
     return plant is not None and identity == (plant["benchmark"], plant["params"], "optimized")
 
 
+def timing_of(row: Json) -> Json:
+    return {name: row.get(name, []) for name in ("samples_us", "disturbed_rounds")}
+
+
 def with_plant(run: Json, plant: Json | None) -> Json:
     results = [
-        {**row, "samples_us": plant["samples_us"]} if plant and is_victim(row, plant) else row
+        row | timing_of(plant) if plant and is_victim(row, plant) else row
         for row in run["results"]
         if row["variant"] != "planted"
     ]
     return {**run, "results": results}
+
+
+def outcomes(comparisons: list[Json]) -> str:
+    statuses = [comparison["exit_status"] for comparison in comparisons]
+    names = {0: "passed", 1: "called a regression", 3: "left open"}
+    return ", ".join(f"{statuses.count(status)} {name}" for status, name in names.items())
 
 
 def main() -> None:
@@ -78,25 +88,21 @@ def main() -> None:
     study = Study(options.prefix, options.platform, options.folder, extra)
 
     runs = [study.run(index) for index in range(COMPARISONS + 1)]
-    unchanged, victims = [], []
-    for index in range(COMPARISONS):
-        baseline, candidate = runs[index : index + 2]
-        unchanged.append(study.compare(baseline, candidate, None))
+    reruns, planted, ratios = [], [], []
+    for index, (baseline, candidate) in enumerate(pairwise(runs)):
+        reruns.append(study.compare(baseline, candidate, None))
         plants = [r for r in candidate["results"] if r["variant"] == "planted" and r["samples_us"]]
         plant = plants[index % len(plants)]
-        victims += [c for c in study.compare(baseline, candidate, plant) if is_victim(c, plant)]
+        planted.append(study.compare(baseline, candidate, plant))
+        ratios += [case["ratio"] for case in planted[-1]["cases"] if is_victim(case, plant)]
 
-    print(f"{runs[0]['environment']['device']}, {len(unchanged[0])} cases")
-    for verdict in ("slower", "faster"):
-        alarms = sum(any(case["verdict"] == verdict for case in cases) for cases in unchanged)
-        print(f"reruns with a case called {verdict}: {alarms} of {COMPARISONS}")
-    failed = sum(any(case["regression"] for case in cases) for cases in unchanged)
-    print(f"reruns that failed the gate: {failed} of {COMPARISONS}")
-    unsure = [sum(case["verdict"] == "inconclusive" for case in cases) for cases in unchanged]
-    print(f"inconclusive cases in a rerun: median {statistics.median(unsure):g}")
-    caught = sum(case["verdict"] == "slower" for case in victims)
-    ratio = statistics.median(case["ratio"] for case in victims)
-    print(f"planted slowdown, median {ratio - 1:.1%}: caught {caught} of {len(victims)}")
+    rounds = [len(row["samples_us"]) for run in runs for row in run["results"] if row["samples_us"]]
+    print(f"{runs[0]['environment']['device']}, {len(reruns[0]['cases'])} results")
+    print(f"rounds: median {statistics.median(rounds):g}")
+    print(f"reruns: {outcomes(reruns)}")
+    bounds = [comparison["slowdown_ruled_out"] for comparison in reruns]
+    print(f"slowdown that a rerun rules out: median {statistics.median(bounds):.0%}")
+    print(f"planted slowdown, median {statistics.median(ratios) - 1:.0%}: {outcomes(planted)}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ namespace {
 
 /// How far past the threshold a case has to be, to be no pass without a verdict.
 constexpr double SUSPECT_FACTOR = 1.12;
+/// Where the medians cannot even rule out this ratio, any case past the threshold is no pass.
+constexpr double USELESS_BOUND = 3;
 /// With fewer, the median case is as likely to show a change to the code as one to the machine.
 constexpr size_t CASES_THAT_SHOW_THE_MACHINE = 5;
 
@@ -57,8 +59,9 @@ void judge_fast_samples(std::span<CaseChange* const> cases,
       change.notes.push_back(fmt::format("its fastest samples take only {:.2f}x", std::exp(fast)));
     }
     if (change.outcome != Outcome::Inconclusive) continue;
+    const double limit = change.time->upper_bound < USELESS_BOUND ? slow * SUSPECT_FACTOR : slow;
     const bool is_far_past =
-        std::max(ratio, std::exp(fast)) >= slow && std::exp(fast - move) >= slow * SUSPECT_FACTOR;
+        std::max(ratio, std::exp(fast)) >= slow && std::exp(fast - move) >= limit;
     if (!is_gross && !is_far_past) continue;
     change.doubt = Doubt::Suspect;
     change.notes.insert(change.notes.begin(),

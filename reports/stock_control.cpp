@@ -90,6 +90,8 @@ void sharpen_by_stock(Comparison& comparison, double threshold, double false_ala
         relative[i].verdict != metrics::Verdict::Slower) {
       continue;
     }
+    // If most of the growth is stock's getting faster, stock is no control for this case.
+    if (change.time->ratio < std::sqrt(relative[i].ratio)) continue;
     change.outcome = Outcome::Slower;
     change.is_regression = true;
     change.notes.push_back(

@@ -19,8 +19,6 @@ using metrics::find;
 constexpr double FALSE_ALARM_RATE = 0.05;
 constexpr double GPU_NOISE_FLOOR = 0.015;
 constexpr double CPU_NOISE_FLOOR = 0.05;
-/// Runs that cannot rule out a slowdown of this size have shown nothing.
-constexpr double USELESS_BOUND = 3;
 
 /// Leaving out disturbed rounds must not bring in the noise floor, which is for quiet machines.
 metrics::Rounds rounds_to_judge(const Result& result) {
@@ -235,14 +233,6 @@ std::vector<std::string> doubts_about_times(const Comparison& comparison) {
     all.push_back(fmt::format("{} of the cases {}, such as {}: {}{}",
                               std::ranges::count(comparison.cases, doubt, &CaseChange::doubt), what,
                               first->pair.name(), first->notes.front(), next_step));
-  }
-  const auto is_unbounded = [&](const CaseChange& change) {
-    return change.outcome == Outcome::Inconclusive && change.time &&
-           change.time->upper_bound >= USELESS_BOUND;
-  };
-  if (all.empty() && std::ranges::any_of(comparison.cases, is_unbounded)) {
-    all.push_back(fmt::format(
-        "the rounds are too noisy to rule out {:g}x the time; run more rounds", USELESS_BOUND));
   }
   return all;
 }

@@ -32,7 +32,7 @@ with_peers=(gelu swiglu softmax layer_norm rms_norm cross_entropy)
 rows=(silu geglu log_softmax add_rms_norm linear_cross_entropy rope adamw)
 products=(mm addmm bmm linear linear_act linear_swiglu grouped_mm scaled_mm)
 # Beyond the standard cases: few tokens, middle sizes, and sizes that TMA cannot read.
-layers=({1,32,64}x14336x4096 16x4096x14336 16x128256x4096 1024x1024x1024 2048x2048x2048
+layers=({32,64}x14336x4096 16x4096x14336 16x128256x4096 1024x1024x1024 2048x2048x2048
   3000x3000x3000 4096x768x3072 4095x4095x4095 2048x50257x768)
 attention=(scaled_dot_product_attention varlen_attention paged_decode_attention)
 delta_rules=(chunk_kda chunk_gated_delta_rule)

@@ -63,9 +63,9 @@ def test_a_pass_says_what_it_rules_out(compare, save):
     )
 
 
-def test_runs_that_rule_nothing_out_are_no_pass(compare):
-    comparison = compare(one(10, rounds=(1, 1.01, 400)), one(10))
-    assert (comparison["exit_status"], "too noisy" in comparison["causes"][0]) == (3, True)
+def test_where_the_medians_rule_nothing_out_the_fastest_samples_decide(compare):
+    wild = one(10, rounds=(1, 1.01, 400))
+    assert [compare(wild, other)["exit_status"] for other in (wild, one(10), one(11))] == [0, 0, 3]
 
 
 def twenty(scale, first=1, variants=("optimized", "stock"), rounds=NOISY, **environment):
@@ -209,6 +209,7 @@ def test_stock_exposes_a_slowdown_in_shared_noise_and_excuses_none(compare):
     assert (worst["variant"], worst["verdict"]) == ("optimized", "slower")
     assert "against stock" in worst["notes"][0]
     assert compare(run(100, 200), run(100, 160))["exit_status"] == 0
+    assert "slower" not in compare(run(100, 200), run(106, 100))["counts"]
     assert compare(run(100, 200, torch="1"), run(120, 200, torch="2"))["exit_status"] == 3
     assert compare(run(100, 200), run(300, 900))["counts"] == {"slower": 2}
 

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """The timer of the scripts that compare kernels on a CUDA GPU.
 
-A time is the median of 30 calls, each on a cold, clean L2 and behind a spinning kernel that hides the
-launch. Rivals take turns.
+A time is the median of 30 calls, each on a cold, clean L2 and behind a spinning kernel that hides
+the launch. Rivals take turns.
 """
 
 import statistics

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -59,7 +60,7 @@ def one_cpu():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="no scheduler statistics")
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="no scheduler statistics")
 @pytest.mark.usefixtures("one_cpu")
 def test_a_result_that_stays_disturbed_gets_no_speedup():
     with running("sh", "-c", "while :; do :; done"):

@@ -44,7 +44,8 @@ def test_rounds_and_backward(platform, functions):
         "wall",
     )
     run = measure("gelu", "--platform", platform, "--kernel", f"{functions}:right", *flags)
-    assert len(run["results"]) == 8
+    passes = [result["params"]["pass"] for result in run["results"]]
+    assert passes == ["forward"] * 4 + ["backward"] * 4 + ["training_forward"] * 4
     assert all(len(result["samples_us"]) == 2 for result in run["results"])
     assert set(run["environment"]["kernels"]) == {"right"}
 

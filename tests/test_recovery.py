@@ -82,6 +82,8 @@ def test_a_stopped_run_keeps_its_cases_and_resumes(tmp_path, stop):
         "hangs",
         "--budget",
         "0",
+        "--extra-time",
+        "0",
         "--json",
         path,
     )

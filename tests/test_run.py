@@ -32,7 +32,8 @@ CPU = ("--platform", "cpu")
 @pytest.fixture(scope="module")
 def main_job(platform, tmp_path_factory):
     path = tmp_path_factory.mktemp("run") / "run.json"
-    done = flbench("run", "gelu", "--platform", platform, *SMALL, "--budget", 0.05, "--json", path)
+    flags = ("--budget", 0.05, "--extra-time", 0, "--json", path)
+    done = flbench("run", "gelu", "--platform", platform, *SMALL, *flags)
     assert done.returncode == 0, done.stderr
     return done.stdout, path, json.loads(path.read_text())
 

@@ -55,7 +55,10 @@ def gradients(
 
 
 class TimedCall(Remote):
-    """`timed` is forward, training_forward, backward or both. A subclass's bind() ends in start()."""
+    """`timed` is forward, training_forward, backward or both.
+
+    A subclass's bind() ends in start().
+    """
 
     def __init__(self, function: Function, timed: str, repeats: bool) -> None:
         if (

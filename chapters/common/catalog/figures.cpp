@@ -18,10 +18,12 @@ void drop_stale(const Chapter& chapter, Result& result) {
     result.metrics.erase(key);
 }
 
-Metrics baseline_of(const Run& run, const Case& of) {
+/// Empty if either is disturbed, so that no figure relates their times.
+Metrics baseline_of(const Run& run, const Result& own) {
   for (const Result& result : run.results) {
-    if (result.of == of && result.variant == "baseline" && result.status == Status::Ok)
-      return result.metrics;
+    if (result.of != own.of || result.variant != "baseline" || result.status != Status::Ok)
+      continue;
+    if (!result.is_disturbed() && !own.is_disturbed()) return result.metrics;
   }
   return {};
 }
@@ -34,7 +36,7 @@ void add_figures(Run& run) {
     if (chapter == nullptr) continue;
     drop_stale(*chapter, result);
     if (result.status != Status::Ok) continue;
-    result.metrics.merge(chapter->derive(result.metrics, baseline_of(run, result.of)));
+    result.metrics.merge(chapter->derive(result.metrics, baseline_of(run, result)));
     for (const Figure& figure : chapter->figures) {
       if (result.metrics.contains(figure.key)) run.metric_info[figure.key] = figure.info();
     }

@@ -31,18 +31,20 @@ Metrics time_metrics(const Rounds& rounds) {
   const std::vector<double> all = pooled(rounds);
   if (all.empty()) return {};
   const double center = median(all);
+  const double q1 = quantile(all, 0.25);
+  const double q3 = quantile(all, 0.75);
   const Interval interval = rounds.size() >= ENOUGH_ROUNDS
                                 ? interval_over_rounds(center, log_medians(rounds))
                                 : median_interval(all);
   Metrics metrics = {{"time.median_us", center},
                      {"time.min_us", quantile(all, 0)},
-                     {"time.q1_us", quantile(all, 0.25)},
-                     {"time.q3_us", quantile(all, 0.75)},
+                     {"time.q1_us", q1},
+                     {"time.q3_us", q3},
                      {"time.samples", static_cast<double>(all.size())}};
   if (all.size() == 1) return metrics;
   put(metrics, "time.ci_low_us", interval.low);
   put(metrics, "time.ci_high_us", interval.high);
-  put(metrics, "time.spread_pct", 100 * spread(all));
+  put(metrics, "time.spread_pct", 100 * (q3 - q1) / center);
   return metrics;
 }
 

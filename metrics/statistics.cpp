@@ -59,10 +59,6 @@ double median(Values values) {
   return quantile(values, 0.5);
 }
 
-double spread(Values values) {
-  return (quantile(values, 0.75) - quantile(values, 0.25)) / median(values);
-}
-
 Interval median_interval(Values values) {
   const std::vector<double> order = sorted(values);
   // The count of values under the true median is binomial. Trim while its tail stays under 2.5%.

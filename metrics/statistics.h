@@ -22,8 +22,6 @@ double variance(Values values);
 /// Interpolates between the two nearest order statistics.
 double quantile(Values values, double fraction);
 double median(Values values);
-/// The interquartile range over the median.
-double spread(Values values);
 
 /// Order statistics that enclose the true median 95% of the time, whatever the distribution.
 /// Fewer than six values cannot reach 95%, and give their range.

@@ -41,6 +41,7 @@ Section times(const Comparison& comparison, size_t shown) {
 bool is_news(const MetricChange& metric) {
   if (metric.is_regression) return true;
   if (metric.kind == MetricChange::Same || metric.kind == MetricChange::Unsure) return false;
+  if (metric.key == RAW_BYTES && metric.kind == MetricChange::OneSided) return false;
   return !metric.key.starts_with("time.") && !metric.key.ends_with("_low") &&
          !metric.key.ends_with("_high");
 }

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "harness/check/snapshot.h"
-#include "metrics/statistics.h"
+#include "metrics/derived.h"
 
 namespace flbench::harness {
 namespace {
@@ -19,8 +19,7 @@ constexpr size_t MAX_SAMPLES = 2000;
 constexpr size_t MAX_TRIES = 60;
 constexpr double MAX_RETAKING_US = 500'000;
 constexpr double NOTABLE_DRIFT = 0.05;
-/// The interquartile range over the median.
-constexpr double NOTABLE_SPREAD = 1;
+constexpr double NOTABLE_SPREAD_PCT = 100;
 /// Work that goes on after the clock stops counts once it passes both of these.
 constexpr double UNCOVERED_US = 10;
 constexpr double UNCOVERED_SHARE = 0.1;
@@ -169,12 +168,12 @@ void Series::finish(const Neighbours& neighbours) {
                     "--warmup, or quieten the machine",
                     100 * drift));
   }
-  const double spread = metrics::spread(samples_us_);
-  if (spread > NOTABLE_SPREAD && result.disturbed_rounds.empty()) {
+  const auto spread = metrics::find(metrics::time_metrics({samples_us_}), "time.spread_pct");
+  if (spread > NOTABLE_SPREAD_PCT && result.disturbed_rounds.empty()) {
     result.warn(
         fmt::format("unsteady time: the samples of a round spread by {:.0f}%, so their median says "
                     "little of a typical call",
-                    100 * spread));
+                    *spread));
   }
   result.samples_us = {samples_us_};
 }

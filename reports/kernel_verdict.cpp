@@ -11,6 +11,8 @@ namespace {
 /// Without the metrics that only repeat its time.
 Result as_entry(Result result, const std::string& name) {
   result.variant = name;
+  // It marks a C++ kernel that was called just as the Python function beside it was.
+  if (result.extra.contains(CALLER)) result.extra.erase(CALLER);
   std::erase_if(result.metrics, [](const auto& metric) {
     return !metric.first.starts_with("accuracy.") && !metric.first.starts_with("memory.");
   });

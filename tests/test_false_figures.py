@@ -15,7 +15,8 @@ import torch
 import torch.nn.functional as F
 
 import flbench
-from helpers import QUICK, SMALL, by_variant, measure, plugin
+from helpers import QUICK, ROOT, SMALL, by_variant, measure, plugin
+from helpers import flbench as command
 
 pytestmark = pytest.mark.alone
 
@@ -173,6 +174,14 @@ def test_a_worker_times_the_training_forward_and_replays_it(platform, save):
     replay = found["mine", "training_forward"]["replay"].split()[2:]
     (again,) = measure(*replay, status=1)["results"]
     assert (again["params"]["pass"], again["status"]) == ("training_forward", "wrong")
+
+
+def test_a_python_kernel_is_judged_against_a_cpp_one(save):
+    source = "import time, torch\ndef late(x):\n    time.sleep(0.02)\n    return torch.nn.GELU()(x)"
+    kernels = ("--kernel", ROOT / "examples/my_kernel.cpp", "--kernel", save(source, "late.py"))
+    done = command("run", "gelu", "--platform", "cpu", *SMALL, *QUICK, *kernels)
+    assert "Cases: 1 slower" in done.stdout
+    assert done.stdout.splitlines()[-1] == "FAIL: 1 of 1 cases regressed"
 
 
 def memory(result):

@@ -48,18 +48,20 @@ struct SharedNoise {
     variance = median(variances);
     freedom = static_cast<double>(std::min(BORROWED_FREEDOM, variances.size() - 1));
   }
+
+  double wander_limit() const { return MAX_WANDER * std::sqrt(variance); }
 };
 
 /// A shared machine has slow spells that outlast a run, and no number of rounds averages those out.
 /// So a shift that most cases have in common is doubted, but only as far as the machine was seen to
 /// move between rounds. Returns the logarithm of the part in doubt.
-double wander(std::span<const TimingPair> pairs) {
+double wander(std::span<const TimingPair> pairs, const SharedNoise& shared) {
   std::vector<double> logs;
   for (const TimingPair& pair : pairs) {
     if (pair.is_ours && !pair.took_turns)
       logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
   }
-  const double limit = wander_limit(pairs);
+  const double limit = shared.wander_limit();
   return logs.empty() ? 0 : std::clamp(median(logs), -limit, limit);
 }
 
@@ -120,13 +122,13 @@ bool TimingPair::has_enough_rounds() const {
 }
 
 double wander_limit(std::span<const TimingPair> pairs) {
-  return MAX_WANDER * std::sqrt(SharedNoise(pairs).variance);
+  return SharedNoise(pairs).wander_limit();
 }
 
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
   const SharedNoise shared(pairs);
   const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
-  const double doubted = std::exp(wander(pairs));
+  const double doubted = std::exp(wander(pairs, shared));
   std::map<std::pair<double, double>, double> critical_values;
   std::vector<Change> changes;
   for (const TimingPair& pair : pairs) {

@@ -19,11 +19,9 @@ double factor_between(double a, double b) {
   return std::max(a / b, b / a);
 }
 
-/// Raw blocks are part of the peak only if both runs counted them.
-double comparable_value(const Result& own, const Result& other, const std::string& key) {
-  const bool is_counted_alike = key != PEAK_BYTES || other.metrics.contains(RAW_BYTES);
-  const double uncounted = is_counted_alike ? 0 : metrics::find(own.metrics, RAW_BYTES).value_or(0);
-  return own.metrics.at(key) - uncounted;
+/// What to leave out of a peak: raw blocks are part of it only if both runs counted them.
+double uncounted_bytes(const Result& own, const Result& other) {
+  return other.metrics.contains(RAW_BYTES) ? 0 : metrics::find(own.metrics, RAW_BYTES).value_or(0);
 }
 
 }  // namespace
@@ -59,13 +57,15 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
   std::vector<MetricChange> changes;
   changes.reserve(before.metrics.size());
   for (const auto& [key, value] : before.metrics) {
-    if (!after.metrics.contains(key)) {
+    const auto found = after.metrics.find(key);
+    if (found == after.metrics.end()) {
       changes.push_back({key, value, std::nullopt, MetricChange::OneSided, false});
       continue;
     }
     const Rule& how = rule(key);
-    const double old_value = comparable_value(before, after, key);
-    const double new_value = comparable_value(after, before, key);
+    const bool is_peak = key == PEAK_BYTES;
+    const double old_value = value - (is_peak ? uncounted_bytes(before, after) : 0);
+    const double new_value = found->second - (is_peak ? uncounted_bytes(after, before) : 0);
     const double factor = factor_between(old_value, new_value);
     auto kind =
         (new_value > old_value) == (how.direction > 0) ? MetricChange::Better : MetricChange::Worse;

@@ -36,19 +36,21 @@ if(FLBENCH_WITH_TORCH)
   include(cmake/gpu.cmake)
   add_subdirectory(backends)
   add_subdirectory(ops_spec)
-  add_subdirectory(ops_baseline)
-  add_subdirectory(ops_optimized)
 
-  # The one library that holds the kernel table. Operators register themselves as it loads.
+  # The kernel table and the device. Objects are initialized in the order of this list, and the
+  # last one loads the families, which register their operators and kernels with the others.
   add_library(flbench SHARED)
-  target_link_libraries(flbench PRIVATE
-    flbench_backends flbench_spec ${FLBENCH_BASELINE_TARGETS} ${FLBENCH_OPTIMIZED_TARGETS})
+  target_link_libraries(flbench PRIVATE flbench_backends flbench_spec flbench_family_loader)
   target_link_libraries(flbench INTERFACE flbench_kernel_header)
   install(TARGETS flbench DESTINATION lib)
 
+  include(cmake/families.cmake)
   add_subdirectory(harness)
   add_subdirectory(examples EXCLUDE_FROM_ALL)
   include(cmake/package.cmake)
+
+  # All that `flbench run` needs besides the families of its operators.
+  add_custom_target(flbench_core DEPENDS flbench_cli flbench_worker flbench_build_record)
 endif()
 add_subdirectory(chapters)
 

@@ -34,20 +34,20 @@ PYTEST_PATH = .tools/test
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
-.PHONY: all configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all test-torch check format audit-warmup \
+.PHONY: all subject configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all test-torch check format audit-warmup \
 	test-cov coverage install wheel clean help
 .NOTPARALLEL:
 
 all: configure ## Set up and build
 	@cmake --build "$(BUILD)" -j $(JOBS) >&2
 
-bench: all models ## Verify and time: make bench OP=gelu|CHAPTER=7 [PLATFORM=cpu|cuda|metax] [ARGS='--shape 512x512']
+bench: subject models ## Verify and time: make bench OP=gelu|CHAPTER=7 [PLATFORM=cpu|cuda|metax] [ARGS='--shape 512x512']
 	@$(WITH_MODELS) $(FLBENCH) run $(SUBJECT) --platform $(PLATFORM) $(if $(filter --json% --out-dir%,$(ARGS)),,--out-dir runs) $(ARGS)
 
-verify: all models ## Check kernels on every standard and edge case: make verify [OP=softmax]
+verify: subject models ## Check kernels on every standard and edge case: make verify [OP=softmax]
 	@$(WITH_MODELS) $(FLBENCH) verify $(SUBJECT) --platform $(PLATFORM) $(ARGS)
 
-doctor: all ## Check the platform's set-up, and say how to mend it
+doctor: all ## Check the platform's set-up, and say how to fix it
 	@$(FLBENCH) doctor --platform $(PLATFORM) $(ARGS)
 
 validate: doctor ## Prove a card: doctor, every case of every kernel, then a timed run in runs/
@@ -57,7 +57,7 @@ validate: doctor ## Prove a card: doctor, every case of every kernel, then a tim
 portable: all ## Build lib/portable.so, the GPU kernels without PTX, for --kernel
 	@cmake --build "$(BUILD)" -j $(JOBS) --target flbench_portable >&2
 
-profile: all models ## Profile one case: make profile OP=gelu|CHAPTER=7 [ARGS='--tool nsys']
+profile: subject models ## Profile one case: make profile OP=gelu|CHAPTER=7 [ARGS='--tool nsys']
 	@$(WITH_MODELS) $(FLBENCH) profile $(SUBJECT) --platform $(PLATFORM) $(ARGS)
 
 test: test-build ## Run the tests; those for the GPU run where there is one
@@ -72,6 +72,7 @@ else
 endif
 
 test-all: test ## The same, then the long sweeps, then test-torch
+	@! grep -q '^build flbench_portable:' "$(BUILD)/build.ninja" || $(MAKE) portable
 	$(PYTEST) -m slow $(ARGS)
 ifeq ($(ARGS)$(SDK_PLATFORM),)
 	$(MAKE) test-torch
@@ -133,6 +134,13 @@ ifneq ($(SDK_PLATFORM),)
 endif
 	@scripts/setup.sh build "$(PYTHON)" "$(BUILD)" $(CMAKE_ARGS) \
 	  $(addprefix -DFLBENCH_GPU_PLATFORM=,$(SDK_PLATFORM)) >&2
+
+# For operators that are named, their families alone.
+subject: $(if $(OP),$(if $(CHAPTER),all,configure),all)
+ifeq ($(if $(OP),$(CHAPTER),all),)
+	@targets=$$(scripts/build_targets.sh "$(BUILD)" "$(or $(SDK_PLATFORM),$(filter cpu cuda,$(PLATFORM)),auto)" $(OP)) && \
+	  cmake --build "$(BUILD)" -j $(JOBS) --target $$targets >&2
+endif
 
 test-build: all
 	@scripts/setup.sh group test "$(PYTHON)"

@@ -5,8 +5,8 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "backends/device/backing_device.h"
 #include "backends/device/flagos.h"
-#include "backends/device/host.h"
 #include "backends/json_call.h"
 #include "backends/platforms/platform.h"
 #include "backends/routing/counts.h"
@@ -34,15 +34,16 @@ json kernel_counts() {
 /// For a call that Python hands to PyTorch's own function.
 void decline(const json& call) {
   const routing::RoutedOperator& op = *routing::find_operator(call.at("op").get<std::string>());
-  const std::string variant = call.at("variant").is_null()
-                                  ? std::string(routing::variant_for(op, routing::Door::Library))
-                                  : call.at("variant").get<std::string>();
+  const std::string variant =
+      call.at("variant").is_null()
+          ? std::string(routing::variant_for(op, routing::EntryPoint::Library))
+          : call.at("variant").get<std::string>();
   routing::check_variant(op, variant);
   if (variant == routing::STOCK) return;
   const std::string reason = call.at("reason");
   const c10::DeviceType type = c10::Device(call.at("device").get<std::string>()).type();
   routing::counter(op.name(),
-                   device::platform_of(type == device::FLAGOS ? device::host_type() : type),
+                   device::platform_of(type == device::FLAGOS ? device::backing_type() : type),
                    routing::counted_as(variant), true, reason)
       .add();
   if (routing::is_strict()) throw routing::Declined(op.name(), variant, reason.c_str());
@@ -62,7 +63,7 @@ void drain_autograd() {
 json call(std::string_view function, const json& argument) {
   if (function == "register_device") {
     device::register_flagos(AUTO_PLATFORM);
-    return c10::DeviceTypeName(device::host_type(), true);
+    return c10::DeviceTypeName(device::backing_type(), true);
   }
   if (function == "platform_of") {
     return std::string(device::platform_of(c10::Device(argument.get<std::string>()).type()));

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "cli/judging.h"
-#include "runner/extra_rounds.h"
-#include "runner/interrupt.h"
-#include "runner/run_keeper.h"
+#include "runner/processes/interrupt.h"
+#include "runner/sweep/checkpointer.h"
+#include "runner/sweep/extra_rounds.h"
 
 namespace flbench::cli {
 namespace {
@@ -40,17 +40,17 @@ using Sweeps = std::array<std::optional<runner::Sweep>, 2>;
 /// So that a comparison knows that both runs saw one machine, and blames nothing on it.
 void name_alternation(Sweeps& sweeps) {
   const Json fields = {{ALTERNATION, fmt::format("{:08x}", std::random_device()())}};
-  for (auto& sweep : sweeps) sweep->ledger().note(fields);
+  for (auto& sweep : sweeps) sweep->store().note(fields);
 }
 
-/// Those that are neither slower for sure, nor likely to be within the threshold.
-std::set<Case> suspects(Sweeps& sweeps, const CompareOptions& rules) {
-  const std::array runs = {sweeps[0]->ledger().run(), sweeps[1]->ledger().run()};
+/// The cases that are neither clearly slower nor likely to be within the threshold.
+std::set<Case> unresolved_cases(Sweeps& sweeps, const CompareOptions& rules) {
+  const std::array runs = {sweeps[0]->store().run(), sweeps[1]->store().run()};
   std::set<Case> cases;
   for (const CaseChange& change : compare_runs(runs[0], runs[1], rules).cases) {
     if (change.outcome != Outcome::Inconclusive || !change.time) continue;
     const double slow = 1 + rules.threshold_for(TIME_KEY);
-    if (change.doubt != Doubt::None || change.time->ratio >= slow ||
+    if (change.inconclusive_reason != InconclusiveReason::None || change.time->ratio >= slow ||
         change.time->upper_bound >= slow * SUSPECT_BOUND_FACTOR)
       cases.insert(change.pair.after->of);
   }
@@ -58,8 +58,8 @@ std::set<Case> suspects(Sweeps& sweeps, const CompareOptions& rules) {
 }
 
 /// A B, B A, and so on: a steady drift of the machine falls on both alike.
-void take_turns(Sweeps& sweeps, const AbOptions& options,
-                const std::function<void(size_t side)>& checkpoint) {
+void run_interleaved(Sweeps& sweeps, const AbOptions& options,
+                     const std::function<void(size_t side)>& checkpoint) {
   runner::ExtraTime time(options.sweep);
   size_t round = 0;
   for (; round < options.sweep.rounds; ++round) {
@@ -68,7 +68,7 @@ void take_turns(Sweeps& sweeps, const AbOptions& options,
   }
   if (sweeps[0]->has_measured() || sweeps[1]->has_measured()) time.start();
   for (bool has_run = true; has_run && time.is_left(); ++round) {
-    const std::set<Case> cases = suspects(sweeps, rules_of(options.judging));
+    const std::set<Case> cases = unresolved_cases(sweeps, rules_of(options.judging));
     has_run = false;
     for (const size_t side : {round % 2, 1 - round % 2})
       has_run |=
@@ -92,26 +92,26 @@ int run_ab(const AbOptions& options) {
     throw std::invalid_argument("both run files have one name; name another file");
   }
 
-  std::array<std::optional<runner::RunKeeper>, 2> keepers;
+  std::array<std::optional<runner::Checkpointer>, 2> checkpointers;
   for (size_t side = 0; side < 2; ++side) {
-    if (files[side]) keepers[side].emplace(*files[side], options.resume);
+    if (files[side]) checkpointers[side].emplace(*files[side], options.resume);
   }
 
   runner::catch_interrupts();
   Sweeps sweeps;
   for (size_t side = 0; side < 2; ++side) {
     // One worker at a time, or each would find the machine shared.
-    sweeps[side].emplace(sides[side]).slot().empty();
-    if (auto earlier = keepers[side] ? keepers[side]->take_earlier() : std::nullopt)
+    sweeps[side].emplace(sides[side]).slot().stop_worker();
+    if (auto earlier = checkpointers[side] ? checkpointers[side]->take_earlier() : std::nullopt)
       sweeps[side]->resume(*std::move(earlier));
   }
   name_alternation(sweeps);
-  take_turns(sweeps, options, [&](size_t side) {
-    if (keepers[side]) keepers[side]->checkpoint(sweeps[side]->ledger());
+  run_interleaved(sweeps, options, [&](size_t side) {
+    if (checkpointers[side]) checkpointers[side]->checkpoint(sweeps[side]->store());
   });
-  const std::array runs = {sweeps[0]->ledger().run(), sweeps[1]->ledger().run()};
+  const std::array runs = {sweeps[0]->store().run(), sweeps[1]->store().run()};
   for (size_t side = 0; side < 2; ++side) {
-    if (keepers[side]) keepers[side]->finish(runs[side]);
+    if (checkpointers[side]) checkpointers[side]->finish(runs[side]);
   }
   return print_verdict(runs[0], runs[1], options.judging);
 }
@@ -120,19 +120,21 @@ int run_ab(const AbOptions& options) {
 
 Command add_ab(CLI::App& app) {
   const auto options = std::make_shared<AbOptions>();
-  CLI::App* parser =
-      app.add_subcommand("ab", "Time two builds in turn, and judge the second against the first");
+  CLI::App* parser = app.add_subcommand(
+      "ab", "Time two builds in interleaved rounds, and compare the second with the first");
   parser->add_option("build_a", options->builds[0], "The baseline's build folder")->required();
-  parser->add_option("build_b", options->builds[1], "The candidate's")->required();
+  parser->add_option("build_b", options->builds[1], "The candidate's build folder")->required();
   add_sweep_options(*parser, options->sweep);
   add_workload_option(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
   add_extra_time_option(*parser, options->sweep);
   CLI::Option* first = parser->add_option("--json-a", options->run_files[0],
                                           "Write the first build's run file here");
-  CLI::Option* second =
-      parser->add_option("--json-b", options->run_files[1], "And the second's here");
-  parser->add_flag("--resume", options->resume, "Go on from those two files")->needs(first, second);
+  CLI::Option* second = parser->add_option("--json-b", options->run_files[1],
+                                           "Write the second build's run file here");
+  parser
+      ->add_flag("--resume", options->resume, "Resume the runs in the --json-a and --json-b files")
+      ->needs(first, second);
   add_judging_options(*parser, options->judging);
   return {parser, [options] { return run_ab(*options); }};
 }

@@ -3,8 +3,8 @@
 
 #include "cli/chapter_option.h"
 #include "cli/commands.h"
-#include "reports/comparison.h"
-#include "runner/user_files.h"
+#include "reports/comparison/comparison.h"
+#include "runner/compile/user_files.h"
 #include "support/text.h"
 
 namespace flbench::cli {
@@ -45,8 +45,11 @@ Command add_audit(CLI::App& app) {
   const auto options = std::make_shared<runner::SweepOptions>();
   CLI::App* parser = app.add_subcommand(
       "audit", "Check each benchmark's warmup, metrics, pair of variants and result check");
-  parser->add_option("benchmarks", options->selection.benchmarks, "Default: all");
-  parser->add_option("--timeout", options->timeout_seconds, "Seconds for one benchmark")
+  parser->add_option("benchmarks", options->selection.benchmarks,
+                     "Benchmarks to audit (default: all)");
+  parser
+      ->add_option("--timeout", options->timeout_seconds,
+                   "Time limit for one benchmark, in seconds")
       ->check(between(0.1, 1e7));
   add_worker_options(*parser, options->settings);
   add_chapter_option(*parser, options->settings, options->selection.benchmarks);

@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "runner/build_cache.h"
-#include "runner/compiler.h"
-#include "runner/interrupt.h"
+#include "runner/compile/build_cache.h"
+#include "runner/compile/compiler.h"
+#include "runner/processes/interrupt.h"
 
 namespace flbench::cli {
 
@@ -16,9 +16,9 @@ Command add_build(CLI::App& app) {
   const auto options = std::make_shared<Options>();
   CLI::App* parser = app.add_subcommand(
       "build", "Compile a kernel file into the cache, and print the library's path");
-  parser->add_option("file", options->source, "A .cu or .cpp file")->required();
+  parser->add_option("file", options->source, "The .cu or .cpp file to compile")->required();
   parser->add_flag("--print-command", options->print_command,
-                   "Show the compiler's command instead");
+                   "Print the compiler's command line, and compile nothing");
   return {parser, [options] {
             if (!runner::is_source(options->source)) {
               throw std::invalid_argument(

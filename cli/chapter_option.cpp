@@ -5,7 +5,6 @@
 #include <fmt/ranges.h>
 
 #include "backends/platforms/platform.h"
-#include "chapters/common/catalog/chapter.h"
 
 namespace flbench::cli {
 namespace {
@@ -29,12 +28,22 @@ void add_once(std::vector<std::string>& words, const std::string& word) {
 
 }  // namespace
 
+const chapters::Catalog& chapter_catalog() {
+  static const chapters::Catalog catalog(install_prefix() / "lib/libchapter_catalog.so");
+  return catalog;
+}
+
 void add_chapter_option(CLI::App& parser, protocol::Settings& settings,
                         std::vector<std::string>& benchmarks) {
   const auto take = [&](const std::vector<std::string>& words) {
+    const chapters::Catalog& catalog = chapter_catalog();
+    if (!catalog.error.empty()) {
+      throw std::invalid_argument(
+          fmt::format("the chapters are not built ({}); run `make`", catalog.error));
+    }
     for (const std::string& word : words) {
       std::vector<int> others;
-      for (const auto& [number, chapter] : chapters::all_chapters()) {
+      for (const auto& [number, chapter] : catalog.chapters) {
         if (!names(word, chapter)) {
           others.push_back(number);
           continue;
@@ -42,18 +51,20 @@ void add_chapter_option(CLI::App& parser, protocol::Settings& settings,
         add_once(settings.plugins, plugin_of(chapter));
         add_once(benchmarks, chapter.name);
       }
-      if (others.size() < chapters::all_chapters().size()) continue;
+      if (others.size() < catalog.chapters.size()) continue;
       throw std::invalid_argument(
           fmt::format("there is no chapter '{}'; use {} or all", word, fmt::join(others, ", ")));
     }
   };
-  parser.add_option_function<std::vector<std::string>>("--chapter", take, "Lessons: 7,12 or all")
+  parser
+      .add_option_function<std::vector<std::string>>(
+          "--chapter", take, "Chapters to run, by number or name, such as 7,12, or all")
       ->delimiter(',')
       ->allow_extra_args(false);
 }
 
 std::optional<std::filesystem::path> chapter_counters(const std::string& benchmark) {
-  if (chapters::chapter_of(benchmark) == nullptr) return std::nullopt;
+  if (chapter_catalog().find(benchmark) == nullptr) return std::nullopt;
   return shipped_folder() / "chapters" / benchmark / "counters.txt";
 }
 

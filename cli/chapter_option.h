@@ -4,9 +4,13 @@
 
 #include <CLI/CLI.hpp>
 
-#include "reports/protocol.h"
+#include "reports/chapters/catalog.h"
+#include "reports/run/protocol.h"
 
 namespace flbench::cli {
+
+/// The chapters of this build. It is empty if they have not been built.
+const chapters::Catalog& chapter_catalog();
 
 /// Call it after the positional `benchmarks` have been declared, since it adds to them.
 void add_chapter_option(CLI::App& parser, protocol::Settings& settings,

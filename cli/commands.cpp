@@ -47,32 +47,37 @@ CLI::Validator between(double least, double most) {
 void add_worker_options(CLI::App& parser, protocol::Settings& settings) {
   settings.local_rank = runner::local_rank();
   parser.add_option("--platform", settings.platform, PLATFORM_HELP);
-  parser.add_option("--gpu", settings.gpu, "Which visible GPU (default: the local rank, or 0)")
+  parser
+      .add_option("--gpu", settings.gpu,
+                  "Index of the visible GPU to use (default: the local rank, or 0)")
       ->check(between(0, 127));
   parser
       .add_option("--threads", settings.threads,
-                  "CPU threads (default: the cores, within any quota)")
+                  "Number of CPU threads (default: one per core, within any CPU quota)")
       ->check(between(1, 4096));
-  add_repeated(parser, "--plugin",
-               "A library, or a C++, CUDA or Python file, that adds benchmarks or kernels",
-               [&](const std::string& path) { settings.plugins.push_back(path); });
+  add_repeated(
+      parser, "--plugin",
+      "Load more benchmarks or kernels from a shared library, or a C++, CUDA or Python file",
+      [&](const std::string& path) { settings.plugins.push_back(path); });
 }
 
 void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
   protocol::Selection& selection = options.selection;
   options.program = program_invocation_name;
-  parser.add_option("benchmarks", selection.benchmarks, "From `flbench list` (default: all)");
+  parser.add_option("benchmarks", selection.benchmarks,
+                    "Benchmarks to run, as `flbench list` names them (default: all)");
   for (const auto& [name, help] :
-       {std::pair<std::string, const char*>{"shape",
-                                            "Such as 4096x1024,8x16x512, or 4096x256..8192"},
-        {"dtype", "Of f32,f16,bf16 (default: all to verify, f32,bf16 to run)"},
-        {"pass", "Of forward,backward (default: both)"},
-        {"layout", "Such as contiguous,transposed"}}) {
+       {std::pair<std::string, const char*>{
+            "shape", "Input shapes, such as 4096x1024,8x16x512, or a range such as 4096x256..8192"},
+        {"dtype",
+         "Data types, from f32,f16,bf16 (default: all when verifying, f32,bf16 when timing)"},
+        {"pass", "Passes, from forward,backward (default: both)"},
+        {"layout", "Memory layouts of the inputs, such as contiguous,transposed"}}) {
     add_repeated(parser, "--" + name, help, [&selection, key = name](const std::string& list) {
       add_values_and_ranges(selection.params[key], list);
     });
   }
-  add_repeated(parser, "--param", "Another parameter, such as approximate=none,tanh",
+  add_repeated(parser, "--param", "Values of any other parameter, such as approximate=none,tanh",
                [&](const std::string& text) {
                  const size_t equals = text.find('=');
                  if (equals == std::string::npos) {
@@ -82,58 +87,71 @@ void add_sweep_options(CLI::App& parser, runner::SweepOptions& options) {
                  add_values_and_ranges(selection.params[text.substr(0, equals)],
                                        text.substr(equals + 1));
                });
-  add_repeated(parser, "--variant", "Such as optimized,stock",
+  add_repeated(parser, "--variant", "Variants to run, such as optimized,stock",
                [&](const std::string& list) { add_values(selection.variants, list); });
-  parser.add_option("--seed", options.settings.seed, "Of the inputs")
+  parser.add_option("--seed", options.settings.seed, "Seed of the random inputs")
       ->check(between(0, UINT32_MAX))
       ->capture_default_str();
-  parser.add_option("--timeout", options.timeout_seconds, "Seconds for one round of one case")
+  parser
+      .add_option("--timeout", options.timeout_seconds,
+                  "Time limit for one round of one case, in seconds")
       ->check(between(0.1, 1e7))
       ->capture_default_str();
   add_worker_options(parser, options.settings);
 }
 
 void add_kernel_options(CLI::App& parser, runner::SweepOptions& options) {
-  add_repeated(parser, "--kernel", "Your .cu or .cpp file, or FILE.py:FUNCTION; may be repeated",
+  add_repeated(parser, "--kernel",
+               "Add your own kernel: a .cu or .cpp file, or FILE.py:FUNCTION; may be repeated",
                [&](const std::string& path) { options.kernels.push_back(path); });
-  parser.add_option("--peers", options.settings.peers, "Rivals to add, where installed")
+  parser
+      .add_option("--peers", options.settings.peers,
+                  "Also run these peer libraries, where they are installed")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"compile", "liger", "fla"}));
+      ->check(
+          CLI::IsMember({"compile", "liger", "fla", "sdpa_flash", "sdpa_cudnn", "sdpa_efficient"}));
 }
 
 void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
   protocol::Settings& settings = options.settings;
   parser
       .add_option("--timer", options.selection.timers,
-                  "Several may be given (default: cold, or a chapter's own)")
+                  "Timers to use; several may be given (default: cold, or the chapter's timer)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::IsMember({"cold", "hot", "wall"}));
-  parser.add_option("--rounds", options.rounds, "Worker processes that each case is timed in")
+  parser
+      .add_option("--rounds", options.rounds,
+                  "Number of rounds; each round times every case in a new worker process")
       ->check(between(1, 1000))
       ->each([&](const std::string& /*count*/) { options.has_chosen_rounds = true; })
       ->capture_default_str();
-  parser.add_option("--warmup", settings.warmup, "Calls before sampling; at least 5 are made")
+  parser
+      .add_option("--warmup", settings.warmup,
+                  "Number of warmup calls before sampling; at least 5 are made")
       ->check(between(0, 1e6));
-  parser.add_option("--budget", settings.budget_seconds, "Seconds to sample a variant in a round")
+  parser
+      .add_option("--budget", settings.budget_seconds,
+                  "Sampling time for each variant in each round, in seconds")
       ->check(between(0, 1e6))
       ->capture_default_str();
   parser
-      .add_option("--precision", settings.precision_pct,
-                  "Stop sampling sooner once the median is known to this percentage")
+      .add_option(
+          "--precision", settings.precision_pct,
+          "Stop sampling early once the median's confidence interval is within this percentage")
       ->check(between(0, 100))
       ->capture_default_str();
   parser
       .add_option("--peak-gbps", settings.peak_gbps,
-                  "The memory's theoretical peak; a time that implies more is invalid")
+                  "Theoretical peak memory bandwidth in GB/s; a time that implies more is invalid")
       ->check(between(1e-3, 1e9));
 }
 
 void add_extra_time_option(CLI::App& parser, runner::SweepOptions& options) {
   parser
       .add_option("--extra-time", options.extra_seconds,
-                  "Seconds for more rounds of the cases that need them (default: 1.5 times the "
+                  "Seconds to spend on extra rounds of noisy cases (default: 1.5 times the "
                   "time so far, from 30 to 600; none with --rounds)")
       ->check(between(0, 1e7));
 }
@@ -144,7 +162,7 @@ void add_workload_option(CLI::App& parser, runner::SweepOptions& options) {
     options.workload_path = path;
   };
   CLI::Option* workload = parser.add_option_function<std::string>(
-      "--workload", load, "Take the cases from this file of flbench.capture()");
+      "--workload", load, "Take the cases from a file that flbench.capture() recorded");
   for (const char* name : {"--shape", "--dtype", "--pass", "--layout", "--param"})
     workload->excludes(name);
 }

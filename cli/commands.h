@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "runner/sweep.h"
+#include "runner/sweep/sweep.h"
 
 namespace flbench::cli {
 
@@ -30,7 +30,8 @@ Command add_report(CLI::App& app);
 Command add_doctor(CLI::App& app);
 Command add_tune(CLI::App& app);
 
-inline constexpr const char* PLATFORM_HELP = "cpu, cuda, metax, or auto: the GPU if there is one";
+inline constexpr const char* PLATFORM_HELP =
+    "The platform: cpu, cuda, metax, or auto, which takes the GPU if there is one";
 
 /// Accepts a number from `least` to `most`, and so no NaN.
 CLI::Validator between(double least, double most);

@@ -2,7 +2,7 @@
 #include <future>
 
 #include "cli/judging.h"
-#include "reports/load.h"
+#include "reports/import/load.h"
 
 namespace flbench::cli {
 namespace {
@@ -33,12 +33,15 @@ int compare(const CompareRunsOptions& options) {
 
 Command add_compare_runs(CLI::App& app) {
   const auto options = std::make_shared<CompareRunsOptions>();
-  CLI::App* parser = app.add_subcommand("compare-runs", "Judge a candidate run against a baseline");
+  CLI::App* parser = app.add_subcommand(
+      "compare-runs", "Compare a candidate run with a baseline, and fail on a regression");
   parser->add_option("files", options->files,
-                     "BASELINE CANDIDATE: from flbench, Google Benchmark or NVBench, or a "
+                     "BASELINE CANDIDATE: JSON from flbench, Google Benchmark or NVBench, or a "
                      "benchmark_test_results.json");
-  parser->add_option("--baseline", options->baseline, "The first file, by name");
-  parser->add_option("--candidate", options->candidate, "The second file, by name");
+  parser->add_option("--baseline", options->baseline,
+                     "The baseline's file, in place of the first argument");
+  parser->add_option("--candidate", options->candidate,
+                     "The candidate's file, in place of the second argument");
   add_judging_options(*parser, options->judging);
   return {parser, [options] { return compare(*options); }};
 }

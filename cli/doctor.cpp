@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "reports/comparison.h"
-#include "reports/run_json.h"
-#include "runner/interrupt.h"
+#include "reports/comparison/comparison.h"
+#include "reports/run/run_json.h"
+#include "runner/processes/interrupt.h"
 #include "support/text.h"
 
 namespace flbench::cli {
@@ -32,8 +32,8 @@ std::string findings_text(const Manifest& platform, const doctor::Findings& find
   for (const doctor::Finding& finding : findings) {
     lines += fmt::format("  {:<8} {:<21} {}\n", word_for(finding.status), finding.check,
                          text::printable(finding.found));
-    if (!finding.mend.empty())
-      lines += fmt::format("{:33}-> {}\n", "", text::printable(finding.mend));
+    if (!finding.fix.empty())
+      lines += fmt::format("{:33}-> {}\n", "", text::printable(finding.fix));
   }
   return lines + fmt::format("checks: {}; failed: {}; warnings: {}\n", findings.size(),
                              count_of(findings, doctor::Finding::Failed),
@@ -46,7 +46,7 @@ std::string findings_json(const Manifest& platform, const doctor::Findings& find
     checks.push_back({{"name", finding.check},
                       {"status", word_for(finding.status)},
                       {"found", finding.found},
-                      {"mend", finding.mend.empty() ? Json() : Json(finding.mend)}});
+                      {"mend", finding.fix.empty() ? Json() : Json(finding.fix)}});
   }
   return dump({{"format", "flbench-doctor"},
                {"version", 1},
@@ -71,12 +71,13 @@ int run_doctor(const DoctorOptions& options) {
 Command add_doctor(CLI::App& app) {
   const auto options = std::make_shared<DoctorOptions>();
   CLI::App* parser = app.add_subcommand(
-      "doctor", "Check that a platform can be used here, and say how to mend what cannot");
+      "doctor", "Check that a platform works on this machine, and say how to fix each problem");
   parser->add_option("--platform", options->platform, PLATFORM_HELP);
   parser
-      ->add_option("--manifest", options->manifest, "A YAML file whose keys replace the platform's")
+      ->add_option("--manifest", options->manifest,
+                   "A YAML file whose keys override those of the platform's manifest")
       ->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
-  parser->add_flag("--json", options->as_json, "Print JSON");
+  parser->add_flag("--json", options->as_json, "Print the findings as JSON");
   return {parser, [options] { return run_doctor(*options); }};
 }
 

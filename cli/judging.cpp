@@ -35,7 +35,8 @@ void check_key(const std::string& key, const Run& baseline, const Run& candidate
 void add_threshold_option(CLI::App& parser, JudgingOptions& options) {
   parser
       .add_option("--threshold", options.thresholds,
-                  "[METRIC=]PERCENT: the least change that matters (default: 5)")
+                  "[METRIC=]PERCENT: the smallest change that counts as a regression or an "
+                  "improvement (default: 5)")
       ->allow_extra_args(false);
 }
 
@@ -44,16 +45,20 @@ void add_judging_options(CLI::App& parser, JudgingOptions& options) {
   add_threshold_option(parser, options);
   parser.add_option("--gate", rules.gates, "Also fail when this metric or category gets worse")
       ->allow_extra_args(false);
-  parser.add_option("--noise-floor", options.noise_floor,
-                    "PERCENT of noise to assume with under 3 rounds (default: CPU 5, GPU 1.5)");
+  parser.add_option(
+      "--noise-floor", options.noise_floor,
+      "Percentage of noise to assume for a case with under 3 rounds (default: CPU 5, GPU 1.5)");
   parser.add_flag("--strict", rules.strict, "Exit 3 if any case is inconclusive");
   parser.add_flag("--allow-missing", rules.allow_missing,
-                  "The candidate may lack cases, and either run may be unfinished");
-  parser.add_flag("--ignore-environment", rules.ignore_environment, "The devices may differ");
+                  "Allow the candidate to lack cases, and either run to be unfinished");
+  parser.add_flag("--ignore-environment", rules.ignore_environment,
+                  "Compare the runs even if their devices or timing methods differ");
   parser.add_option("--top", options.view.top, "Show only the N worst cases")
       ->check(between(0, 1e9));
-  parser.add_flag("--all-metrics", options.view.all_metrics, "Also show metrics that held still");
-  parser.add_option("--format", options.format)->check(CLI::IsMember({"text", "markdown", "json"}));
+  parser.add_flag("--all-metrics", options.view.all_metrics,
+                  "Also show metrics that did not change");
+  parser.add_option("--format", options.format, "Output format")
+      ->check(CLI::IsMember({"text", "markdown", "json"}));
 }
 
 CompareOptions rules_of(const JudgingOptions& options) {

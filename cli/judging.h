@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "reports/comparison_output.h"
+#include "reports/comparison/comparison_output.h"
 
 namespace flbench::cli {
 

@@ -6,8 +6,8 @@
 
 #include "cli/chapter_option.h"
 #include "cli/commands.h"
-#include "reports/table.h"
-#include "runner/user_files.h"
+#include "reports/tables/table.h"
+#include "runner/compile/user_files.h"
 
 namespace flbench::cli {
 namespace {
@@ -45,7 +45,8 @@ Command add_list(CLI::App& app) {
       app.add_subcommand("list", "Show the benchmarks, their variants and parameters");
   add_worker_options(*parser, options->settings);
   add_chapter_option(*parser, options->settings, options->chapters);
-  parser->add_option("--format", options->format)->check(CLI::IsMember({"text", "json"}));
+  parser->add_option("--format", options->format, "Output format")
+      ->check(CLI::IsMember({"text", "json"}));
   return {
       parser, [options] {
         runner::Worker worker(runner::with_libraries(options->settings));

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "reports/comparison.h"
-#include "runner/interrupt.h"
+#include "reports/comparison/comparison.h"
+#include "runner/processes/interrupt.h"
 
 namespace flbench::cli {
 namespace {
@@ -13,8 +13,8 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", "flbench " FLBENCH_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "Exit status: 0 fine; 1 a regression, or a kernel that is wrong or crashed; 2 bad input;\n"
-      "3 runs that cannot be compared.");
+      "Exit status: 0 success; 1 a regression, or a kernel that is wrong or crashed; 2 bad input;\n"
+      "3 the runs cannot be compared.");
   const std::array commands = {
       add_list(app),    add_new(app),          add_build(app), add_verify(app), add_run(app),
       add_profile(app), add_compare_runs(app), add_ab(app),    add_report(app), add_merge(app),

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "reports/merge.h"
+#include "reports/run/merge.h"
 
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "reports/load.h"
-#include "reports/run_json.h"
+#include "reports/import/load.h"
+#include "reports/run/run_json.h"
 #include "support/output_file.h"
 
 namespace flbench::cli {
@@ -35,9 +35,11 @@ int merge(const MergeOptions& options) {
 
 Command add_merge(CLI::App& app) {
   const auto options = std::make_shared<MergeOptions>();
-  CLI::App* parser = app.add_subcommand("merge", "Join the run files of shards or of machines");
-  parser->add_option("runs", options->inputs, "Run files")->required();
-  parser->add_option("-o,--output,--json", options->output, "Default: standard output");
+  CLI::App* parser =
+      app.add_subcommand("merge", "Merge the run files of several shards or machines");
+  parser->add_option("runs", options->inputs, "The run files to merge")->required();
+  parser->add_option("-o,--output,--json", options->output,
+                     "Write the merged run file here (default: standard output)");
   return {parser, [options] { return merge(*options); }};
 }
 

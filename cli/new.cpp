@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include <set>
 
 #include "cli/commands.h"
-#include "support/input_file.h"
+#include "runner/processes/torch_location.h"
+#include "runner/processes/worker_command.h"
 #include "support/output_file.h"
 #include "support/text.h"
 
@@ -36,35 +34,20 @@ std::filesystem::path path_to_write(const NewOptions& options) {
       options.name));
 }
 
-std::string starter_text(const std::string& op, const std::string& suffix) {
-  std::map<std::string, std::set<std::string>> suffixes;
-  const std::filesystem::path folder = shipped_folder() / "starters";
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    suffixes[entry.path().stem()].insert(entry.path().extension());
-  }
-  if (suffixes.empty()) {
-    throw std::invalid_argument("this flbench was built without its operators; run `make`");
-  }
-  if (!suffixes.contains(op)) {
-    std::vector<std::string> names;
-    names.reserve(suffixes.size());
-    for (const auto& [name, unused] : suffixes) names.push_back(name);
-    throw std::invalid_argument(
-        fmt::format("unknown operator '{}'; use one of {}", op, fmt::join(names, ", ")));
-  }
-  if (suffixes[op].contains(suffix)) return read_text(folder / (op + suffix), "starting file", 1);
-  throw std::invalid_argument(fmt::format("{} has no starting file in {}; end the name with {}", op,
-                                          suffix, fmt::join(suffixes[op], " or ")));
+/// The Python package writes it, since it can ask the spec and has the compositions.
+std::string starter_text(const std::string& op, const std::filesystem::path& path) {
+  runner::Invocation command{{runner::python_with_torch(install_prefix()), "-P", "-m",
+                              "flbench._starters", op, path.filename()}};
+  runner::use_package(command, install_prefix());
+  const runner::Finished done = runner::run_program(command, runner::Capture::Output);
+  if (done.succeeded) return done.output;
+  throw std::invalid_argument(done.output.empty() ? "cannot import flbench; run `flbench doctor`"
+                                                  : done.output);
 }
 
 int write_starter(const NewOptions& options) {
   const std::filesystem::path path = path_to_write(options);
-  std::string text = starter_text(options.op, path.extension());
-  constexpr std::string_view MARK = "@NAME@";
-  for (size_t place = 0; (place = text.find(MARK, place)) != std::string::npos;) {
-    text.replace(place, MARK.size(), path.stem());
-  }
+  const std::string text = starter_text(options.op, path);
   std::error_code ignored;
   if (std::filesystem::exists(std::filesystem::symlink_status(path, ignored))) {
     throw std::invalid_argument(fmt::format("'{}' exists; choose another name", path.string()));

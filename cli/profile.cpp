@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <fmt/format.h>
 
-#include "chapters/common/catalog/figures.h"
 #include "cli/chapter_option.h"
 #include "cli/commands.h"
-#include "reports/comparison.h"
-#include "reports/limiter.h"
-#include "reports/ncu_counters.h"
-#include "reports/profile_table.h"
-#include "reports/run_json.h"
-#include "reports/run_table.h"
-#include "runner/interrupt.h"
-#include "runner/profiler.h"
-#include "support/file_claim.h"
+#include "reports/chapters/figures.h"
+#include "reports/comparison/comparison.h"
+#include "reports/counters/limiter.h"
+#include "reports/counters/ncu_counters.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/profile_table.h"
+#include "reports/tables/run_table.h"
+#include "runner/processes/interrupt.h"
+#include "runner/processes/profiler.h"
+#include "support/file_lock.h"
 
 namespace flbench::cli {
 namespace {
@@ -109,16 +109,16 @@ int profile_case(const ProfileOptions& options) {
     throw std::invalid_argument(
         "ncu profiles GPU kernels, and the platform is cpu; use --tool nsys");
   }
-  std::error_code ignored;  // OutputFile explains
+  std::error_code ignored;  // OutputFile reports any failure
   std::filesystem::create_directories(options.out_dir, ignored);
   const Case named = sweep.plan().size() == 1 ? sweep.plan()[0].of : Case{selection.benchmarks[0]};
   const OutputFile usual_file(report_of(named, "run").replace_extension(".json"), inputs);
   if (!run_file) run_file = usual_file;
-  const FileClaim claim(*run_file);
+  const FileLock lock(*run_file);
 
   // What is wrong is not worth profiling, and the times to trust are those without a profiler.
   sweep.run([] {});
-  Run run = sweep.ledger().run();
+  Run run = sweep.store().run();
   const auto show = [&](const std::string& text) {
     run_file->is_standard_output() ? void(std::fputs(text.c_str(), stderr)) : print(text);
   };
@@ -130,8 +130,8 @@ int profile_case(const ProfileOptions& options) {
     log("wrote " + report.string());
     if (profiler.has_counters()) add_counters(profiler, report, result, run);
   }
-  chapters::add_figures(run);
-  show(chapters::figure_report(run) + profile_report(run));
+  chapters::add_figures(run, chapter_catalog());
+  show(chapters::figure_report(run, chapter_catalog()) + profile_report(run));
   run_file->write(run_text(run));
   if (run_file->is_rewritable()) log("wrote " + run_file->path().string());
   return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
@@ -142,24 +142,31 @@ int profile_case(const ProfileOptions& options) {
 
 Command add_profile(CLI::App& app) {
   const auto options = std::make_shared<ProfileOptions>();
-  CLI::App* parser = app.add_subcommand("profile", "Profile one warmed call, and name its limiter");
+  CLI::App* parser =
+      app.add_subcommand("profile", "Profile one call after warmup, and name its bottleneck");
   add_sweep_options(*parser, options->sweep);
   add_chapter_option(*parser, options->sweep.settings, options->sweep.selection.benchmarks);
   add_kernel_options(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
-  parser->add_option("--tool", options->tool, "ncu for counters, or nsys for a timeline")
+  parser
+      ->add_option("--tool", options->tool,
+                   "The profiler: ncu for hardware counters, or nsys for a timeline")
       ->check(CLI::IsMember({"ncu", "nsys"}))
       ->capture_default_str();
-  parser->add_option("--tool-path", options->tool_path, "The program, if it is not on the PATH");
-  parser->add_option("--tool-arg", options->tool_arguments, "Passed on: --tool-arg=--sample=cpu")
+  parser->add_option("--tool-path", options->tool_path,
+                     "Path of the profiler, if it is not on the PATH");
+  parser
+      ->add_option("--tool-arg", options->tool_arguments,
+                   "Pass an argument to the profiler, as in --tool-arg=--sample=cpu")
       ->allow_extra_args(false);
-  parser->add_option("--counters", options->counters,
-                     "A file of ncu's counters, or full (default: a chapter's own, else full)");
-  parser->add_option("--out-dir", options->out_dir, "For the tool's own reports")
+  parser->add_option(
+      "--counters", options->counters,
+      "A file that lists the counters for ncu, or full (default: the chapter's list, else full)");
+  parser->add_option("--out-dir", options->out_dir, "Folder for the profiler's reports")
       ->capture_default_str();
-  parser->add_option("--json", options->json, "Write the run file here (default: in that folder)");
+  parser->add_option("--json", options->json, "Write the run file here (default: in --out-dir)");
   parser->add_flag("--print-command", options->print_command,
-                   "Show the tool's command lines instead");
+                   "Print the profiler's command lines, and profile nothing");
   return {parser, [options] { return profile_case(*options); }};
 }
 

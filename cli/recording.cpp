@@ -7,14 +7,14 @@
 
 #include <list>
 
-#include "chapters/common/catalog/figures.h"
 #include "cli/chapter_option.h"
-#include "reports/comparison.h"
-#include "reports/export.h"
-#include "reports/run_json.h"
-#include "runner/extra_rounds.h"
-#include "runner/interrupt.h"
-#include "runner/run_keeper.h"
+#include "reports/chapters/figures.h"
+#include "reports/comparison/comparison.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/export.h"
+#include "runner/processes/interrupt.h"
+#include "runner/sweep/checkpointer.h"
+#include "runner/sweep/extra_rounds.h"
 
 namespace flbench::cli {
 namespace {
@@ -25,7 +25,7 @@ struct Output {
 };
 
 std::filesystem::path new_file_in(const std::filesystem::path& folder) {
-  std::error_code ignored;  // OutputFile explains
+  std::error_code ignored;  // OutputFile reports any failure
   std::filesystem::create_directories(folder, ignored);
   return folder /
          fmt::format("{:%Y%m%d-%H%M%S}-{}.json", fmt::gmtime(std::time(nullptr)), getpid());
@@ -52,24 +52,24 @@ std::vector<Output> open_outputs(const RecordingOptions& options, bool mark_with
   return outputs;
 }
 
-Run finished(const runner::Ledger& ledger) {
-  Run run = ledger.run();
-  chapters::add_figures(run);
+Run finished(const runner::ResultStore& store) {
+  Run run = store.run();
+  chapters::add_figures(run, chapter_catalog());
   return run;
 }
 
-/// The outputs of a sweep, claimed for as long as it runs.
+/// The outputs of a sweep, locked for as long as it runs.
 class Recorder {
  public:
   Recorder(const RecordingOptions& options, bool mark_with_shard)
       : outputs_(open_outputs(options, mark_with_shard)) {
     if ((options.json || options.out_dir) && outputs_[0].file.is_rewritable()) {
-      keeper.emplace(outputs_[0].file, options.resume);
+      checkpointer.emplace(outputs_[0].file, options.resume);
       outputs_.erase(outputs_.begin());
     } else if (options.resume) {
       throw std::invalid_argument("--resume needs --json to name a regular file");
     }
-    for (const Output& output : outputs_) claims_.emplace_back(output.file);
+    for (const Output& output : outputs_) locks_.emplace_back(output.file);
   }
 
   /// An unfinished run replaces no earlier file, and one output that fails does not cost the
@@ -89,7 +89,7 @@ class Recorder {
         all_written = false;
       }
     };
-    if (keeper) attempt(keeper->file(), [&] { return keeper->finish(run); });
+    if (checkpointer) attempt(checkpointer->file(), [&] { return checkpointer->finish(run); });
     for (const Output& output : outputs_) {
       attempt(output.file, [&] {
         if (!run.is_complete() && output.file.has_content()) return false;
@@ -107,11 +107,11 @@ class Recorder {
     return all_written;
   }
 
-  std::optional<runner::RunKeeper> keeper;  ///< Of the run file, if it is a regular one.
+  std::optional<runner::Checkpointer> checkpointer;  ///< Of the run file, if it is a regular one.
 
  private:
   std::vector<Output> outputs_;
-  std::list<FileClaim> claims_;
+  std::list<FileLock> locks_;
 };
 
 void run_with_extra_rounds(runner::Sweep& sweep, const runner::SweepOptions& options,
@@ -121,7 +121,7 @@ void run_with_extra_rounds(runner::Sweep& sweep, const runner::SweepOptions& opt
   if (sweep.has_measured()) time.start();
   const auto has_time = [&] { return time.is_left(); };
   while (has_time() &&
-         sweep.run_extra_round(runner::noisy_cases(sweep.ledger().run()), has_time, checkpoint)) {
+         sweep.run_extra_round(runner::noisy_cases(sweep.store().run()), has_time, checkpoint)) {
   }
 }
 
@@ -129,6 +129,29 @@ std::string shard_line(runner::Sweep& sweep, const runner::Shard& shard) {
   if (shard.count == 1) return "";
   return fmt::format("This is shard {} alone: {} of {} cases. --shard 0/1 runs them all.\n",
                      shard.text(), sweep.plan().size(), sweep.case_count());
+}
+
+/// The user's own variants that declined every case. A chapter's may be for another platform.
+std::vector<const Result*> never_verified(const Run& run, runner::WorkerSlot& slot) {
+  const protocol::Settings& settings = slot.settings();
+  std::map<std::string, const Result*> first_skips;
+  std::set<std::string> judged;
+  for (const Result& result : run.results) {
+    const std::string& name = result.variant;
+    const bool is_of_plugin = !settings.plugins.empty() && name != "stock" &&
+                              chapter_catalog().find(result.of.benchmark) == nullptr &&
+                              std::ranges::count(settings.peers, name) == 0;
+    if (result.status != Status::Skipped) {
+      judged.insert(name);
+    } else if (is_of_plugin || std::ranges::count(slot.kernels(), name) > 0) {
+      first_skips.try_emplace(name, &result);
+    }
+  }
+  std::vector<const Result*> all;
+  for (const auto& [name, result] : first_skips) {
+    if (!judged.contains(name)) all.push_back(result);
+  }
+  return all;
 }
 
 }  // namespace
@@ -140,13 +163,16 @@ void add_recording_options(CLI::App& parser, RecordingOptions& options) {
   add_workload_option(parser, options.sweep);
   CLI::Option* json =
       parser.add_option("--json", options.json, "Write the run file here; - is standard output");
-  parser.add_option("--out-dir", options.out_dir, "Or in this folder, under a new name")
+  parser
+      .add_option("--out-dir", options.out_dir,
+                  "Write the run file in this folder, under a new name")
       ->excludes(json);
-  parser.add_option("--csv", options.csv, "Write a table of the results here");
-  parser.add_flag("--resume", options.resume, "Go on from the --json file, if it exists")
+  parser.add_option("--csv", options.csv, "Write the results here as CSV");
+  parser.add_flag("--resume", options.resume, "Resume the run in the --json file, if that exists")
       ->needs(json);
-  parser.add_option("--shard", options.shard,
-                    "I/N: take every Nth case from the Ith (default: from torchrun or srun)");
+  parser.add_option(
+      "--shard", options.shard,
+      "Run shard I/N: every Nth case from case I (default: the rank from torchrun or srun)");
 }
 
 int record_sweep(RecordingOptions options, const std::function<std::string(const Run&)>& report) {
@@ -155,29 +181,29 @@ int record_sweep(RecordingOptions options, const std::function<std::string(const
       options.shard ? runner::Shard::parse(*options.shard) : launched.value_or(runner::Shard());
   // A launcher gives every rank the same command line, and so the same file names.
   Recorder recorder(options, launched.has_value());
-  std::optional<runner::RunKeeper>& keeper = recorder.keeper;
+  std::optional<runner::Checkpointer>& checkpointer = recorder.checkpointer;
 
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
-  if (auto earlier = keeper ? keeper->take_earlier() : std::nullopt)
+  if (auto earlier = checkpointer ? checkpointer->take_earlier() : std::nullopt)
     sweep.resume(*std::move(earlier));
   const auto publish = [&](const Run& run) {
     return recorder.publish(run, report(run) + shard_line(sweep, options.sweep.shard));
   };
   try {
     run_with_extra_rounds(sweep, options.sweep, [&] {
-      if (keeper) keeper->checkpoint(sweep.ledger());
+      if (checkpointer) checkpointer->checkpoint(sweep.store());
     });
   } catch (...) {
-    if (sweep.ledger().empty()) throw;
-    publish(finished(sweep.ledger()));
-    if (keeper) {
-      log(fmt::format("stopped early; go on with --json {} --resume",
-                      options.json.value_or(keeper->file().path())));
+    if (sweep.store().empty()) throw;
+    publish(finished(sweep.store()));
+    if (checkpointer) {
+      log(fmt::format("stopped early; continue with --json {} --resume",
+                      options.json.value_or(checkpointer->file().path())));
     }
     throw;
   }
-  const Run run = finished(sweep.ledger());
+  const Run run = finished(sweep.store());
   const bool is_written = publish(run);
   if (!run.is_complete()) {
     log(
@@ -186,8 +212,13 @@ int record_sweep(RecordingOptions options, const std::function<std::string(const
                     run.extra.at(OUTSTANDING).size()));
   }
   if (!is_written) return EXIT_BAD_INPUT;
-  return std::ranges::any_of(run.results, is_failure, &Result::status) ? EXIT_REGRESSION
-                                                                       : EXIT_FINE;
+  bool has_failure = std::ranges::any_of(run.results, is_failure, &Result::status);
+  if (options.sweep.shard.count > 1) return has_failure ? EXIT_REGRESSION : EXIT_FINE;
+  for (const Result* skip : never_verified(run, sweep.slot())) {
+    log(fmt::format("{} was verified on no case, and so fails: {}", skip->variant, skip->reason));
+    has_failure = true;
+  }
+  return has_failure ? EXIT_REGRESSION : EXIT_FINE;
 }
 
 }  // namespace flbench::cli

@@ -3,7 +3,7 @@
 
 #include "cli/commands.h"
 #include "reports/html/page.h"
-#include "reports/load.h"
+#include "reports/import/load.h"
 #include "support/output_file.h"
 
 namespace flbench::cli {
@@ -32,10 +32,13 @@ int write_report(const ReportOptions& options) {
 Command add_report(CLI::App& app) {
   const auto options = std::make_shared<ReportOptions>();
   CLI::App* parser = app.add_subcommand("report", "Draw run files as one self-contained web page");
-  parser->add_option("files", options->files, "Oldest first; whatever compare-runs reads")
+  parser
+      ->add_option("files", options->files,
+                   "Run files, oldest first, in any format that compare-runs reads")
       ->required();
-  parser->add_option("-o,--output", options->output, "- is standard output")->capture_default_str();
-  parser->add_option("--title", options->title)->capture_default_str();
+  parser->add_option("-o,--output", options->output, "Write the page here; - is standard output")
+      ->capture_default_str();
+  parser->add_option("--title", options->title, "The page's title")->capture_default_str();
   return {parser, [options] { return write_report(*options); }};
 }
 

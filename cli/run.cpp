@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "chapters/common/catalog/figures.h"
+#include "cli/chapter_option.h"
 #include "cli/judging.h"
 #include "cli/recording.h"
-#include "reports/kernel_verdict.h"
-#include "reports/run_table.h"
+#include "reports/chapters/figures.h"
+#include "reports/comparison/kernel_verdict.h"
+#include "reports/tables/run_table.h"
 
 namespace flbench::cli {
 
@@ -23,8 +24,8 @@ Command add_run(CLI::App& app) {
             const int status = record_sweep(*options, [&](const Run& run) {
               const KernelVerdict verdict = judge_kernels(run, rules);
               of_kernels = verdict.exit_status;
-              return timing_report(run) + chapters::figure_report(run) + workload_ranking(run) +
-                     verdict.text;
+              return timing_report(run) + chapters::figure_report(run, chapter_catalog()) +
+                     workload_ranking(run) + verdict.text;
             });
             return status == EXIT_FINE ? of_kernels : status;
           }};

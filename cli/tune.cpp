@@ -2,12 +2,13 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
-#include "reports/comparison.h"
-#include "reports/run_json.h"
-#include "reports/table.h"
-#include "runner/interrupt.h"
-#include "runner/run_keeper.h"
-#include "runner/tuning.h"
+#include "reports/comparison/comparison.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/table.h"
+#include "runner/processes/interrupt.h"
+#include "runner/sweep/checkpointer.h"
+#include "runner/sweep/tuning.h"
+#include "support/digest.h"
 
 namespace flbench::cli {
 namespace {
@@ -40,7 +41,7 @@ std::string winners_text(const std::vector<TuningEntry>& entries) {
 std::filesystem::path unfinished_run_of(const TuneOptions& options, runner::Sweep& sweep) {
   Json cases = {sweep.slot().environment().value("device", ""), options.sweep.settings.gpu};
   for (const runner::Planned& planned : sweep.plan()) cases.push_back(to_json(planned.of));
-  return fmt::format("{}.{:016x}.run", options.table, std::hash<std::string>()(dump(cases)));
+  return fmt::format("{}.{}.run", options.table, digest(dump(cases)));
 }
 
 int tune(const TuneOptions& options) {
@@ -57,25 +58,25 @@ int tune(const TuneOptions& options) {
   const bool keeps_run_file = run_file && run_file->is_rewritable();
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
-  const runner::Contest contest(sweep);
-  runner::RunKeeper keeper(
+  const runner::Autotuner autotuner(sweep);
+  runner::Checkpointer checkpointer(
       keeps_run_file ? *run_file : OutputFile(unfinished_run_of(options, sweep)), options.resume);
-  if (auto earlier = keeper.take_earlier()) sweep.resume(*std::move(earlier));
+  if (auto earlier = checkpointer.take_earlier()) sweep.resume(*std::move(earlier));
   try {
-    sweep.run([&] { keeper.checkpoint(sweep.ledger()); });
+    sweep.run([&] { checkpointer.checkpoint(sweep.store()); });
   } catch (...) {
-    if (sweep.ledger().empty()) throw;
-    keeper.finish(sweep.ledger().run());
-    const std::vector<TuningEntry> finished = contest.winners(sweep.ledger());
+    if (sweep.store().empty()) throw;
+    checkpointer.finish(sweep.store().run());
+    const std::vector<TuningEntry> finished = autotuner.winners(sweep.store());
     update_tuning_table(options.table, finished);
-    log(fmt::format("stopped early, with {} entries written to {}; go on with --resume",
+    log(fmt::format("stopped early, with {} entries written to {}; continue with --resume",
                     finished.size(), options.table));
     throw;
   }
-  const Run run = sweep.ledger().run();
-  const std::vector<TuningEntry> entries = contest.winners(sweep.ledger());
+  const Run run = sweep.store().run();
+  const std::vector<TuningEntry> entries = autotuner.winners(sweep.store());
   update_tuning_table(options.table, entries);
-  keeps_run_file ? void(keeper.finish(run)) : keeper.discard();
+  keeps_run_file ? void(checkpointer.finish(run)) : checkpointer.discard();
   if (run_file && !keeps_run_file) run_file->write(run_text(run));
   const std::string text = winners_text(entries);
   run_file && run_file->is_standard_output() ? void(std::fputs(text.c_str(), stderr)) : print(text);
@@ -97,15 +98,15 @@ int tune(const TuneOptions& options) {
 
 Command add_tune(CLI::App& app) {
   const auto options = std::make_shared<TuneOptions>();
-  CLI::App* parser =
-      app.add_subcommand("tune", "Find each case's fastest right kernel, for the route auto");
+  CLI::App* parser = app.add_subcommand(
+      "tune", "Autotune: record each case's fastest correct kernel, for the route `auto`");
   add_sweep_options(*parser, options->sweep);
   add_workload_option(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
   parser->add_option("--table", options->table, "The tuning table to update")
       ->capture_default_str();
   parser->add_option("--json", options->json, "Write every candidate's times here, as a run file");
-  parser->add_flag("--resume", options->resume, "Go on from where the same command was stopped");
+  parser->add_flag("--resume", options->resume, "Resume from where the same command was stopped");
   return {parser, [options] { return tune(*options); }};
 }
 

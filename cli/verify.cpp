@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "cli/recording.h"
-#include "reports/run_table.h"
+#include "reports/tables/run_table.h"
 
 namespace flbench::cli {
 
@@ -8,8 +8,8 @@ Command add_verify(CLI::App& app) {
   const auto options = std::make_shared<RecordingOptions>();
   options->sweep.rounds = 1;
   options->sweep.selection.timers = {std::string(NO_TIMER)};
-  CLI::App* parser =
-      app.add_subcommand("verify", "Check kernels against fp64 on the standard and edge cases");
+  CLI::App* parser = app.add_subcommand(
+      "verify", "Check kernels against an fp64 reference on the standard and edge cases");
   add_recording_options(*parser, *options);
   return {parser, [options] { return record_sweep(*options, verification_report); }};
 }

@@ -11,6 +11,18 @@ else()
   include(${CMAKE_CURRENT_LIST_DIR}/sdk.cmake)
 endif()
 
+# flbench_gpu_library(NAME SOURCE...): lib/libNAME.so, of .cu files. It has a CUDA runtime of its own,
+# which knows its own kernels alone. So it shares no C++ symbol with another library, not even the
+# static of an inline function.
+function(flbench_gpu_library name)
+  flbench_gpu_objects(${name}_objects ${ARGN})
+  add_library(${name} MODULE ${PROJECT_BINARY_DIR}/precompiled.cpp)
+  target_link_libraries(${name} PRIVATE ${name}_objects flbench_cuda)
+  target_link_options(${name} PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/gpu_library.map)
+  install(TARGETS ${name} DESTINATION lib)
+endfunction()
+
 # flbench_platform_sources(TARGET SOURCE...): adds the sources that suit this build. *_cuda.cpp and
 # *.cu need a GPU platform, and *_absent.cpp stands in for them.
 function(flbench_platform_sources target)

@@ -5,32 +5,22 @@
 # A wheel has the Python package above the tree, and so leaves this component out.
 block()
   set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME python)
-  foreach(package python/flbench python/flbench/flagos)
-    file(GLOB modules CONFIGURE_DEPENDS ${package}/*.py ${package}/py.typed)
-    flbench_ship(${package} ${modules})
-  endforeach()
+  file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+    python/flbench/*.py python/flbench/py.typed)
+  flbench_ship_tree(. ${modules})
 endblock()
 file(GLOB headers CONFIGURE_DEPENDS backends/include/flbench/*)
 flbench_ship(include/flbench ${headers})
 
 # What an operator or a benchmark outside the tree includes.
-foreach(pattern backends/platforms/tuning_table.h backends/routing/*.h harness/benchmark.h harness/registry.h harness/check/*.h
-    metrics/catalog.h ops_spec/adamw/*.h ops_spec/common/*.h ops_spec/cross_entropy/*.h
-    ops_spec/matmul/*.h ops_spec/attention/*.h ops_spec/attention/*.cuh
-    ops_spec/linear_attention/*.h ops_spec/linear_attention/*.cuh)
-  file(GLOB headers CONFIGURE_DEPENDS ${pattern})
-  cmake_path(GET pattern PARENT_PATH folder)
-  flbench_ship(include/flbench/lab/${folder} ${headers})
-endforeach()
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+  backends/platforms/tuning_table.h backends/routing/*.h harness/benchmark.h harness/registry.h
+  harness/suite.h harness/check/*.h metrics/catalog.h ops_spec/*/*.h ops_spec/*/*.cuh)
+flbench_ship_tree(include/flbench/lab ${headers})
 
-set(starters ${PROJECT_BINARY_DIR}/share/flbench/starters)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops_baseline/* ops_spec/*.cpp)
-add_custom_command(OUTPUT ${starters}/gelu.cu VERBATIM COMMENT "Writing the starting files"
-  COMMAND ${FLBENCH_PYTHON} ${CMAKE_CURRENT_LIST_DIR}/starters.py ${starters}
-  DEPENDS ${CMAKE_CURRENT_LIST_DIR}/starters.py python/flbench/_compositions.py
-    python/flbench/_recurrences.py ${sources})
-add_custom_target(flbench_starters ALL DEPENDS ${starters}/gelu.cu)
-install(DIRECTORY ${starters} DESTINATION share/flbench)
+# What `flbench new` makes its starting files from.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ops_baseline/*/* ops_spec/*/*.cpp)
+flbench_ship_tree(share/flbench/sources ${sources})
 
 include(CMakePackageConfigHelpers)
 set(version_file ${PROJECT_BINARY_DIR}/flbench-config-version.cmake)

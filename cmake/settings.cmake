@@ -52,7 +52,14 @@ endfunction()
 # unnamed namespace must be unique in its target. Not for kernels, whose code must not depend on
 # their neighbours.
 function(flbench_batch target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FLBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FLBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 24)
+endfunction()
+
+# flbench_tooling(TARGET): for code that is on the path of no operator's call. It is batched, and
+# built with -O1, which compiles about a third sooner.
+function(flbench_tooling target)
+  flbench_batch(${target})
+  target_compile_options(${target} PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 endfunction()
 
 # flbench_ship(DESTINATION FILE...): puts files in the build tree and the installed one.
@@ -62,6 +69,14 @@ function(flbench_ship destination)
     configure_file(${path} ${PROJECT_BINARY_DIR}/${destination}/${name} COPYONLY)
   endforeach()
   install(FILES ${ARGN} DESTINATION ${destination})
+endfunction()
+
+# flbench_ship_tree(DESTINATION FILE...): the same for paths from the project's root, which they keep.
+function(flbench_ship_tree destination)
+  foreach(path IN LISTS ARGN)
+    cmake_path(GET path PARENT_PATH folder)
+    flbench_ship(${destination}/${folder} ${PROJECT_SOURCE_DIR}/${path})
+  endforeach()
 endfunction()
 
 # flbench_ship_library(TARGET): installs a library that is neither the system's own nor PyTorch's,

@@ -16,9 +16,9 @@ constexpr int64_t ELEMENTS = 1 << 20;
 
 class MultiplyAdd final : public Benchmark {
  public:
-  MultiplyAdd(c10::Device host, bool fused) : host_(host), fused_(fused) {}
+  MultiplyAdd(c10::Device backing, bool fused) : backing_(backing), fused_(fused) {}
 
-  void setup() override { values_ = at::randn({3, ELEMENTS}, host_); }
+  void setup() override { values_ = at::randn({3, ELEMENTS}, backing_); }
 
   Config config() const override {
     return {.work = {4.0 * sizeof(float) * ELEMENTS, 2.0 * ELEMENTS}};
@@ -45,7 +45,7 @@ class MultiplyAdd final : public Benchmark {
   }
 
  private:
-  c10::Device host_;
+  c10::Device backing_;
   bool fused_;
   at::Tensor values_;
   at::Tensor a_, b_, c_;
@@ -55,7 +55,7 @@ class MultiplyAdd final : public Benchmark {
 bool add(const char* variant, bool fused) {
   return register_benchmark(
       "multiply_add", "a * b + c, in two passes and in one", variant,
-      [fused](c10::Device host) { return std::make_unique<MultiplyAdd>(host, fused); });
+      [fused](c10::Device backing) { return std::make_unique<MultiplyAdd>(backing, fused); });
 }
 
 [[maybe_unused]] const bool IS_REGISTERED = add("baseline", false) && add("optimized", true);

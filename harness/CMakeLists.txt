@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/worker/[^/]*$")
 add_library(flbench_harness SHARED)
 flbench_platform_sources(flbench_harness ${sources})
 target_link_libraries(flbench_harness
   PUBLIC flbench flbench_reports flbench_platforms PRIVATE benchmark::benchmark)
 flbench_use_torch(flbench_harness)
-flbench_batch(flbench_harness)
+flbench_tooling(flbench_harness)
+
+if(FLBENCH_HAS_CUDA)
+  flbench_gpu_library(flbench_testbed_gpu ${CMAKE_CURRENT_SOURCE_DIR}/testbed/gpu_kernels.cu)
+endif()
 
 add_executable(flbench_worker worker/main.cpp)
 set_target_properties(flbench_worker PROPERTIES

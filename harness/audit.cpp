@@ -6,8 +6,8 @@
 #include <set>
 
 #include "backends/routing/kernel_table.h"
-#include "harness/contender.h"
 #include "harness/registry.h"
+#include "harness/variant.h"
 
 namespace flbench::harness {
 namespace {
@@ -39,9 +39,8 @@ Words inspect(const Lab& lab, Benchmark& benchmark) {
     findings.push_back("its result is wrong: " + failure);
   }
   for (const CustomMetric& metric : benchmark.custom_metrics()) {
-    const std::string objection = metric.objection();
-    if (!objection.empty())
-      findings.push_back(fmt::format("metric '{}' {}", metric.key, objection));
+    const std::string reason = metric.invalid_reason();
+    if (!reason.empty()) findings.push_back(fmt::format("metric '{}' {}", metric.key, reason));
   }
   return findings;
 }
@@ -49,35 +48,33 @@ Words inspect(const Lab& lab, Benchmark& benchmark) {
 }  // namespace
 
 Words audit(Lab& lab, const std::string& benchmark) {
-  const Words variants = family(benchmark).variants(lab.device());
+  const Words names = suite(benchmark).variants(lab.device());
   Words findings;
   for (const std::string_view needed : {routing::BASELINE, routing::OPTIMIZED}) {
-    if (std::ranges::count(variants, needed) == 0)
+    if (std::ranges::count(names, needed) == 0)
       findings.push_back(fmt::format("it has no {} variant", needed));
   }
   std::set<std::string> passes;
-  for (Params params : family(benchmark).cases({}, lab.device(), false)) {
+  for (Params params : suite(benchmark).cases({}, lab.device(), false)) {
     const std::string pass = params.contains("pass") ? " " + params["pass"] : "";
     if (!passes.insert(pass).second) continue;
-    std::vector<Contender> contenders = make_contenders(lab, {benchmark, params}, variants);
+    std::vector<Variant> variants = make_variants(lab, {benchmark, params}, names);
     Words of_case;
-    for (Contender& contender : contenders) {
+    for (Variant& variant : variants) {
       Words own;
-      contender.attempt("audit", [&] { own = inspect(lab, *contender.benchmark); });
-      contender.tear_down();
-      const Result& result = contender.result;
+      variant.attempt("audit", [&] { own = inspect(lab, *variant.benchmark); });
+      variant.tear_down();
+      const Result& result = variant.result;
       const bool is_of_pair =
           result.variant == routing::BASELINE || result.variant == routing::OPTIMIZED;
-      if (is_failure(result.status) || (is_of_pair && !contender.is_ok()))
+      if (is_failure(result.status) || (is_of_pair && !variant.is_ok()))
         own.push_back(result.reason);
       for (const std::string& finding : own)
         of_case.push_back(fmt::format("{}{}: {}", result.variant, pass, finding));
     }
     // What no variant can run is not for this platform.
-    const auto is_skipped = [](const Contender& one) {
-      return one.result.status == Status::Skipped;
-    };
-    if (!std::ranges::all_of(contenders, is_skipped))
+    const auto is_skipped = [](const Variant& one) { return one.result.status == Status::Skipped; };
+    if (!std::ranges::all_of(variants, is_skipped))
       findings.insert(findings.end(), of_case.begin(), of_case.end());
   }
   return findings;

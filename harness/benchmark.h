@@ -9,6 +9,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cmath>
+#include <random>
+
 #include "metrics/catalog.h"
 #include "ops_spec/common/primitive.h"
 
@@ -21,6 +24,8 @@ struct Config {
   spec::Work work;            ///< Of one run(); zeros if unknown.
   std::optional<int> warmup;  ///< A count under the minimum is raised, with a warning.
   bool compiles = false;      ///< Whether an early run() compiles, tunes or captures anything.
+  bool edits_everything =
+      false;  ///< Whether another Inputs::edit changes more than a few elements.
 
   int min_warmup() const { return compiles ? MIN_WARMUP_IF_COMPILED : MIN_WARMUP; }
 };
@@ -31,12 +36,29 @@ struct Inputs {
   uint32_t seed = 0;     ///< Another seed: other values, in other memory.
   uint32_t shuffle = 0;  ///< Another shuffle: the same memory, with nearly every element changed.
   uint32_t edit = 0;     ///< Another edit: a few elements changed.
+  std::string distribution = {};  ///< Empty, or one of Benchmark::distributions().
+  int mantissa_bits = 0;  ///< Unless 0, f32 values may be cut to so many, to explain a failure.
 
   bool operator==(const Inputs&) const = default;
 
   /// For a reference that cannot be had in slices: samples then take turns among three shuffles,
   /// whose references are worth keeping.
-  Inputs among_few() const { return {seed, shuffle > 3 ? 1 + shuffle % 3 : shuffle, edit}; }
+  Inputs among_few() const {
+    return {seed, shuffle > 3 ? 1 + shuffle % 3 : shuffle, edit, distribution, mantissa_bits};
+  }
+};
+
+/// One of a series of seeds that look unrelated to `seed` and to each other.
+inline uint32_t derived_seed(uint32_t seed, uint32_t index) {
+  return static_cast<uint32_t>(std::mt19937_64((uint64_t{index} << 32) + seed)());
+}
+
+/// From prepare(): the problem has no sound inputs of that distribution.
+class LeftOut : public std::exception {};
+
+/// The fault is the reference's or the inputs', so no variant is to be judged.
+class BadProblem : public std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
 };
 
 enum class Extent {
@@ -44,9 +66,15 @@ enum class Extent {
   Spot,  ///< After a timed call, where a random part will do.
 };
 
+/// A failure past this many times the tolerance is no accident of rounding.
+inline constexpr double GROSS_EXCESS = 2;
+
 struct Validation {
   std::string failure;  ///< Empty if the result is right.
   metrics::Metrics accuracy;
+  /// The worst error, in tolerances. It is infinite for a failure of any other kind.
+  double excess = failure.empty() ? 0 : INFINITY;
+  std::string warning = {};
 };
 
 struct CustomMetric {
@@ -55,9 +83,9 @@ struct CustomMetric {
   metrics::Info info;
 
   /// Why it cannot be reported; empty if it can.
-  std::string objection() const {
+  std::string invalid_reason() const {
     return metrics::builtin_catalog().contains(key) ? "is the harness's to measure"
-                                                    : metrics::objection(key, info);
+                                                    : metrics::invalid_reason(key, info);
   }
 };
 
@@ -76,9 +104,13 @@ class Benchmark {
   virtual Validation validate(Extent extent) = 0;
   virtual void teardown() {}
 
-  /// What the last run() wrote, on the host device. With these the harness can tell a replayed
+  /// What the last run() wrote, on the backing device. With these the harness can tell a replayed
   /// result, and one that is written after run() has returned.
   virtual spec::Tensors outputs() const { return {}; }
+  /// The further trials that prepare() can make inputs for.
+  virtual std::vector<std::string> distributions() const { return {}; }
+  /// Asked after a failure on any but the standard inputs. If not, that call is not counted.
+  virtual bool reference_holds() { return true; }
   /// The implementation that ran.
   virtual std::string kernel() const { return ""; }
   /// Asked before teardown().

@@ -10,12 +10,13 @@
 
 #include <fstream>
 
+#include "backends/device/backing_device.h"
 #include "backends/device/flagos.h"
 #include "backends/device/gpu.h"
-#include "backends/device/host.h"
 #include "backends/platforms/capabilities.h"
 #include "backends/platforms/machine.h"
 #include "backends/platforms/platform.h"
+#include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/registry.h"
 #include "support/torch_version.h"
@@ -49,15 +50,6 @@ std::unique_ptr<Testbed> make_testbed(const protocol::Settings& settings) {
 
 }  // namespace
 
-void pin_precision() {
-  at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(false);
-  context.setAllowTF32CuDNN(false);
-  context.setAllowFP16ReductionCuBLAS(false);
-  context.setAllowBF16ReductionCuBLAS(false);
-  context.setAllowFP16AccumulationCuBLAS(false);
-}
-
 Lab::Lab(protocol::Settings settings, Process process) : settings_(std::move(settings)) {
   for (const std::string& path : settings_.plugins) {
     if (!protocol::is_python(path)) routing::load_plugin(path);
@@ -68,11 +60,12 @@ Lab::Lab(protocol::Settings settings, Process process) : settings_(std::move(set
                                    : routing::load_kernels(file.path, file.name));
   }
   check_registrations();
-  settings_.platform = device::platform_of(device::choose_host(settings_.platform));
+  settings_.platform = device::platform_of(device::choose_backing(settings_.platform));
+  if (settings_.platform != CPU_PLATFORM) routing::check_gpu_kernels_built();
   if (process == Process::Worker) device::register_flagos(settings_.platform);
   at::set_num_threads(settings_.threads > 0 ? settings_.threads : usable_threads());
-  pin_precision();
   testbed_ = make_testbed(settings_);
+  switches_.emplace(device());
 }
 
 double Lab::cache_bytes() const {

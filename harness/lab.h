@@ -2,17 +2,15 @@
 // A process that is set up for measuring.
 #pragma once
 
+#include "harness/check/global_switches.h"
 #include "harness/testbed/testbed.h"
-#include "reports/protocol.h"
+#include "reports/run/protocol.h"
 
 namespace flbench::harness {
 
 /// The process that the harness is in. Only the C++ worker registers the flagos device, since
 /// Python's functions need autograd on plain GPU tensors.
 enum class Process { Worker, Python };
-
-/// Turns off TF32 and reduced-precision sums.
-void pin_precision();
 
 class Lab {
  public:
@@ -23,6 +21,7 @@ class Lab {
   const protocol::Settings& settings() const { return settings_; }
   Testbed& testbed() const { return *testbed_; }
   c10::Device device() const { return testbed_->device(); }
+  const GlobalSwitches& switches() const { return *switches_; }
   double cache_bytes() const;
   std::optional<double> theoretical_gbps() const;
   Json environment() const;
@@ -35,6 +34,7 @@ class Lab {
  private:
   protocol::Settings settings_;
   std::unique_ptr<Testbed> testbed_;
+  std::optional<GlobalSwitches> switches_;
   std::vector<std::vector<std::string>> kernel_variants_;
 };
 

@@ -11,12 +11,12 @@
 namespace flbench::harness {
 namespace {
 
-void add_custom_metrics(Contender& contender, metrics::Catalog& catalog) {
-  Result& result = contender.result;
-  for (const CustomMetric& metric : contender.benchmark->custom_metrics()) {
+void add_custom_metrics(Variant& variant, metrics::Catalog& catalog) {
+  Result& result = variant.result;
+  for (const CustomMetric& metric : variant.benchmark->custom_metrics()) {
     const auto& [key, value, info] = metric;
-    if (const std::string objection = metric.objection(); !objection.empty()) {
-      result.warn(fmt::format("metric '{}' was left out: it {}", key, objection));
+    if (const std::string reason = metric.invalid_reason(); !reason.empty()) {
+      result.warn(fmt::format("metric '{}' was left out: it {}", key, reason));
     } else if (std::isfinite(value)) {
       result.metrics[key] = value;
       catalog.emplace(key, info);
@@ -40,56 +40,56 @@ void add_ceilings(Ceilings& ceilings, const spec::Work& work, TimerKind kind, Re
   if (work.flops > 0) put("roofline.peak_tflops", ceilings.peak_tflops(work.flop_dtype));
 }
 
-void set_up(Contender& contender, TimerKind kind) {
-  if (kind == TimerKind::Hot) contender.benchmark->expect_repeats();
-  contender.attempt("setup", [&] { contender.benchmark->setup(); });
+void set_up(Variant& variant, TimerKind kind) {
+  if (kind == TimerKind::Hot) variant.benchmark->expect_repeats();
+  variant.attempt("setup", [&] { variant.benchmark->setup(); });
 }
 
 /// On a GPU, device events do not see who made a call, but a training forward needs autograd.
-void call_alike(const Lab& lab, Contender& contender, TimerKind kind) {
+void call_alike(const Lab& lab, Variant& variant, TimerKind kind) {
   const bool has_host_time = lab.device().is_cpu() || kind == TimerKind::Wall;
-  if (!has_host_time && contender.result.of.param("pass") != TRAINING_FORWARD) return;
-  std::unique_ptr<Benchmark> twin = contender.benchmark->called_from_python();
-  if (twin == nullptr || !contender.is_ok()) return;
-  contender.tear_down();
-  contender.benchmark = std::move(twin);
-  contender.result.extra[CALLER] = "python";
-  set_up(contender, kind);
+  if (!has_host_time && variant.result.of.param("pass") != TRAINING_FORWARD) return;
+  std::unique_ptr<Benchmark> twin = variant.benchmark->called_from_python();
+  if (twin == nullptr || !variant.is_ok()) return;
+  variant.tear_down();
+  variant.benchmark = std::move(twin);
+  variant.result.extra[CALLER] = "python";
+  set_up(variant, kind);
 }
 
 }  // namespace
 
-Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
+Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& names,
             bool thorough) {
-  return measure(lab, ceilings, family(of.benchmark), of, variants, thorough);
+  return measure(lab, ceilings, suite(of.benchmark), of, names, thorough);
 }
 
-Run measure(Lab& lab, Ceilings& ceilings, const Family& from, const Case& of, const Words& variants,
+Run measure(Lab& lab, Ceilings& ceilings, const Suite& from, const Case& of, const Words& names,
             bool thorough) {
   const bool is_timed = of.timer != NO_TIMER;
   const TimerKind kind = is_timed ? parse_timer(of.timer) : TimerKind::Cold;
-  std::vector<Contender> contenders = make_contenders(lab, from, of, variants);
-  for (Contender& contender : contenders) set_up(contender, kind);
-  run_trials(lab, contenders, thorough);
+  std::vector<Variant> variants = make_variants(lab, from, of, names);
+  for (Variant& variant : variants) set_up(variant, kind);
+  run_trials(lab, variants, thorough);
   if (is_timed) {
-    for (Contender& contender : contenders) call_alike(lab, contender, kind);
-    sample_contenders(lab, contenders, kind);
+    for (Variant& variant : variants) call_alike(lab, variant, kind);
+    sample_variants(lab, variants, kind);
   }
 
   Run run;
   std::vector<spec::Work> works;
-  for (Contender& contender : contenders) {
-    if (is_timed && thorough) check_for_memo(lab, contender);
+  for (Variant& variant : variants) {
+    if (is_timed && thorough) check_for_memo(lab, variant);
     spec::Work& work = works.emplace_back();
-    contender.attempt("metrics", [&] {
-      work = contender.benchmark->config().work;
-      add_work(work, contender.result);
-      add_custom_metrics(contender, run.metric_info);
+    variant.attempt("metrics", [&] {
+      work = variant.benchmark->config().work;
+      add_work(work, variant.result);
+      add_custom_metrics(variant, run.metric_info);
     });
-    contender.tear_down();
-    run.results.push_back(std::move(contender.result));
+    variant.tear_down();
+    run.results.push_back(std::move(variant.result));
   }
-  contenders.clear();  // the ceilings need the memory
+  variants.clear();  // the ceilings need the memory
 
   for (size_t i = 0; i < run.results.size(); ++i) {
     Result& result = run.results[i];

@@ -8,10 +8,10 @@ namespace flbench::harness {
 
 /// One round of one case: verifies the variants and, unless the case has no timer, times them. A
 /// `thorough` round also makes every trial and measures the ceilings. Throws DeviceLost.
-Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& variants,
+Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std::string>& names,
             bool thorough);
-/// The same from a family that need not be registered.
-Run measure(Lab& lab, Ceilings& ceilings, const Family& from, const Case& of, const Words& variants,
+/// The same from a suite that need not be registered.
+Run measure(Lab& lab, Ceilings& ceilings, const Suite& from, const Case& of, const Words& names,
             bool thorough);
 
 }  // namespace flbench::harness

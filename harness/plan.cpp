@@ -6,10 +6,11 @@
 
 #include <set>
 
+#include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/registry.h"
 #include "harness/tuning.h"
-#include "reports/run_json.h"
+#include "reports/run/run_json.h"
 
 namespace flbench::harness {
 namespace {
@@ -20,7 +21,7 @@ Words without_duplicates(Words words) {
   return words;
 }
 
-/// The first chosen parameter that a family lacks.
+/// The first chosen parameter that a suite lacks.
 std::optional<std::string> foreign_param(const ParamLists& own, const ParamLists& chosen) {
   for (const auto& [name, values] : chosen) {
     if (!own.contains(name)) return name;
@@ -29,30 +30,31 @@ std::optional<std::string> foreign_param(const ParamLists& own, const ParamLists
 }
 
 /// Those that were named, or else all that have the chosen parameters.
-Words select_benchmarks(const protocol::Selection& selection, c10::Device host) {
+Words select_benchmarks(const protocol::Selection& selection, c10::Device backing) {
   Words names = without_duplicates(selection.benchmarks);
   for (const std::string& name : names) {
-    if (const auto param = foreign_param(family(name).params(host), selection.params)) {
+    if (const auto param = foreign_param(suite(name).params(backing), selection.params)) {
       throw std::invalid_argument(
           fmt::format("{} has no parameter '{}'; `flbench list` shows those it has", name, *param));
     }
   }
   if (!names.empty()) return names;
-  for (const auto& [name, known] : families()) {
-    if (!foreign_param(known->params(host), selection.params)) names.push_back(name);
+  std::ranges::for_each(routing::unbuilt_operators(), routing::check_built);
+  for (const auto& [name, known] : suites()) {
+    if (!foreign_param(known->params(backing), selection.params)) names.push_back(name);
   }
   if (!names.empty()) return names;
   throw std::invalid_argument("no benchmark has all those parameters; `flbench list` shows them");
 }
 
-void check_variants(const Words& chosen, const Words& benchmarks, c10::Device host) {
+void check_variants(const Words& chosen, const Words& benchmarks, c10::Device backing) {
   Words known;
   for (const std::string& name : benchmarks) {
-    std::ranges::copy(family(name).variants(host), std::back_inserter(known));
+    std::ranges::copy(suite(name).variants(backing), std::back_inserter(known));
   }
   for (const std::string& variant : chosen) {
     const auto is_unlisted_in = [&](const std::string& name) {
-      return std::ranges::count(unlisted_variants(name, host), variant) > 0;
+      return std::ranges::count(unlisted_variants(name, backing), variant) > 0;
     };
     if (std::ranges::count(known, variant) > 0 || std::ranges::any_of(benchmarks, is_unlisted_in))
       continue;
@@ -79,7 +81,7 @@ void check_combinations(const ParamLists& lists, size_t times) {
 
 Json list_benchmarks(const Lab& lab) {
   Json list = Json::array();
-  for (const auto& [name, known] : families()) {
+  for (const auto& [name, known] : suites()) {
     list.push_back({{"name", name},
                     {"summary", known->summary()},
                     {"variants", known->variants(lab.device())},
@@ -89,10 +91,10 @@ Json list_benchmarks(const Lab& lab) {
 }
 
 Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
-  const c10::Device host = lab.device();
+  const c10::Device backing = lab.device();
   const bool only_verifies = !selection.timers.empty() && selection.timers[0] == NO_TIMER;
-  const Words benchmarks = select_benchmarks(selection, host);
-  check_variants(selection.variants, benchmarks, host);
+  const Words benchmarks = select_benchmarks(selection, backing);
+  check_variants(selection.variants, benchmarks, backing);
   check_combinations(selection.params,
                      benchmarks.size() * std::max<size_t>(selection.timers.size(), 1));
   const auto available = static_cast<double>(lab.testbed().available_bytes());
@@ -101,19 +103,19 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   for (const std::string& name : benchmarks) {
     const Words timers =
         selection.timers.empty() ? Words{usual_timer(name)} : without_duplicates(selection.timers);
-    Words variants = family(name).variants(host);
+    Words variants = suite(name).variants(backing);
     if (!selection.variants.empty())
-      std::ranges::copy(unlisted_variants(name, host), std::back_inserter(variants));
+      std::ranges::copy(unlisted_variants(name, backing), std::back_inserter(variants));
     std::erase_if(variants, [&](const std::string& variant) {
       return selection.variants.empty() ? only_verifies && variant == routing::STOCK
                                         : std::ranges::count(selection.variants, variant) == 0;
     });
     if (variants.empty()) continue;
-    const std::vector<Params> cases = family(name).cases(selection.params, host, only_verifies);
+    const std::vector<Params> cases = suite(name).cases(selection.params, backing, only_verifies);
     check_count(static_cast<double>(plan.size() + cases.size() * timers.size()));
     for (const Params& params : cases) {
       if (selection.max_elements > 0 && shape_elements(params) > selection.max_elements) continue;
-      const double needed = family(name).bytes_needed(params, variants.size());
+      const double needed = suite(name).bytes_needed(params, variants.size());
       if (needed > available) {
         throw std::invalid_argument(fmt::format(
             "{} {} cannot fit in memory: it needs about {:.1f} GB and {:.1f} GB is free; choose a "
@@ -122,7 +124,7 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
       }
       Words lacking = variants;
       std::erase_if(lacking,
-                    [&](const auto& variant) { return family(name).covers(variant, params); });
+                    [&](const auto& variant) { return suite(name).covers(variant, params); });
       for (const std::string& timer : timers) {
         plan.emplace_back(to_json(Case{name, params, timer}))
             .update({{"variants", variants}, {"lacking", lacking}});

@@ -3,13 +3,13 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include "harness/contender.h"
+#include "harness/variant.h"
 
 namespace flbench::harness {
 namespace {
 
-void call_in_range(const Lab& lab, Contender& contender) {
-  Benchmark& benchmark = *contender.benchmark;
+void call_in_range(const Lab& lab, Variant& variant) {
+  Benchmark& benchmark = *variant.benchmark;
   Testbed& testbed = lab.testbed();
   const uint32_t seed = lab.settings().seed;
   benchmark.setup();
@@ -25,7 +25,7 @@ void call_in_range(const Lab& lab, Contender& contender) {
   {
     testbed.push_range(protocol::PROFILED_RANGE);
     // A profiler starts up within that range, so only this one's length is the call's.
-    testbed.push_range(describe(contender.result.of) + ", " + contender.result.variant);
+    testbed.push_range(describe(variant.result.of) + ", " + variant.result.variant);
     const auto pop = c10::make_scope_exit([&] {
       testbed.pop_range();
       testbed.pop_range();
@@ -34,17 +34,17 @@ void call_in_range(const Lab& lab, Contender& contender) {
     testbed.synchronize();
   }
   const std::string failure = benchmark.validate(Extent::Spot).failure;
-  if (!failure.empty()) contender.convict(Status::Wrong, failure, {seed});
+  if (!failure.empty()) variant.convict(Status::Wrong, failure);
 }
 
 }  // namespace
 
-void profile(Lab& lab, const Case& of, const std::string& variant) {
-  std::vector<Contender> contenders = make_contenders(lab, of, {variant});
-  Contender& contender = contenders[0];
-  contender.attempt("profile", [&] { call_in_range(lab, contender); });
-  contender.tear_down();
-  if (!contender.is_ok()) throw std::runtime_error(contender.result.reason);
+void profile(Lab& lab, const Case& of, const std::string& name) {
+  std::vector<Variant> variants = make_variants(lab, of, {name});
+  Variant& variant = variants[0];
+  variant.attempt("profile", [&] { call_in_range(lab, variant); });
+  variant.tear_down();
+  if (!variant.is_ok()) throw std::runtime_error(variant.result.reason);
 }
 
 }  // namespace flbench::harness

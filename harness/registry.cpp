@@ -4,14 +4,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "harness/operators/operator_family.h"
+#include "backends/routing/families.h"
+#include "harness/operators/operator_suite.h"
 
 namespace flbench::harness {
 namespace {
 
-class SimpleFamily final : public Family {
+class SimpleSuite final : public Suite {
  public:
-  explicit SimpleFamily(std::string summary) : summary_(std::move(summary)) {}
+  explicit SimpleSuite(std::string summary) : summary_(std::move(summary)) {}
 
   bool add(const std::string& variant, BenchmarkFactory&& factory) {
     return factories_.try_emplace(variant, std::move(factory)).second;
@@ -19,16 +20,16 @@ class SimpleFamily final : public Family {
 
   std::string summary() const override { return summary_; }
 
-  Words variants(c10::Device /*host*/) const override {
+  Words variants(c10::Device /*backing*/) const override {
     Words names;
     for (const auto& [name, factory] : factories_) names.push_back(name);
     return names;
   }
 
   std::vector<std::unique_ptr<Benchmark>> make(const Params& /*params*/, const Words& variants,
-                                               c10::Device host) const override {
+                                               c10::Device backing) const override {
     std::vector<std::unique_ptr<Benchmark>> benchmarks;
-    for (const std::string& name : variants) benchmarks.push_back(factories_.at(name)(host));
+    for (const std::string& name : variants) benchmarks.push_back(factories_.at(name)(backing));
     return benchmarks;
   }
 
@@ -38,7 +39,7 @@ class SimpleFamily final : public Family {
 };
 
 struct Registry {
-  std::map<std::string, std::unique_ptr<Family>> families;
+  std::map<std::string, std::unique_ptr<Suite>> suites;
   std::map<std::string, std::string> timers;
   std::string refusal;
 };
@@ -47,27 +48,28 @@ Registry& registry() {
   static auto& instance = *new Registry;
   // Any plugin may have brought another operator.
   for (const auto& [name, op] : spec::operators()) {
-    if (!instance.families.contains(name)) instance.families[name] = make_operator_family(op);
+    if (!instance.suites.contains(name)) instance.suites[name] = make_operator_suite(op);
   }
   return instance;
 }
 
 }  // namespace
 
-const std::map<std::string, std::unique_ptr<Family>>& families() {
-  return registry().families;
+const std::map<std::string, std::unique_ptr<Suite>>& suites() {
+  return registry().suites;
 }
 
-const Family& family(const std::string& name) {
-  if (const auto found = families().find(name); found != families().end()) return *found->second;
-  Words names;
-  for (const auto& [known, unused] : families()) names.push_back(known);
+const Suite& suite(const std::string& name) {
+  if (const auto found = suites().find(name); found != suites().end()) return *found->second;
+  routing::check_built(name);
+  Words names = routing::unbuilt_operators();
+  for (const auto& [known, unused] : suites()) names.push_back(known);
   throw std::invalid_argument(fmt::format("unknown operator or benchmark '{}'; use one of {}", name,
                                           fmt::join(names, ", ")));
 }
 
-void set_family(const std::string& name, std::unique_ptr<Family> family) {
-  registry().families[name] = std::move(family);
+void set_suite(const std::string& name, std::unique_ptr<Suite> suite) {
+  registry().suites[name] = std::move(suite);
 }
 
 std::string usual_timer(const std::string& name) {
@@ -81,9 +83,9 @@ void set_usual_timer(const std::string& name, const std::string& timer) {
 
 bool register_benchmark(const std::string& name, const std::string& summary,
                         const std::string& variant, BenchmarkFactory factory) {
-  std::unique_ptr<Family>& slot = registry().families[name];
-  if (!slot) slot = std::make_unique<SimpleFamily>(summary);
-  auto* simple = dynamic_cast<SimpleFamily*>(slot.get());
+  std::unique_ptr<Suite>& slot = registry().suites[name];
+  if (!slot) slot = std::make_unique<SimpleSuite>(summary);
+  auto* simple = dynamic_cast<SimpleSuite*>(slot.get());
   if (simple == nullptr || !simple->add(variant, std::move(factory))) {
     registry().refusal =
         fmt::format("benchmark '{}' with variant '{}' clashes with one already there; rename it",

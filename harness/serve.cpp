@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "harness/audit.h"
-#include "harness/contender.h"
 #include "harness/measure.h"
 #include "harness/plan.h"
 #include "harness/profile.h"
 #include "harness/tuning.h"
-#include "reports/run_json.h"
+#include "harness/variant.h"
+#include "reports/run/run_json.h"
 
 namespace flbench::harness {
 namespace {
@@ -64,7 +64,7 @@ class Server {
       lab_ = std::make_unique<Lab>(request.at("settings").get<protocol::Settings>(), process_);
       if (has_runner_) lab_->on_variant = leave_breadcrumb;
       if (on_start_) new_sources_ = on_start_(*lab_);
-      pin_precision();  // whatever a Python file has set as it loaded
+      lab_->switches().restore();  // whatever a Python file has set as it loaded
       ceilings_ = std::make_unique<Ceilings>(*lab_);
       return {{"environment", lab_->environment()},
               {"kernel_variants", lab_->kernel_variants()},

@@ -5,7 +5,7 @@
 
 namespace flbench::harness {
 
-/// Answers the runner (reports/protocol.h) until it hangs up. Returns an exit status.
+/// Answers the runner (reports/run/protocol.h) until it hangs up. Returns an exit status.
 int serve();
 
 /// Has the runner tell the user this, once, however many workers it starts.

@@ -1,40 +1,40 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/tuning.h"
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
-#include "harness/operators/blueprint.h"
+#include "harness/operators/test_case.h"
 
 namespace flbench::harness {
 namespace {
 
-Words configurations_on(const spec::Primitive& primitive, c10::Device host) {
-  return routing::configurations_of(primitive.name(), device::platform_of(host.type()),
-                                    device::device_info(host).capabilities);
+Words configurations_on(const spec::Primitive& primitive, c10::Device backing) {
+  return routing::configurations_of(primitive.name(), device::platform_of(backing.type()),
+                                    device::device_info(backing).capabilities);
 }
 
 }  // namespace
 
-Words unlisted_variants(const std::string& benchmark, c10::Device host) {
+Words unlisted_variants(const std::string& benchmark, c10::Device backing) {
   const auto found = spec::operators().find(benchmark);
   if (found == spec::operators().end()) return {};
   Words names = {std::string(routing::AUTO)};
   for (const spec::Primitive* primitive : {found->second.forward, found->second.backward}) {
     if (primitive == nullptr) continue;
-    for (const std::string& name : configurations_on(*primitive, host)) {
+    for (const std::string& name : configurations_on(*primitive, backing)) {
       if (std::ranges::count(names, name) == 0) names.push_back(name);
     }
   }
   return names;
 }
 
-Json tuning_of(const Case& of, c10::Device host) {
+Json tuning_of(const Case& of, c10::Device backing) {
   const auto found = spec::operators().find(of.benchmark);
   if (found == spec::operators().end()) return nullptr;
-  const Blueprint blueprint(found->second, of.params);
-  const TuningKey key = blueprint.primitive.tuning_key(blueprint.arguments);
+  const TestCase test_case(found->second, of.params);
+  const TuningKey key = test_case.primitive.tuning_key(test_case.arguments);
   if (key.op.empty()) return nullptr;
-  Words candidates = configurations_on(blueprint.primitive, host);
+  Words candidates = configurations_on(test_case.primitive, backing);
   candidates.emplace(candidates.begin(), routing::OPTIMIZED);
   candidates.emplace_back(routing::STOCK);
   return {{"op", key.op}, {"dtype", key.dtype}, {"bucket", key.bucket}, {"candidates", candidates}};

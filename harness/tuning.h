@@ -8,9 +8,9 @@ namespace flbench::harness {
 
 /// The variants that run only when they are named: `auto`, and the configurations. Empty for a
 /// benchmark that is not an operator.
-Words unlisted_variants(const std::string& benchmark, c10::Device host);
+Words unlisted_variants(const std::string& benchmark, c10::Device backing);
 
 /// {"op", "dtype", "bucket", "candidates"}, or null if the case is not tuned.
-Json tuning_of(const Case& of, c10::Device host);
+Json tuning_of(const Case& of, c10::Device backing);
 
 }  // namespace flbench::harness

@@ -1,3 +1,4 @@
 # SPDX-License-Identifier: Apache-2.0
 flbench_layer(flbench_metrics STATIC)
-flbench_batch(flbench_metrics)
+target_link_libraries(flbench_metrics PRIVATE flbench_boost_math)
+flbench_tooling(flbench_metrics)

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "metrics/catalog.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace flbench::metrics {
@@ -103,7 +101,7 @@ Info infer_info(std::string_view key) {
   return info;
 }
 
-std::string objection(std::string_view key, const Info& info) {
+std::string invalid_reason(std::string_view key, const Info& info) {
   const size_t dot = key.find('.');
   if (dot == std::string_view::npos || !is_name(key.substr(0, dot)) ||
       !is_name(key.substr(dot + 1))) {
@@ -121,11 +119,11 @@ std::string objection(std::string_view key, const Info& info) {
   if (const Suffix* suffix = suffix_of(key)) {
     return suffix->unit == info.unit
                ? ""
-               : fmt::format("ends in {} but has the unit '{}'", suffix->text, info.unit);
+               : "ends in " + std::string(suffix->text) + " but has the unit '" + info.unit + "'";
   }
   for (const Suffix& suffix : SUFFIXES) {
     if (suffix.unit != info.unit || (info.unit == "bytes" && has(key, "bytes"))) continue;
-    return fmt::format("has the unit '{}' and so must end in {}", info.unit, suffix.text);
+    return "has the unit '" + info.unit + "' and so must end in " + std::string(suffix.text);
   }
   return "";
 }

@@ -27,6 +27,6 @@ const Catalog& builtin_catalog();
 Info infer_info(std::string_view key);
 
 /// What is wrong with a key or its description; empty if nothing is.
-std::string objection(std::string_view key, const Info& info);
+std::string invalid_reason(std::string_view key, const Info& info);
 
 }  // namespace flbench::metrics

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <numbers>
 
 #include "metrics/derived.h"
@@ -15,9 +14,9 @@ namespace {
 constexpr double OBVIOUS_RATIO = 1.5;
 /// The most degrees of freedom that a case gains from the noise seen in other cases.
 constexpr size_t BORROWED_FREEDOM = 4;
-/// How far a whole run may wander, in standard deviations of one round.
-constexpr double MAX_WANDER = 2;
-/// The rounds of a run share the machine's slow spells, so together they are worth at most this
+/// How far a whole run may drift, in standard deviations of one round.
+constexpr double MAX_DRIFT = 2;
+/// The rounds of a run share the machine's slow periods, so together they are worth at most this
 /// many independent ones.
 constexpr size_t MAX_INDEPENDENT_ROUNDS = 8;
 constexpr double FAST_QUANTILE = 0.05;
@@ -49,19 +48,19 @@ struct SharedNoise {
     freedom = static_cast<double>(std::min(BORROWED_FREEDOM, variances.size() - 1));
   }
 
-  double wander_limit() const { return MAX_WANDER * std::sqrt(variance); }
+  double drift_limit() const { return MAX_DRIFT * std::sqrt(variance); }
 };
 
-/// A shared machine has slow spells that outlast a run, and no number of rounds averages those out.
-/// So a shift that most cases have in common is doubted, but only as far as the machine was seen to
-/// move between rounds. Returns the logarithm of the part in doubt.
-double wander(std::span<const TimingPair> pairs, const SharedNoise& shared) {
+/// A shared machine has slow periods that outlast a run, and no number of rounds averages those
+/// out. So a shift that most cases have in common is put down to the machine, up to the noise
+/// seen between rounds. Returns the logarithm of that part of the shift.
+double machine_drift(std::span<const TimingPair> pairs, const SharedNoise& shared) {
   std::vector<double> logs;
   for (const TimingPair& pair : pairs) {
-    if (pair.is_ours && !pair.took_turns)
+    if (pair.is_ours && !pair.is_interleaved)
       logs.push_back(std::log(pair.after.center_us / pair.before.center_us));
   }
-  const double limit = shared.wander_limit();
+  const double limit = shared.drift_limit();
   return logs.empty() ? 0 : std::clamp(median(logs), -limit, limit);
 }
 
@@ -72,14 +71,14 @@ struct Uncertainty {
 };
 
 Uncertainty uncertainty(const TimingPair& pair, const SharedNoise& shared) {
-  const auto& [before, after, threshold, floor, is_ours, took_turns] = pair;
+  const auto& [before, after, threshold, floor, is_ours, is_interleaved] = pair;
   if (!pair.has_enough_rounds()) {
     return Uncertainty{before.sample_variance + after.sample_variance + 2 * floor * floor,
                        INFINITY};
   }
   // A few rounds can agree by luck, so no case is taken to be quieter than the typical one.
   const double variance = std::max(own_variance(pair), shared.variance);
-  const size_t most = took_turns ? SIZE_MAX : MAX_INDEPENDENT_ROUNDS;
+  const size_t most = is_interleaved ? SIZE_MAX : MAX_INDEPENDENT_ROUNDS;
   return Uncertainty{variance / static_cast<double>(std::min(before.rounds, most)) +
                          variance / static_cast<double>(std::min(after.rounds, most)),
                      own_freedom(pair) + shared.freedom};
@@ -103,8 +102,9 @@ Timing Timing::of(const Rounds& rounds) {
   const auto [least, most] = std::minmax_element(all.begin(), all.end());
   const Interval interval = median_interval(all);
   const double error = std::log(interval.high / interval.low) / (2 * 1.96);
-  return {std::exp(mean(logs)), *least,       quantile(all, FAST_QUANTILE), *most, rounds.size(),
-          variance(logs),       error * error};
+  return {
+      std::exp(mean(logs)), *least,        quantile(all, FAST_QUANTILE),    *most, rounds.size(),
+      variance(logs),       error * error, std::exp(std::ranges::min(logs))};
 }
 
 Timing Timing::of_steady(const Rounds& rounds) {
@@ -121,25 +121,22 @@ bool TimingPair::has_enough_rounds() const {
   return std::min(before.rounds, after.rounds) >= ENOUGH_ROUNDS;
 }
 
-double wander_limit(std::span<const TimingPair> pairs) {
-  return SharedNoise(pairs).wander_limit();
+double drift_limit(std::span<const TimingPair> pairs) {
+  return SharedNoise(pairs).drift_limit();
 }
 
 std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double false_alarm_rate) {
   const SharedNoise shared(pairs);
   const double rate_for_each = false_alarm_rate / static_cast<double>(pairs.size());  // Bonferroni
-  const double doubted = std::exp(wander(pairs, shared));
-  std::map<std::pair<double, double>, double> critical_values;
+  const double shift = std::exp(machine_drift(pairs, shared));
   std::vector<Change> changes;
   for (const TimingPair& pair : pairs) {
     const double ratio = pair.after.center_us / pair.before.center_us;
     const Uncertainty known = uncertainty(pair, shared);
     const auto interval_at = [&](double miss_rate) {
-      double& t = critical_values[{miss_rate, known.freedom}];
-      if (t == 0) t = critical_t(miss_rate, known.freedom);
+      const double t = critical_t(miss_rate, known.freedom);
       const double margin = std::exp(t * std::sqrt(known.variance));
-      return Interval{ratio / margin / std::max(doubted, 1.0),
-                      ratio * margin / std::min(doubted, 1.0)};
+      return Interval{ratio / margin / std::max(shift, 1.0), ratio * margin / std::min(shift, 1.0)};
     };
     const Interval interval = interval_at(rate_for_each);
     changes.push_back(

@@ -2,30 +2,13 @@
 #include "metrics/statistics.h"
 
 #include <algorithm>
+#include <boost/math/distributions/students_t.hpp>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 
 namespace flbench::metrics {
 namespace {
-
-/// P(|T| > t), from the finite series that holds for whole degrees of freedom.
-double two_sided_tail(double t, double freedom) {
-  constexpr double NEARLY_NORMAL = 1e4;
-  if (freedom > NEARLY_NORMAL) return std::erfc(t / std::numbers::sqrt2);
-  const int degrees = std::max(1, static_cast<int>(freedom));
-  const double angle = std::atan(t / std::sqrt(degrees));
-  const double cosine = std::cos(angle);
-  const bool odd = degrees % 2 == 1;
-  double sum = 0;
-  double term = odd ? cosine : 1;
-  for (int power = odd ? 1 : 0; power <= degrees - 2; power += 2) {
-    sum += term;
-    term *= cosine * cosine * (power + 1) / (power + 2);
-  }
-  sum *= std::sin(angle);
-  return 1 - (odd ? (angle + sum) * 2 / std::numbers::pi : sum);
-}
 
 std::vector<double> sorted(Values values) {
   std::vector<double> copy(values.begin(), values.end());
@@ -87,13 +70,10 @@ std::vector<double> log_medians(const Rounds& rounds) {
 }
 
 double critical_t(double probability, double freedom) {
-  double low = 1e-9;
-  double high = 1e12;
-  while (high > low * (1 + 1e-9)) {
-    const double middle = std::sqrt(low * high);
-    (two_sided_tail(middle, freedom) > probability ? low : high) = middle;
-  }
-  return high;
+  namespace math = boost::math;
+  // By default it would compute in long double, which is slower to compile and to run.
+  using Policy = math::policies::policy<math::policies::promote_double<false>>;
+  return -math::quantile(math::students_t_distribution<double, Policy>(freedom), probability / 2);
 }
 
 double drift(Values series) {

@@ -30,8 +30,8 @@ Interval median_interval(Values values);
 std::vector<double> pooled(const Rounds& rounds);
 std::vector<double> log_medians(const Rounds& rounds);
 
-/// The t that a Student variable exceeds in magnitude with this probability. `freedom` may be
-/// infinite, which gives the normal distribution.
+/// The t that a Student variable exceeds in magnitude with this probability. The degrees of
+/// `freedom` may be infinite, which gives the normal distribution.
 double critical_t(double probability, double freedom);
 
 /// The change from the first third of a series to its last, as a fraction; 0 where the two

@@ -1,4 +1,4 @@
 # SPDX-License-Identifier: Apache-2.0
 flbench_layer(flbench_runner STATIC flbench_reports flbench_platforms)
-flbench_batch(flbench_runner)
+flbench_tooling(flbench_runner)
 flbench_ship(share/flbench doctor/probe.py)

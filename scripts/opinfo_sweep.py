@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Runs PyTorch's OpInfo samples on flagos and on its host, forward and backward, and compares them.
+"""Runs PyTorch's OpInfo samples on flagos and its backing device, in both passes, and compares.
 
-The host's results come from another process, which has no flagos device and so can run backward on
-cuda. An operator is `close` if on every sample both calls raise, or dtypes and shapes are equal and
-torch.testing.assert_close passes at its defaults. Two sound kernels can round apart by more than
-that, so the others are compared with the host's fp64: an operator is `as accurate` if no result of
-it is further from that than twice the host's own. Where the host is not close to itself from one
-call to the next, as with atomic sums, the operator is `unrepeatable` and cannot be judged. Exits 1
-if under 99% of the other dense operators are close or as accurate, for some dtype and routing.
-Needs expecttest.
+The backing device's results come from another process, which has no flagos device and so can run
+backward on cuda. An operator is `close` if on every sample both calls raise, or dtypes and shapes
+are equal and torch.testing.assert_close passes at its defaults. Two sound kernels can round apart
+by more than that, so the others are compared with the backing device's fp64: an operator is `as
+accurate` if no result of it is further from that than twice the backing device's own. Where the
+backing device is not close to itself from one call to the next, as with atomic sums, the operator
+is `unrepeatable` and cannot be judged. Exits 1 if under 99% of the other dense operators are close
+or as accurate, for some dtype and routing. Needs expecttest.
 """
 
 import argparse
@@ -116,42 +116,48 @@ def evaluate(
         return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
 
 
-def evaluate_on_host(name: str, samples: list[bytes], *settings: Any) -> bytes:
+def evaluate_on_backing(name: str, samples: list[bytes], *settings: Any) -> bytes:
     return pack([evaluate(name, sample, *settings) for sample in samples])
 
 
-def difference(name: str, ours: Outcome, hosts: Outcome) -> str:
-    if isinstance(ours, str) or isinstance(hosts, str):
-        if isinstance(ours, str) == isinstance(hosts, str):
+def difference(name: str, ours: Outcome, on_backing: Outcome) -> str:
+    if isinstance(ours, str) or isinstance(on_backing, str):
+        if isinstance(ours, str) == isinstance(on_backing, str):
             return ""
-        return f"flagos raises {ours}" if isinstance(ours, str) else f"the host raises {hosts}"
+        return (
+            f"flagos raises {ours}"
+            if isinstance(ours, str)
+            else f"the backing device raises {on_backing}"
+        )
     if name.startswith(UNINITIALIZED):
-        ours, hosts = ([torch.zeros_like(y) for y in side] for side in (ours, hosts))
+        ours, on_backing = ([torch.zeros_like(y) for y in side] for side in (ours, on_backing))
     if name.endswith(UNINITIALIZED_INTEGERS):
-        ours, hosts = (
+        ours, on_backing = (
             [
                 y if y.is_floating_point() else torch.zeros(y.shape)
                 for y in side
                 if torch.is_tensor(y)
             ]
-            for side in (ours, hosts)
+            for side in (ours, on_backing)
         )
     try:
-        torch.testing.assert_close(ours, hosts, equal_nan=True)
+        torch.testing.assert_close(ours, on_backing, equal_nan=True)
     except (AssertionError, TypeError) as error:
         return " ".join(str(error).split())[:200]
     return ""
 
 
-def errors_apart(ours: list[Any], hosts: list[Any], truth: list[Any]) -> list[tuple[float, float]]:
-    """For each result that is not close, the largest error of flagos and of the host."""
+def errors_apart(
+    ours: list[Any], on_backing: list[Any], reference: list[Any]
+) -> list[tuple[float, float]]:
+    """For each result that is not close, the largest error of flagos and of the backing device."""
 
     def error(found: torch.Tensor, exact: torch.Tensor) -> float:
         is_same = (found == exact) | (found.isnan() & exact.isnan())
         gaps = (found.to(exact.dtype) - exact).abs().nan_to_num(torch.inf)
         return float(gaps.masked_fill(is_same, 0).max())
 
-    rows = zip(ours, hosts, truth, strict=True)
+    rows = zip(ours, on_backing, reference, strict=True)
     return [(error(a, t), error(b, t)) for a, b, t in rows if difference("", [a], [b])]
 
 
@@ -159,48 +165,55 @@ class Sweep:
     def __init__(self, options: argparse.Namespace) -> None:
         context = multiprocessing.get_context("spawn")
         self.reference = ProcessPoolExecutor(1, context, torch.set_num_threads, (1,))
-        self.reference.submit(evaluate_on_host, "abs", [])
+        self.reference.submit(evaluate_on_backing, "abs", [])
         import flbench.flagos
 
-        self.host, self.route, self.options = flbench.flagos.PLATFORM, flbench.route, options
+        self.backing, self.route, self.options = flbench.flagos.PLATFORM, flbench.route, options
         torch.set_num_threads(1)
 
     def samples(self, op: Any, dtype: torch.dtype) -> list[bytes]:
-        trained = op.supports_autograd and dtype in op.supported_backward_dtypes(self.host)
+        trained = op.supports_autograd and dtype in op.supported_backward_dtypes(self.backing)
         made = itertools.islice(op.sample_inputs("flagos", dtype, trained), self.options.samples)
         return [pack(tree_map(by_name, ([s.input, *s.args], s.kwargs))) for s in made]
 
-    def ask_host(self, name: str, samples: list[bytes], dtype: torch.dtype | None = None) -> Any:
+    def ask_backing(self, name: str, samples: list[bytes], dtype: torch.dtype | None = None) -> Any:
         """Returns a function that waits for the outcomes."""
         reply = self.reference.submit(
-            evaluate_on_host, name, samples, self.host, self.options.autocast, dtype
+            evaluate_on_backing, name, samples, self.backing, self.options.autocast, dtype
         )
         return lambda: torch.load(io.BytesIO(reply.result()), weights_only=False)
 
-    def explain(self, name: str, sample: bytes, ours: Outcome, hosts: Outcome) -> tuple[str, str]:
+    def explain(
+        self, name: str, sample: bytes, ours: Outcome, on_backing: Outcome
+    ) -> tuple[str, str]:
         """The status and the reason, for a sample whose outcomes are not close."""
-        found = difference(name, ours, hosts)
-        if isinstance(ours, str) or isinstance(hosts, str) or "not close" not in found:
+        found = difference(name, ours, on_backing)
+        if isinstance(ours, str) or isinstance(on_backing, str) or "not close" not in found:
             return "differs", found
-        if any(difference(name, y, hosts) for y in self.ask_host(name, [sample] * REPEATS)()):
-            return "unrepeatable", "the host does not agree with itself from one call to the next"
-        (truth,) = self.ask_host(name, [sample], torch.float64)()
-        if isinstance(truth, str):
+        if any(
+            difference(name, y, on_backing) for y in self.ask_backing(name, [sample] * REPEATS)()
+        ):
+            return (
+                "unrepeatable",
+                "the backing device does not agree with itself from one call to the next",
+            )
+        (reference,) = self.ask_backing(name, [sample], torch.float64)()
+        if isinstance(reference, str):
             return "differs", found
-        pairs = errors_apart(ours, hosts, truth)
+        pairs = errors_apart(ours, on_backing, reference)
         mine, theirs = max(pairs, key=lambda pair: pair[0] - 2 * pair[1])
-        found = f"against fp64, flagos is off by {mine:.2g} and the host by {theirs:.2g}"
+        found = f"against fp64, flagos is off by {mine:.2g} and the backing device by {theirs:.2g}"
         return "as accurate" if mine <= 2 * theirs else "differs", found
 
     def judge(self, name: str, dtype: str) -> Iterator[Verdict]:
         op = operators()[name]
-        if DTYPES[dtype] not in op.supported_dtypes(self.host):
+        if DTYPES[dtype] not in op.supported_dtypes(self.backing):
             return
         try:
             samples, problem = self.samples(op, DTYPES[dtype]), ""
         except Exception as error:
             samples, problem = [], f"its samples cannot be made: {str(error)[:200]}"
-        reply = self.ask_host(name, samples)
+        reply = self.ask_backing(name, samples)
         for routes in self.options.routes:
             with nullcontext() if routes == "default" else self.route(routes):
                 outcomes = [evaluate(name, s, "flagos", self.options.autocast) for s in samples]

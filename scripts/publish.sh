@@ -4,9 +4,10 @@
 #
 #   scripts/publish.sh cpu|cuda OUTPUT.json
 #
-# Each part has a run file in $PARTS, so a second call goes on where the first stopped. ROUNDS is 3
-# unless set, and ONLY is a regular expression that picks parts. On a GPU it wants ncu, liger-kernel
-# and fla-core.
+# Each part has a run file in $PARTS, so a second call continues where the first stopped. ROUNDS is
+# 3 unless set, and ONLY is a regular expression that picks parts. On a GPU it needs ncu,
+# liger-kernel and fla-core. ALL_FLA=1 times FLA beside more of linear attention, which is not the
+# default because FLA autotunes each chunked operator for minutes.
 set -euo pipefail
 platform=${1:?give a platform} output=${2:?give a file to write}
 flbench=${FLBENCH:-$(dirname "$0")/../build/bin/flbench}
@@ -22,19 +23,22 @@ part() {
     [[ -f $file ]] && return 0
     flags=(--out-dir "$parts/reports")
   fi
-  echo "== $name" >&2
+  echo "== $name, $SECONDS s after the start" >&2
   # Status 1 is a result that is not ok, which is published as such.
   "$flbench" "$command" "$@" --platform "$platform" --rounds "${ROUNDS:-3}" --timeout 900 \
     --json "$file" "${flags[@]}" || [[ $? == 1 ]]
 }
 
+joined() { local IFS=,; echo "$*"; }
+
 with_peers=(gelu swiglu softmax layer_norm rms_norm cross_entropy)
 rows=(silu geglu log_softmax add_rms_norm linear_cross_entropy rope adamw)
-products=(mm addmm bmm linear linear_act linear_swiglu grouped_mm scaled_mm)
-# Beyond the standard cases: few tokens, middle sizes, and sizes that TMA cannot read.
+gemms=(mm addmm bmm linear linear_act linear_swiglu grouped_mm scaled_mm)
+# Beyond the standard cases: skinny, mid-sized, unaligned for TMA, and large.
 layers=({32,64}x14336x4096 16x4096x14336 16x128256x4096 1024x1024x1024 2048x2048x2048
-  3000x3000x3000 4096x768x3072 4095x4095x4095 2048x50257x768)
-attention=(scaled_dot_product_attention varlen_attention paged_decode_attention)
+  3000x3000x3000 4096x768x3072 4095x4095x4095 2048x50257x768 8192x8192x8192)
+# Odd widths, from part of a block to a whole cluster, and a wide aligned one. Each overflows L2.
+widths=(262144x257 16384x4097 4096x16385 2048x32768 1024x100003)
 delta_rules=(chunk_kda chunk_gated_delta_rule)
 recurrences=(chunk_gated_delta_product chunk_{dplr,iplr}_delta_rule chunk_rwkv{6,7})
 steps=(fused_recurrent_{kda,gated_delta_rule,dplr_delta_rule,rwkv7} solve_tril
@@ -46,15 +50,32 @@ if [[ $platform == cpu ]]; then
 else
   # At a model's sizes, these operators' baselines take up to seconds a call.
   heavy=(--variant optimized,stock --budget 0.03)
+  causal=(scaled_dot_product_attention --dtype bf16 --param causal=top_left "${heavy[@]}")
+  fla=(${ALL_FLA:+--peers fla})
   part peers run "${with_peers[@]}" --dtype bf16 --budget 0.03 --peers compile,liger
   part rows run "${rows[@]}" --dtype bf16 --budget 0.03
-  part products run "${products[@]}" "${heavy[@]}"
-  part layers run linear --pass forward --dtype bf16 "${heavy[@]}" --shape "$(IFS=,; echo "${layers[*]}")"
-  part attention run "${attention[@]}" "${heavy[@]}"
-  part steps run "${steps[@]}" "${heavy[@]}"
+  part widths run softmax layer_norm rms_norm cross_entropy --dtype bf16 --budget 0.03 \
+    --variant optimized --shape "$(joined "${widths[@]}")"
+  part gemms run "${gemms[@]}" "${heavy[@]}"
+  part layers run linear --pass forward --dtype bf16 "${heavy[@]}" \
+    --shape "$(joined "${layers[@]}")"
+  # The README's table takes the first case that fits, so these sort before the sdpa_ parts.
+  part attention run scaled_dot_product_attention "${heavy[@]}" --peers sdpa_flash,sdpa_cudnn
+  part packed_and_paged run varlen_attention paged_decode_attention "${heavy[@]}"
+  part sdpa_window run "${causal[@]}" --shape 1x16x8192x8192 --param head=128 --param window=1024
+  # The two known weak spots: too few tiles in the backward, and the fallback to mma.sync.
+  part sdpa_short_gqa run "${causal[@]}" --shape 1x32x2048x2048 --param head=128 --param group=4
+  part sdpa_wide_heads run "${causal[@]}" --shape 2x8x4096x4096 --param head=256
+  part steps run "${steps[@]}" "${heavy[@]}" "${fla[@]}"
   part delta_rules run "${delta_rules[@]}" --pass forward "${heavy[@]}" --peers fla
-  part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}"
-  part gradients run "${delta_rules[@]}" "${recurrences[@]}" --pass backward "${heavy[@]}"
+  part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}" "${fla[@]}"
+  part gated_backward run chunk_gated_delta_rule --pass backward "${heavy[@]}" --peers fla
+  part kda_backward run chunk_kda --pass backward "${heavy[@]}" "${fla[@]}"
+  part gradients run "${recurrences[@]}" --pass backward "${heavy[@]}"
+  if [[ ${ALL_FLA:-} ]]; then
+    part long_sequence run "${delta_rules[@]}" --shape 1x32768x16x128 --dtype bf16 "${heavy[@]}" \
+      --peers fla
+  fi
   part cold_chapters run --chapter 9,13
   part cold_python_chapters run --chapter 14
   part wall_chapters run --chapter 2,11,12,19

@@ -11,7 +11,14 @@ Result = dict[str, Any]
 Variants = dict[str, Result]
 TIME = "time.median_us"
 OWN = ("baseline", "optimized", "stock")
-PEERS = {"compile": "torch.compile", "liger": "Liger", "fla": "FLA"}
+PEERS = {
+    "compile": "torch.compile",
+    "liger": "Liger",
+    "fla": "FLA",
+    "sdpa_flash": "SDPA flash",
+    "sdpa_cudnn": "SDPA cuDNN",
+    "sdpa_efficient": "SDPA efficient",
+}
 
 
 class Run:
@@ -121,53 +128,101 @@ def is_training_forward(case: Variants) -> bool:
     return bool(first(case)["params"].get("pass") == "training_forward")
 
 
-def operators(runs: list[Run], name: str, *dtypes: str) -> str:
-    """Every case of an operator in these types, with its forward and backward side by side."""
+def side_by_side(
+    cases: Iterable[Variants], usual_dtype: str, cells: Callable[[Variants | None], list[str]]
+) -> list[list[str]]:
+    """A row for each case: its label, then the cells of its forward and of its backward."""
     by_label: dict[str, dict[str, Variants]] = {}
-    for case in named(runs, name).cases:
+    for case in cases:
         params = first(case)["params"]
-        if is_chapter(case) or params["dtype"] not in dtypes:
-            continue
-        hidden = ("pass", "dtype") if params["dtype"] == dtypes[0] else ("pass",)
+        hidden = ("pass", "dtype") if params["dtype"] == usual_dtype else ("pass",)
         label = f"{first(case)['benchmark']} {described(case, hidden)}"
         by_label.setdefault(label, {})[params["pass"]] = case
+    return [
+        [label, *cells(passes.get("forward")), *cells(passes.get("backward"))]
+        for label, passes in by_label.items()
+    ]
+
+
+def operators(runs: list[Run], name: str, *dtypes: str) -> str:
+    """Every case of an operator in these types that was run beside stock."""
 
     def cells(case: Variants | None) -> list[str]:
         status = case["optimized"]["status"] if case else ""
         time = figure(metric(case, "optimized", TIME)) or status
         return [time, speedup(case, "optimization.speedup_vs_stock")]
 
-    rows = (
-        [label, *cells(passes.get("forward")), *cells(passes.get("backward"))]
-        for label, passes in sorted(by_label.items(), key=lambda item: item[0].split()[0])
+    cases = (
+        case
+        for case in named(runs, name).cases
+        if "stock" in case and not is_chapter(case) and first(case)["params"].get("dtype") in dtypes
     )
+    rows = sorted(side_by_side(cases, dtypes[0], cells), key=lambda row: row[0].split()[0])
     return table(["Case", "Forward us", "vs stock", "Backward us", "vs stock"], rows)
 
 
-def rival_row(case: Variants) -> list[str]:
+def picked(runs: list[Run], name: str, pick: str) -> list[Variants]:
+    """The cases that fit a pick, such as softmax,4096x131072,forward."""
+    cases = named(runs, name).of(*pick.split(","))
+    if not cases:
+        raise ValueError(f"{name} has no case {pick}")
+    return cases
+
+
+def by_pass(
+    runs: list[Run], name: str, picks: Sequence[str], cells: Callable[[Variants | None], list[str]]
+) -> list[list[str]]:
+    return side_by_side((c for pick in picks for c in picked(runs, name, pick)), "bf16", cells)
+
+
+def tflops(runs: list[Run], name: str, *picks: str) -> str:
+    """The FLOP rate of every case that fits a pick."""
+    key = "roofline.achieved_tflops"
+    rows = by_pass(runs, name, picks, lambda case: [figure(metric(case, "optimized", key))])
+    return table(["Case", "Forward TFLOP/s", "Backward TFLOP/s"], rows)
+
+
+def bandwidth(runs: list[Run], name: str, *picks: str) -> str:
+    """The speed of every case that fits a pick, against a copy of as many bytes."""
+
+    def cells(case: Variants | None) -> list[str]:
+        share = metric(case, "optimized", "roofline.of_same_size_copy_pct")
+        return ["" if share is None else f"{share:.0f}%"]
+
+    return table(
+        ["Case, share of a copy", "Forward", "Backward"], by_pass(runs, name, picks, cells)
+    )
+
+
+def memory(runs: list[Run], name: str, *picks: str) -> str:
+    """The peak memory of every case that fits a pick, beside stock's."""
+
+    def cells(case: Variants | None) -> list[str]:
+        peaks = (metric(case, variant, "memory.peak_bytes") for variant in OWN[1:])
+        return ["" if peak is None else figure(peak / 2**20) for peak in peaks]
+
+    titles = ["Case, peak MiB", "Forward", "stock", "Backward", "stock"]
+    return table(titles, by_pass(runs, name, picks, cells))
+
+
+def peer_row(case: Variants) -> list[str]:
     times = {name: time for name in case if (time := metric(case, name, TIME))}
-    rival = min(times.keys() - OWN[:2], key=times.__getitem__)
+    peer = min(times.keys() - OWN[:2], key=times.__getitem__)
     return [
         f"{first(case)['benchmark']} {described(case, ['dtype'])}",
         figure(times["optimized"]),
         speedup(case, "optimization.speedup_vs_stock"),
-        f"{times[rival] / times['optimized']:.2f}x",
-        PEERS.get(rival, rival),
+        f"{times[peer] / times['optimized']:.2f}x",
+        PEERS.get(peer, peer),
     ]
 
 
-RIVAL_TITLES = ("Case", "us", "vs stock", "vs the best rival", "That rival")
+PEER_TITLES = ("Case", "us", "vs stock", "vs the best peer", "That peer")
 
 
 def headline(runs: list[Run], name: str, *picks: str) -> str:
-    """A row for each pick, such as softmax,4096x131072,forward: the first case that fits it."""
-    rows = []
-    for pick in picks:
-        cases = named(runs, name).of(*pick.split(","))
-        if not cases:
-            raise ValueError(f"{name} has no case {pick}")
-        rows.append(rival_row(cases[0]))
-    return table(RIVAL_TITLES, rows)
+    """A row for each pick: the first case that fits it."""
+    return table(PEER_TITLES, (peer_row(picked(runs, name, pick)[0]) for pick in picks))
 
 
 def peers(runs: list[Run], name: str) -> str:
@@ -179,11 +234,11 @@ def peers(runs: list[Run], name: str) -> str:
         return figure(metric(case, variant, TIME)) or status.replace("skipped", "")
 
     rows = (
-        [rival_row(case)[0], *(cell(case, variant) for variant in variants), rival_row(case)[3]]
+        [peer_row(case)[0], *(cell(case, variant) for variant in variants), peer_row(case)[3]]
         for case in named(runs, name).cases
         if not is_chapter(case) and case.keys() & PEERS.keys() and not is_training_forward(case)
     )
-    return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best rival"], rows)
+    return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best peer"], rows)
 
 
 def summary(runs: list[Run]) -> str:
@@ -209,5 +264,16 @@ def summary(runs: list[Run]) -> str:
 
 
 KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind for kind in (chapter, chapter_index, operators, headline, peers, summary)
+    kind.__name__: kind
+    for kind in (
+        chapter,
+        chapter_index,
+        operators,
+        headline,
+        peers,
+        summary,
+        tflops,
+        bandwidth,
+        memory,
+    )
 }

@@ -65,13 +65,14 @@ environment() {
 build() {
   local python=$1 folder=$2
   shift 2
-  local stamp=$folder/configured-with settings="$python $*"
+  local stamp=$folder/configured-with settings
+  settings="$python $* $(cksum <scripts/setup.sh)"  # a newer script may need more packages
   [[ -f $folder/build.ninja && $(cat "$stamp" 2>/dev/null) == "$settings" ]] &&
     command -v "$python" >/dev/null && return 0
 
   system_packages g++:g++ cmake:cmake ninja-build:ninja ccache:ccache git:git python3:python3 \
     libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libgtest-dev libyaml-cpp-dev \
-    libjs-chart.js
+    rapidjson-dev libboost-dev libxxhash-dev libjs-chart.js
   if ! has_torch "$python"; then
     if [[ $python != .venv/bin/python ]]; then
       say "$python has no PyTorch 2.10 or later; install it, or use PYTHON=.venv/bin/python"

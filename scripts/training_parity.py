@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Trains a small Qwen3 on the host device and on flagos, and compares loss, step time and memory.
+"""Trains a small Qwen3 on flagos and its backing device, and compares loss, step time and memory.
 
 Each arm is a process of its own, since one that has flagos cannot train on cuda. The arms take
 turns, a step at a time, so that a drift in the machine's speed falls on all of them. Needs
-transformers. Exits 1 if a loss curve strays from the host's.
+transformers. Exits 1 if a loss curve strays from the backing device's.
 """
 
 import argparse
@@ -24,7 +24,7 @@ SIZES = {
     "small": (1024, 3072, 4, 16, 151936, 4, 2048),
     "tiny": (128, 384, 2, 2, 1024, 4, 64),
 }
-ARMS = ("host", "stock", "default")
+ARMS = ("backing", "stock", "default")
 WARMUP_STEPS = 5
 LOSS_TOLERANCE = 0.01
 
@@ -34,10 +34,10 @@ class Trainer:
 
     current: "Trainer"
 
-    def __init__(self, arm: str, host: str, size: str) -> None:
-        self.device = host if arm == "host" else "flagos"
-        if arm != "host":
-            os.environ["FLAGOS_ACCELERATOR"] = host
+    def __init__(self, arm: str, backing: str, size: str) -> None:
+        self.device = backing if arm == "backing" else "flagos"
+        if arm != "backing":
+            os.environ["FLAGOS_ACCELERATOR"] = backing
             os.environ["FLAGOS_FORCE_BACKEND"] = "stock" if arm == "stock" else ""
             import flbench.flagos  # noqa: F401
         transformers = importlib.import_module("transformers")  # slow, and only the arms need it
@@ -115,7 +115,10 @@ def main() -> int:
     passed = True
     for arm, record in steps.items():
         losses, seconds, peaks = zip(*record, strict=True)
-        gaps = [abs(loss / hosts[0] - 1) for loss, hosts in zip(losses, steps["host"], strict=True)]
+        gaps = [
+            abs(loss / on_backing[0] - 1)
+            for loss, on_backing in zip(losses, steps["backing"], strict=True)
+        ]
         passed &= all(gap <= LOSS_TOLERANCE for gap in gaps)
         step_ms = 1e3 * statistics.median(seconds[WARMUP_STEPS:])
         peak = f"{peaks[-1] / 2**20:.1f}" if peaks[-1] else ""

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 #include <iconv.h>
+#include <rapidjson/encodedstream.h>
 
 #include <cstring>
 #include <fstream>
@@ -15,11 +16,12 @@ namespace {
 
 constexpr size_t MIB = size_t{1} << 20U;
 
-/// Without a byte-order mark, the zero beside a first ASCII character gives UTF-16 away.
-const char* wide_encoding(std::string_view bytes) {
-  if (bytes.size() < 2 || (bytes[0] == '\0' && bytes[1] == '\0')) return nullptr;
-  if (bytes.starts_with("\xFF\xFE") || bytes[1] == '\0') return "UTF-16LE";
-  return bytes.starts_with("\xFE\xFF") || bytes[0] == '\0' ? "UTF-16BE" : nullptr;
+/// RapidJSON goes by a byte-order mark, or by the zeros in two ASCII characters. It is shown the
+/// first code unit twice, since a file's second may be missing or not ASCII.
+rapidjson::UTFType encoding_of(std::string_view bytes) {
+  const std::string head = fmt::format("{0}{0}", bytes.substr(0, 2));
+  rapidjson::MemoryStream stream(head.data(), head.size());
+  return rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream>(stream).GetType();
 }
 
 std::optional<std::string> to_utf8(std::string& bytes, const char* encoding) {
@@ -62,8 +64,8 @@ std::string read_text(const std::filesystem::path& path, std::string_view kind, 
   }
   if (!file.is_open() || file.bad()) throw refuse(std::strerror(errno), "check the path");
 
-  if (const char* encoding = wide_encoding(bytes)) {
-    auto text = to_utf8(bytes, encoding);
+  if (const rapidjson::UTFType encoding = encoding_of(bytes); encoding != rapidjson::kUTF8) {
+    auto text = to_utf8(bytes, encoding == rapidjson::kUTF16LE ? "UTF-16LE" : "UTF-16BE");
     if (!text) throw refuse("its UTF-16 is broken or cut short", "copy it again");
     bytes = std::move(*text);
   }

@@ -61,13 +61,13 @@ OutputFile::OutputFile(fs::path path, const std::vector<std::string>& inputs)
   while (fs::is_symlink(target_, error))
     target_ = target_.parent_path() / fs::read_symlink(target_);
   target_ = fs::weakly_canonical(target_);
-  if (fs::exists(status)) spare(inputs);
+  if (fs::exists(status)) refuse_to_overwrite(inputs);
   fs::path temporary;
   if (const int failure = write_beside(target_, "", temporary)) refuse(failure);
   unlink(temporary.c_str());
 }
 
-void OutputFile::spare(const std::vector<std::string>& inputs) const {
+void OutputFile::refuse_to_overwrite(const std::vector<std::string>& inputs) const {
   static const std::set<fs::path> sources = {".c",   ".cc", ".cpp", ".cu",   ".cuh",  ".h",
                                              ".hpp", ".py", ".so",  ".conf", ".yaml", ".yml"};
   const bool is_input = std::ranges::any_of(inputs, [&](const std::string& input) {

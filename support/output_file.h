@@ -15,7 +15,7 @@ class OutputFile {
   /// command's `inputs`, or source code, which any of those may include or import.
   explicit OutputFile(std::filesystem::path path, const std::vector<std::string>& inputs = {});
 
-  /// Whether it can take one text after another, as a file can and a pipe cannot.
+  /// Whether a later write replaces an earlier one: true for a file, false for a pipe.
   bool is_rewritable() const { return !target_.empty(); }
   bool is_standard_output() const { return path_ == "-"; }
   bool is_same_file(const OutputFile& other) const {
@@ -33,7 +33,7 @@ class OutputFile {
   void append(std::string_view text) const;
 
  private:
-  void spare(const std::vector<std::string>& inputs) const;
+  void refuse_to_overwrite(const std::vector<std::string>& inputs) const;
   [[noreturn]] void refuse(int error) const;
 
   std::filesystem::path path_;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Text that came from a user, made safe for where it is going.
+// Escapes user-supplied text for a terminal, a shell, Markdown or CSV.
 #pragma once
 
 #include <string>

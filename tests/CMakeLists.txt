@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(flbench_unit_tests ${sources})
-target_link_libraries(flbench_unit_tests PRIVATE flbench_chapter_catalog flbench_runner GTest::gtest_main)
-target_compile_definitions(flbench_unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit/data")
-flbench_batch(flbench_unit_tests)
+target_link_libraries(flbench_unit_tests PRIVATE flbench_runner GTest::gtest_main)
+target_compile_definitions(flbench_unit_tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/unit/data"
+  CHAPTER_CATALOG="$<TARGET_FILE:chapter_catalog>")
+add_dependencies(flbench_unit_tests chapter_catalog)
+flbench_tooling(flbench_unit_tests)
 
-add_library(mock_nvml MODULE mock_nvml.cpp)
+add_library(mock_nvml MODULE support/mock_nvml.cpp)
 target_compile_definitions(flbench_unit_tests PRIVATE MOCK_NVML_FILE="$<TARGET_FILE_NAME:mock_nvml>")
 
 add_custom_target(flbench_tests DEPENDS flbench_unit_tests mock_nvml)
@@ -26,8 +28,8 @@ if(FLBENCH_WITH_TORCH)
       flbench_options flbench_kernel_header GTest::gtest_main)
     add_dependencies(flbench_tests flbench_hopper_tests)
   endif()
-  # Without a card too, since the executor does not show that nvcc takes it.
-  if(TARGET flbench_portable)
+  # Without a card, `make test-all` builds it, to show that nvcc takes it.
+  if(TARGET flbench_portable AND FLBENCH_HAS_CARD)
     add_dependencies(flbench_tests flbench_portable)
   endif()
 endif()

@@ -26,16 +26,16 @@ class Allocator : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) final {
     at::globalContext().lazyInitDevice(FLAGOS);
-    const c10::Storage host({}, static_cast<int64_t>(bytes), c10::GetAllocator(host_type()),
-                            /*resizable=*/true);
-    return borrow(host, to_flagos(host.device()));
+    const c10::Storage backing({}, static_cast<int64_t>(bytes), c10::GetAllocator(backing_type()),
+                               /*resizable=*/true);
+    return borrow(backing, to_flagos(backing.device()));
   }
 
   void copy_data(void* target, const void* source, size_t bytes) const final {
-    const auto host = c10::impl::VirtualGuardImpl(host_type()).getDevice();
+    const auto backing = c10::impl::VirtualGuardImpl(backing_type()).getDevice();
     const auto tensor_at = [&](const void* data) {
       return at::from_blob(const_cast<void*>(data), {static_cast<int64_t>(bytes)},
-                           at::device(host).dtype(at::kByte));
+                           at::device(backing).dtype(at::kByte));
     };
     if (bytes > 0) tensor_at(target).copy_(tensor_at(source));
   }
@@ -47,21 +47,21 @@ class Allocator : public c10::DeviceAllocator {
 
 class OverGpu final : public Allocator {
  public:
-  bool initialized() override { return host().initialized(); }
-  void emptyCache(c10::MempoolId_t pool) override { host().emptyCache(pool); }
+  bool initialized() override { return backing().initialized(); }
+  void emptyCache(c10::MempoolId_t pool) override { backing().emptyCache(pool); }
   DeviceStats getDeviceStats(c10::DeviceIndex index) override {
-    return host().getDeviceStats(index);
+    return backing().getDeviceStats(index);
   }
   void resetAccumulatedStats(c10::DeviceIndex index) override {
-    host().resetAccumulatedStats(index);
+    backing().resetAccumulatedStats(index);
   }
-  void resetPeakStats(c10::DeviceIndex index) override { host().resetPeakStats(index); }
+  void resetPeakStats(c10::DeviceIndex index) override { backing().resetPeakStats(index); }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
-    return host().getMemoryInfo(index);
+    return backing().getMemoryInfo(index);
   }
 
  private:
-  static c10::DeviceAllocator& host() { return *c10::getDeviceAllocator(host_type()); }
+  static c10::DeviceAllocator& backing() { return *c10::getDeviceAllocator(backing_type()); }
 };
 
 /// Nothing is cached, so what is reserved is what is allocated.
@@ -97,7 +97,7 @@ class OverCpu final : public Allocator {
 c10::Allocator* allocator() {
   // Never freed: tensors may outlive static destructors.
   static auto* instance =
-      host_type() == c10::kCPU ? static_cast<Allocator*>(new OverCpu) : new OverGpu;
+      backing_type() == c10::kCPU ? static_cast<Allocator*>(new OverCpu) : new OverGpu;
   return instance;
 }
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// flagos takes its memory from the host's allocator, and reports that allocator's statistics.
+// flagos takes its memory from the backing device's allocator, and reports that allocator's
+// statistics.
 #pragma once
 
 #include <c10/core/Allocator.h>

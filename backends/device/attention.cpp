@@ -14,11 +14,11 @@
 namespace flbench::device {
 namespace {
 
-int64_t hosts_choice(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
-                     std::optional<double> scale, bool enable_gqa) {
+int64_t backing_choice(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                       const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                       std::optional<double> scale, bool enable_gqa) {
   return at::_ops::_fused_sdp_choice::redispatch(
-      c10::DispatchKeySet(host_key()), stand_in(query), stand_in(key), stand_in(value),
+      c10::DispatchKeySet(backing_key()), stand_in(query), stand_in(key), stand_in(value),
       mask ? std::optional(stand_in(*mask)) : std::nullopt, dropout, is_causal, scale, enable_gqa);
 }
 
@@ -43,8 +43,8 @@ std::tuple<at::Tensor, at::Tensor> gpu_flash_attention(
 }  // namespace
 
 void register_attention() {
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(hosts_choice);
-  if (host_type() != c10::kCPU) {
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(backing_choice);
+  if (backing_type() != c10::kCPU) {
     override_composite<gpu_flash_attention>("_scaled_dot_product_flash_attention_for_cpu");
   }
 }

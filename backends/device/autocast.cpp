@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Autocast on flagos. The host's own autocast kernels leave another device's tensors alone, so its
-// rules are applied here: each operator that it casts for is cast for in the same way.
+// Autocast on flagos. The backing device's own autocast kernels leave another device's tensors
+// alone, so its rules are applied here: each operator that it casts for is cast for in the same
+// way.
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
@@ -22,12 +23,12 @@ enum class Rule {
   F32,        ///< Inputs become f32.
   F32Result,  ///< The `dtype` argument becomes f32, unless it is given.
   Widest,     ///< Inputs take the widest of their dtypes.
-  Refused,    ///< The host raises an error.
+  Refused,    ///< The backing device raises an error.
 };
 
 using Names = std::set<std::string_view>;
 
-/// `name` has no overload: all those that the host casts for follow one rule.
+/// `name` has no overload: all those that the backing device casts for follow one rule.
 Rule rule_of(std::string_view name) {
 #define FLBENCH_NAME(op, ...) #op,
   static const Names gpu_low = {AT_FORALL_LOWER_PRECISION_FP(FLBENCH_NAME)};
@@ -41,14 +42,14 @@ Rule rule_of(std::string_view name) {
   static const Names cpu_widest = {"cat", "index_copy", "stack"};
 
   if (gpu_low.contains(name) || cpu_low.contains(name)) return Rule::Low;
-  if (host_type() == c10::kCPU) return cpu_widest.contains(name) ? Rule::Widest : Rule::F32;
+  if (backing_type() == c10::kCPU) return cpu_widest.contains(name) ? Rule::Widest : Rule::F32;
   if (name == "binary_cross_entropy") return Rule::Refused;
   if (gpu_f32_result.contains(name)) return Rule::F32Result;
   return gpu_widest.contains(name) ? Rule::Widest : Rule::F32;
 }
 
-c10::DispatchKey host_autocast_key() {
-  return at::autocast::get_autocast_dispatch_key_from_device_type(host_type());
+c10::DispatchKey backing_autocast_key() {
+  return at::autocast::get_autocast_dispatch_key_from_device_type(backing_type());
 }
 
 at::ScalarType widest(c10::ArrayRef<c10::IValue> args) {
@@ -72,7 +73,7 @@ void cast(c10::IValue& arg, at::ScalarType type) {
 
 template <Rule RULE>
 void cast_and_call(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  if (RULE == Rule::Refused) return op.callBoxedForDispatchKey(host_autocast_key(), *stack);
+  if (RULE == Rule::Refused) return op.callBoxedForDispatchKey(backing_autocast_key(), *stack);
   const c10::impl::ExcludeDispatchKeyGuard once(KEY);
   const size_t count = op.schema().arguments().size();
   const std::span args(stack->end() - static_cast<std::ptrdiff_t>(count), count);
@@ -103,8 +104,9 @@ torch::CppFunction kernel_for(Rule rule) {
 /// A GPU casts for the parts of this composite, which ends in f32. Our kernel has no parts.
 void cross_entropy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
-  static const routing::RoutedOperator& routed = *routing::find_operator("cross_entropy_loss");
-  if (routing::variant_for(routed, routing::Door::Aten) != routing::STOCK) {
+  static const routing::RoutedOperator* routed = routing::find_operator("cross_entropy_loss");
+  if (routed != nullptr &&
+      routing::variant_for(*routed, routing::EntryPoint::Aten) != routing::STOCK) {
     return cast_and_call<Rule::F32>(op, stack);
   }
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, KEY), stack);
@@ -113,16 +115,16 @@ void cross_entropy(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }  // namespace
 
 void register_autocast() {
-  at::autocast::set_autocast_dtype(FLAGOS, at::autocast::get_autocast_dtype(host_type()));
+  at::autocast::set_autocast_dtype(FLAGOS, at::autocast::get_autocast_dtype(backing_type()));
   permanent_library("_", KEY).fallback(torch::CppFunction::makeFallthrough());
   torch::Library& aten = permanent_library("aten", KEY);
-  if (host_type() != c10::kCPU) {
+  if (backing_type() != c10::kCPU) {
     aten.impl("cross_entropy_loss", torch::CppFunction::makeFromBoxedFunction<&cross_entropy>());
     aten.impl("_cudnn_rnn", torch::CppFunction::makeFallthrough());  // recurrent.cpp casts for it
     aten.impl("trace", kernel<Rule::F32>());  // the GPU's kernel calls sum, which is cast for
   }
   for_each_operator("aten::", [&](const c10::OperatorHandle& op, std::string_view name) {
-    if (op.hasKernelForDispatchKey(host_autocast_key()) && !op.hasKernelForDispatchKey(KEY)) {
+    if (op.hasKernelForDispatchKey(backing_autocast_key()) && !op.hasKernelForDispatchKey(KEY)) {
       aten.impl(c10::toString(op.operator_name()).c_str(), kernel_for(rule_of(name)));
     }
   });

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Over a GPU, batch_norm and instance_norm use cuDNN wherever the host would.
+// Over a GPU, batch_norm and instance_norm use cuDNN wherever the backing device would.
 #include <ATen/native/Normalization.h>
 #include <ATen/ops/_batch_norm_impl_index_native.h>
 #include <ATen/ops/cudnn_batch_norm.h>
@@ -44,7 +44,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, int64_t> batch_norm(
 }  // namespace
 
 void register_batch_norm() {
-  if (host_type() != c10::kCPU) override_composite<batch_norm>("_batch_norm_impl_index");
+  if (backing_type() != c10::kCPU) override_composite<batch_norm>("_batch_norm_impl_index");
 }
 
 }  // namespace flbench::device

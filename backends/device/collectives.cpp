@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-// torch.distributed on flagos. Each collective runs on the process group's backend for the host,
-// Gloo or NCCL, with no copy; what it hands back later is made flagos's again.
+// torch.distributed on flagos. Each collective runs on the process group's backend for the backing
+// device, Gloo or NCCL, with no copy; what it hands back later is made flagos's again.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/Exception.h>
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include "backends/device/backing_call.h"
 #include "backends/device/flagos.h"
-#include "backends/device/host_call.h"
 #include "backends/device/registration.h"
 #include "backends/device/storage.h"
 
@@ -22,20 +22,21 @@ class Operands {
  public:
   explicit Operands(c10::ArrayRef<c10::IValue> args) { collect(args); }
 
-  /// The caller's own tensor, where `host` is its twin.
-  at::Tensor to_flagos(const at::Tensor& host) const {
-    if (!host.defined() || host.device().type() != host_type()) return host;
+  /// The caller's own tensor, where `backing` is its twin.
+  at::Tensor to_flagos(const at::Tensor& backing) const {
+    if (!backing.defined() || backing.device().type() != backing_type()) return backing;
     const auto found = std::ranges::find_if(tensors_, [&](const at::Tensor& mine) {
-      return host_storage_of(mine.storage().data_ptr()) == host.storage().unsafeGetStorageImpl() &&
-             mine.storage_offset() == host.storage_offset() && mine.sizes() == host.sizes() &&
-             mine.strides() == host.strides() && mine.dtype() == host.dtype();
+      return backing_storage_of(mine.storage().data_ptr()) ==
+                 backing.storage().unsafeGetStorageImpl() &&
+             mine.storage_offset() == backing.storage_offset() && mine.sizes() == backing.sizes() &&
+             mine.strides() == backing.strides() && mine.dtype() == backing.dtype();
     });
-    return found != tensors_.end() ? *found : flagos_view(host);
+    return found != tensors_.end() ? *found : flagos_view(backing);
   }
 
-  std::vector<at::Tensor> to_flagos(std::vector<at::Tensor> hosts) const {
-    for (at::Tensor& host : hosts) host = to_flagos(host);
-    return hosts;
+  std::vector<at::Tensor> to_flagos(std::vector<at::Tensor> on_backing) const {
+    for (at::Tensor& backing : on_backing) backing = to_flagos(backing);
+    return on_backing;
   }
 
  private:
@@ -53,31 +54,31 @@ class Operands {
 
 class Work final : public c10d::Work {
  public:
-  Work(c10::intrusive_ptr<c10d::Work> host, Operands operands)
-      : c10d::Work(-1, host->retrieveOpType()),
-        host_(std::move(host)),
+  Work(c10::intrusive_ptr<c10d::Work> backing, Operands operands)
+      : c10d::Work(-1, backing->retrieveOpType()),
+        backing_(std::move(backing)),
         operands_(std::move(operands)) {}
 
-  bool isCompleted() override { return host_->isCompleted(); }
-  bool isSuccess() const override { return host_->isSuccess(); }
-  std::exception_ptr exception() const override { return host_->exception(); }
-  int sourceRank() const override { return host_->sourceRank(); }
-  void synchronize() override { host_->synchronize(); }
-  bool wait(std::chrono::milliseconds timeout) override { return host_->wait(timeout); }
-  void blockCurrentStream() override { host_->blockCurrentStream(); }
-  void abort() override { host_->abort(); }
-  c10::intrusive_ptr<Future> getFutureResult() override { return host_->getFutureResult(); }
-  float getDuration() const override { return host_->getDuration(); }
-  uint64_t getSequencenumber() const override { return host_->getSequencenumber(); }
-  std::vector<at::Tensor> result() override { return operands_.to_flagos(host_->result()); }
+  bool isCompleted() override { return backing_->isCompleted(); }
+  bool isSuccess() const override { return backing_->isSuccess(); }
+  std::exception_ptr exception() const override { return backing_->exception(); }
+  int sourceRank() const override { return backing_->sourceRank(); }
+  void synchronize() override { backing_->synchronize(); }
+  bool wait(std::chrono::milliseconds timeout) override { return backing_->wait(timeout); }
+  void blockCurrentStream() override { backing_->blockCurrentStream(); }
+  void abort() override { backing_->abort(); }
+  c10::intrusive_ptr<Future> getFutureResult() override { return backing_->getFutureResult(); }
+  float getDuration() const override { return backing_->getDuration(); }
+  uint64_t getSequencenumber() const override { return backing_->getSequencenumber(); }
+  std::vector<at::Tensor> result() override { return operands_.to_flagos(backing_->result()); }
 
   /// A future orders streams for the devices that it names, and refuses tensors of any other.
   c10::intrusive_ptr<Future> getFuture() override {
-    const c10::intrusive_ptr<Future> host = host_->getFuture();
-    std::vector<c10::Device> devices = host->devices();
+    const c10::intrusive_ptr<Future> backing = backing_->getFuture();
+    std::vector<c10::Device> devices = backing->devices();
     for (c10::Device& device : devices) device = to_flagos(device);
-    auto ours = c10::make_intrusive<Future>(host->elementType(), std::move(devices));
-    host->addCallback([ours, operands = operands_](Future& done) {
+    auto ours = c10::make_intrusive<Future>(backing->elementType(), std::move(devices));
+    backing->addCallback([ours, operands = operands_](Future& done) {
       if (done.hasError()) return ours->setError(done.exception_ptr());
       const c10::IValue& value = done.constValue();
       if (value.isTensor()) return ours->markCompleted(operands.to_flagos(value.toTensor()));
@@ -88,17 +89,17 @@ class Work final : public c10d::Work {
   }
 
  private:
-  c10::intrusive_ptr<c10d::Work> host_;
+  c10::intrusive_ptr<c10d::Work> backing_;
   Operands operands_;
 };
 
 /// Every collective's last result is its Work, which is null if there is nothing to wait for.
 void forward_collective(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   Operands operands(torch::jit::last(*stack, op.schema().arguments().size()));
-  forward_to_host(op, stack);
-  if (auto host = stack->back().toCustomClass<c10d::Work>()) {
+  forward_to_backing(op, stack);
+  if (auto backing = stack->back().toCustomClass<c10d::Work>()) {
     stack->back() = c10::intrusive_ptr<c10d::Work>(
-        c10::make_intrusive<Work>(std::move(host), std::move(operands)));
+        c10::make_intrusive<Work>(std::move(backing), std::move(operands)));
   }
 }
 
@@ -110,7 +111,7 @@ struct Silence final : c10::WarningHandler {
 
 void register_collectives() {
   c10d::TimerRegistry()->Register(FLAGOS, [](c10::Device device) {  // for DDP's statistics
-    return c10d::TimerRegistry()->Create(host_type(), to_host(device));
+    return c10d::TimerRegistry()->Create(backing_type(), to_backing(device));
   });
   // PyTorch's own kernels would hand flagos tensors to a backend. It warns when they are replaced.
   Silence silence;

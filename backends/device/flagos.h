@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The flagos device: PyTorch's PrivateUse1 slot, as a thin layer over a host device.
+// The flagos device: PyTorch's PrivateUse1 slot, as a thin layer over a backing device.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,16 +15,16 @@ inline constexpr c10::DeviceType FLAGOS = c10::DeviceType::PrivateUse1;
 /// calls do nothing. On an error, nothing has been registered.
 void register_flagos(std::string_view platform);
 
-bool is_registered_over(c10::DeviceType host);
+bool is_registered_over(c10::DeviceType backing);
 
-/// The host's type, once registered.
-c10::DeviceType host_type();
+/// The backing device's type, once registered.
+c10::DeviceType backing_type();
 
-c10::Device to_host(c10::Device flagos);
-c10::Device to_flagos(c10::Device host);
+c10::Device to_backing(c10::Device flagos);
+c10::Device to_flagos(c10::Device backing);
 
 /// The same memory as a tensor of the other device, outside autograd.
-at::Tensor host_view(const at::Tensor& flagos);
-at::Tensor flagos_view(const at::Tensor& host);
+at::Tensor backing_view(const at::Tensor& flagos);
+at::Tensor flagos_view(const at::Tensor& backing);
 
 }  // namespace flbench::device

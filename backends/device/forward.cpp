@@ -8,9 +8,9 @@
 #include <ATen/ops/view_native.h>
 #include <torch/library.h>
 
+#include "backends/device/backing_call.h"
+#include "backends/device/backing_device.h"
 #include "backends/device/flagos.h"
-#include "backends/device/host.h"
-#include "backends/device/host_call.h"
 #include "backends/device/registration.h"
 #include "backends/device/storage.h"
 #include "backends/routing/counts.h"
@@ -20,12 +20,12 @@
 namespace flbench::device {
 namespace {
 
-using routing::Door;
+using routing::EntryPoint;
 using torch::jit::Stack;
 
 constexpr std::string_view ATEN = "aten::";
 
-/// Composite for the host, but their composite form cannot run on a PrivateUse1 device.
+/// Composite for the backing device, but their composite form cannot run on a PrivateUse1 device.
 bool needs_forwarding_anyway(const c10::OperatorName& op) {
   return op.overload_name.empty() &&
          (op.name == "aten::copy_" || op.name == "aten::convolution" ||
@@ -45,17 +45,19 @@ const routing::RoutedOperator* routed_as(const c10::OperatorName& op) {
 class Forwarder final : public c10::OperatorKernel {
  public:
   explicit Forwarder(const c10::OperatorName& op)
-      : routed_(routed_as(op)), door_(op.overload_name.empty() ? Door::Aten : Door::AtenOut) {
+      : routed_(routed_as(op)),
+        entry_point_(op.overload_name.empty() ? EntryPoint::Aten : EntryPoint::AtenOut) {
     const std::string full_name = c10::toString(op);
     stock_calls_ = &routing::counter(routed_ != nullptr ? routed_->name() : full_name,
-                                     platform_of(host_type()), routing::STOCK, false, full_name);
+                                     platform_of(backing_type()), routing::STOCK, false, full_name);
   }
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
-    on_host(op, *stack, [&] {
+    on_backing(op, *stack, [&] {
       if (routed_ != nullptr) {
-        const std::string_view variant = routing::variant_for(*routed_, door_);
-        if (variant != routing::STOCK && routed_->try_aten_call(door_, variant, *stack)) return;
+        const std::string_view variant = routing::variant_for(*routed_, entry_point_);
+        if (variant != routing::STOCK && routed_->try_aten_call(entry_point_, variant, *stack))
+          return;
       }
       stock_calls_->add();
       run_stock(op, *stack);
@@ -64,21 +66,21 @@ class Forwarder final : public c10::OperatorKernel {
 
  private:
   const routing::RoutedOperator* routed_;
-  Door door_;
+  EntryPoint entry_point_;
   routing::Counter* stock_calls_;
 };
 
 /// A composite that has an operator of ours. A kernel under autograd would lose its gradient, so
 /// this one sits above, and calls either torch.ops.flbench or the composite's own parts.
-class CompositeDoor final : public c10::OperatorKernel {
+class CompositeEntryPoint final : public c10::OperatorKernel {
  public:
-  CompositeDoor(const routing::RoutedOperator& routed, const c10::OperatorName& op)
+  CompositeEntryPoint(const routing::RoutedOperator& routed, const c10::OperatorName& op)
       : routed_(routed),
-        stock_calls_(routing::counter(routed.name(), platform_of(host_type()), routing::STOCK,
+        stock_calls_(routing::counter(routed.name(), platform_of(backing_type()), routing::STOCK,
                                       false, op.name)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
-    const std::string_view variant = routing::variant_for(routed_, Door::Aten);
+    const std::string_view variant = routing::variant_for(routed_, EntryPoint::Aten);
     if (variant != routing::STOCK && routed_.try_composite_call(variant, *stack)) return;
     stock_calls_.add();
     op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
@@ -114,7 +116,8 @@ bool register_composite(const c10::OperatorName& op) {
   const routing::RoutedOperator* routed = routed_as(op);
   if (routed == nullptr || !routed->aten().is_composite) return false;
   override_composite(op.name.c_str(), [&] {
-    return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<CompositeDoor>(*routed, op));
+    return torch::CppFunction::makeFromBoxedFunctor(
+        std::make_unique<CompositeEntryPoint>(*routed, op));
   });
   return true;
 }
@@ -127,20 +130,20 @@ void register_forwarding() {
   override_composite<can_share_an_impl>("_has_compatible_shallow_copy_type");
   // Copy-on-write needs memory that its storage owns outright.
   aten.impl("_lazy_clone", [](const at::Tensor& self) { return self.clone(); });
-  if (host_type() == c10::kCPU) aten.impl("record_stream", [](at::Tensor&, c10::Stream) {});
-  // A fallback alone would not do: composite kernels outrank it, and many fused host kernels have
-  // a slower composite beside them.
+  if (backing_type() == c10::kCPU) aten.impl("record_stream", [](at::Tensor&, c10::Stream) {});
+  // A fallback alone would not do: composite kernels outrank it, and many fused backing kernels
+  // have a slower composite beside them.
   for_each_operator(ATEN, [&](const c10::OperatorHandle& op, std::string_view /*name*/) {
     const c10::OperatorName& name = op.operator_name();
     if (op.hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1) || register_composite(name))
       return;
-    if (op.hasKernelForDispatchKey(host_key()) || needs_forwarding_anyway(name)) {
+    if (op.hasKernelForDispatchKey(backing_key()) || needs_forwarding_anyway(name)) {
       aten.impl(c10::toString(name).c_str(),
                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Forwarder>(name)));
     }
   });
   // Operators outside ATen, such as torch.ops.flbench and extensions', whenever they were defined.
-  permanent_library("_").fallback(torch::CppFunction::makeFromBoxedFunction<&forward_to_host>());
+  permanent_library("_").fallback(torch::CppFunction::makeFromBoxedFunction<&forward_to_backing>());
 }
 
 }  // namespace flbench::device

@@ -8,11 +8,12 @@ namespace {
 
 class Generator final : public c10::GeneratorImpl {
  public:
-  explicit Generator(at::Generator host)
-      : GeneratorImpl(to_flagos(host.device()), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
-        host_(std::move(host)) {}
+  explicit Generator(at::Generator backing)
+      : GeneratorImpl(to_flagos(backing.device()),
+                      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        backing_(std::move(backing)) {}
 
-  const at::Generator& host() const { return host_; }
+  const at::Generator& backing() const { return backing_; }
 
   void set_current_seed(uint64_t seed) override { locked()->set_current_seed(seed); }
   uint64_t current_seed() const override { return locked()->current_seed(); }
@@ -23,29 +24,29 @@ class Generator final : public c10::GeneratorImpl {
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override { return locked()->get_state(); }
 
  private:
-  /// Callers hold this generator's mutex, and kernels the host's.
+  /// Callers hold this generator's mutex, and kernels the backing device's.
   struct Locked {
-    c10::GeneratorImpl* operator->() const { return host; }
+    c10::GeneratorImpl* operator->() const { return backing; }
 
-    c10::GeneratorImpl* host;
-    std::lock_guard<std::mutex> lock{host->mutex_};
+    c10::GeneratorImpl* backing;
+    std::lock_guard<std::mutex> lock{backing->mutex_};
   };
 
-  Locked locked() const { return {host_.unsafeGetGeneratorImpl()}; }
+  Locked locked() const { return {backing_.unsafeGetGeneratorImpl()}; }
   Generator* clone_impl() const override { return new Generator(at::Generator(locked()->clone())); }
 
-  at::Generator host_;
+  at::Generator backing_;
 };
 
 }  // namespace
 
-at::Generator wrap_generator(at::Generator host) {
-  return at::make_generator<Generator>(std::move(host));
+at::Generator wrap_generator(at::Generator backing) {
+  return at::make_generator<Generator>(std::move(backing));
 }
 
-at::Generator to_host(const at::Generator& generator) {
+at::Generator to_backing(const at::Generator& generator) {
   const auto* ours = dynamic_cast<const Generator*>(generator.unsafeGetGeneratorImpl());
-  return ours != nullptr ? ours->host() : generator;
+  return ours != nullptr ? ours->backing() : generator;
 }
 
 }  // namespace flbench::device

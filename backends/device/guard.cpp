@@ -16,81 +16,81 @@ using c10::Device;
 using c10::DeviceIndex;
 using c10::Stream;
 
-Stream relabel(Stream host) {
-  return Stream(Stream::UNSAFE, to_flagos(host.device()), host.id());
+Stream relabel(Stream backing) {
+  return Stream(Stream::UNSAFE, to_flagos(backing.device()), backing.id());
 }
 
-/// Hands everything to the host's guard.
-class HostGuard : public c10::impl::DeviceGuardImplInterface {
+/// Hands everything to the backing device's guard.
+class BackingGuard : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return FLAGOS; }
-  DeviceIndex deviceCount() const noexcept override { return host_.deviceCount(); }
+  DeviceIndex deviceCount() const noexcept override { return backing_.deviceCount(); }
 
-  Device getDevice() const override { return to_flagos(host_.getDevice()); }
-  void setDevice(Device device) const override { host_.setDevice(to_host(device)); }
+  Device getDevice() const override { return to_flagos(backing_.getDevice()); }
+  void setDevice(Device device) const override { backing_.setDevice(to_backing(device)); }
   Device exchangeDevice(Device device) const override {
-    return to_flagos(host_.exchangeDevice(to_host(device)));
+    return to_flagos(backing_.exchangeDevice(to_backing(device)));
   }
   void uncheckedSetDevice(Device device) const noexcept override {
-    if (host_type() != c10::kCPU) host_.uncheckedSetDevice({host_type(), device.index()});
+    if (backing_type() != c10::kCPU) backing_.uncheckedSetDevice({backing_type(), device.index()});
   }
-  void synchronizeDevice(DeviceIndex index) const override { host_.synchronizeDevice(index); }
+  void synchronizeDevice(DeviceIndex index) const override { backing_.synchronizeDevice(index); }
 
   Stream getStream(Device device) const override {
-    return relabel(host_.getStream(to_host(device)));
+    return relabel(backing_.getStream(to_backing(device)));
   }
   Stream getDefaultStream(Device device) const override {
-    return relabel(host_.getDefaultStream(to_host(device)));
+    return relabel(backing_.getDefaultStream(to_backing(device)));
   }
   Stream getNewStream(Device device, int priority) const override {
-    return relabel(host_.getNewStream(to_host(device), priority));
+    return relabel(backing_.getNewStream(to_backing(device), priority));
   }
   Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
-    return relabel(host_.getStreamFromGlobalPool(to_host(device), high_priority));
+    return relabel(backing_.getStreamFromGlobalPool(to_backing(device), high_priority));
   }
   Stream exchangeStream(Stream stream) const override {
-    return relabel(host_.exchangeStream(to_host(stream)));
+    return relabel(backing_.exchangeStream(to_backing(stream)));
   }
 #if FLBENCH_TORCH_HAS_NATIVE_STREAMS
   void* getStreamNativeHandle(Stream stream) const override {
-    return host_.getStreamNativeHandle(to_host(stream));
+    return backing_.getStreamNativeHandle(to_backing(stream));
   }
 #endif
   bool queryStream(const Stream& stream) const override {
-    return host_.queryStream(to_host(stream));
+    return backing_.queryStream(to_backing(stream));
   }
   void synchronizeStream(const Stream& stream) const override {
-    host_.synchronizeStream(to_host(stream));
+    backing_.synchronizeStream(to_backing(stream));
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
-    if (const c10::StorageImpl* host = host_storage_of(data)) {
-      host_.recordDataPtrOnStream(host->data_ptr(), to_host(stream));
+    if (const c10::StorageImpl* backing = backing_storage_of(data)) {
+      backing_.recordDataPtrOnStream(backing->data_ptr(), to_backing(stream));
     }
   }
 
   void record(void** event, const Stream& stream, DeviceIndex index,
               c10::EventFlag flag) const override {
-    host_.record(event, to_host(stream), index, flag);
+    backing_.record(event, to_backing(stream), index, flag);
   }
   void block(void* event, const Stream& stream) const override {
-    host_.block(event, to_host(stream));
+    backing_.block(event, to_backing(stream));
   }
-  bool queryEvent(void* event) const override { return host_.queryEvent(event); }
-  void synchronizeEvent(void* event) const override { host_.synchronizeEvent(event); }
+  bool queryEvent(void* event) const override { return backing_.queryEvent(event); }
+  void synchronizeEvent(void* event) const override { backing_.synchronizeEvent(event); }
   double elapsedTime(void* start, void* stop, DeviceIndex index) const override {
-    return host_.elapsedTime(start, stop, index);
+    return backing_.elapsedTime(start, stop, index);
   }
   void destroyEvent(void* event, DeviceIndex index) const noexcept override {
-    host_.destroyEvent(event, index);
+    backing_.destroyEvent(event, index);
   }
 
  private:
-  const DeviceGuardImplInterface& host_ = *c10::impl::getDeviceGuardImpl(host_type());
+  const DeviceGuardImplInterface& backing_ = *c10::impl::getDeviceGuardImpl(backing_type());
 };
 
 /// Adds what PyTorch's CPU guard lacks and autograd expects of an accelerator. Work on a CPU is
 /// over when its call returns, so an event is only the time at which it was recorded.
-class CpuHostGuard final : public HostGuard {
+class CpuBackingGuard final : public BackingGuard {
  public:
   void synchronizeDevice(DeviceIndex /*index*/) const override {}
   Stream getDefaultStream(Device device) const override { return getStream(device); }
@@ -121,12 +121,12 @@ class CpuHostGuard final : public HostGuard {
 }  // namespace
 
 void register_guard() {
-  c10::impl::registerDeviceGuard(FLAGOS,
-                                 host_type() == c10::kCPU ? new CpuHostGuard : new HostGuard);
+  c10::impl::registerDeviceGuard(
+      FLAGOS, backing_type() == c10::kCPU ? new CpuBackingGuard : new BackingGuard);
 }
 
-Stream to_host(Stream flagos) {
-  return Stream(Stream::UNSAFE, to_host(flagos.device()), flagos.id());
+Stream to_backing(Stream flagos) {
+  return Stream(Stream::UNSAFE, to_backing(flagos.device()), flagos.id());
 }
 
 }  // namespace flbench::device

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Devices, streams and events. flagos has none of its own: they are the host's under another name,
-// so the caching allocator, CUDA graphs and the profiler keep working.
+// Devices, streams and events. flagos has none of its own: they are the backing device's under
+// another name, so the caching allocator, CUDA graphs and the profiler keep working.
 #pragma once
 
 #include <c10/core/Stream.h>
@@ -9,6 +9,6 @@ namespace flbench::device {
 
 void register_guard();
 
-c10::Stream to_host(c10::Stream flagos);
+c10::Stream to_backing(c10::Stream flagos);
 
 }  // namespace flbench::device

@@ -19,7 +19,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   bool isAvailable() const override { return true; }
 
   void init() const override {
-    if (gpu_ != nullptr) at::globalContext().lazyInitDevice(host_type());
+    if (gpu_ != nullptr) at::globalContext().lazyInitDevice(backing_type());
   }
   bool hasPrimaryContext(c10::DeviceIndex index) const override {
     return gpu_ == nullptr || gpu_->hasPrimaryContext(index);
@@ -66,8 +66,9 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 
  private:
   const at::AcceleratorHooksInterface* gpu_ =
-      host_type() == c10::kCPU ? nullptr
-                               : &at::globalContext().getAcceleratorHooksInterface(host_type());
+      backing_type() == c10::kCPU
+          ? nullptr
+          : &at::globalContext().getAcceleratorHooksInterface(backing_type());
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Pinned memory over a CPU host. It is ordinary memory, but PyTorch asserts in places (DDP is one)
-// that what it has pinned reads as pinned.
+// Pinned memory over a backing CPU. It is ordinary memory, but PyTorch asserts in places (DDP is
+// one) that what it has pinned reads as pinned.
 #pragma once
 
 #include <c10/core/Allocator.h>

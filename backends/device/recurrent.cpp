@@ -75,15 +75,16 @@ Tensors onednn_lstm(const Call& call) {
   return results;
 }
 
-/// cuDNN has random numbers of its own. As on the host, they are seeded from the default generator,
-/// and again whenever that has been.
+/// cuDNN has random numbers of its own. As on the backing device, they are seeded from the default
+/// generator, and again whenever that has been.
 at::Tensor dropout_state(const Call& call) {
   if (!call.train || call.dropout == 0) return {};
   static std::mutex mutex;
   static auto& by_device = *new std::map<c10::DeviceIndex, at::Tensor>;
 
   const at::TensorOptions options = call.input.options();
-  const at::Generator& generator = at::globalContext().defaultGenerator(to_host(options.device()));
+  const at::Generator& generator =
+      at::globalContext().defaultGenerator(to_backing(options.device()));
   const std::lock_guard lock(mutex);
   at::Tensor& state = by_device[options.device().index()];
   if (gpu::was_seeded(*generator.unsafeGetGeneratorImpl()) || !state.defined()) {
@@ -97,7 +98,8 @@ at::Tensor dropout_state(const Call& call) {
 /// PyTorch's driver for cuDNN insists on cuda tensors.
 Tensors cudnn_rnn(Call call, Cell cell) {
   if (!c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastPrivateUse1) &&
-      call.input.scalar_type() != at::kDouble) {  // in f16 whatever the region's dtype, as the host
+      call.input.scalar_type() !=
+          at::kDouble) {  // in f16 whatever the region's dtype, as the backing device
     call.input = call.input.to(at::kHalf);
     for (at::Tensor& tensor : call.state) tensor = tensor.to(at::kHalf);
     for (at::Tensor& tensor : call.weights) tensor = tensor.to(at::kHalf);
@@ -130,7 +132,7 @@ template <Cell CELL>
 void recurrent(const c10::OperatorHandle& op, Stack* stack) {
   const size_t count = op.schema().arguments().size();
   const Call call(torch::jit::last(*stack, count), op.schema().overload_name() == "data");
-  const bool on_cpu = host_type() == c10::kCPU;
+  const bool on_cpu = backing_type() == c10::kCPU;
   if (call.state.size() != (CELL == Cell::Lstm ? 2 : 1) ||
       !(on_cpu ? onednn_takes(call) : at::cudnn_is_acceptable(stand_in(call.input)))) {
     return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
@@ -177,7 +179,7 @@ std::tuple<at::Tensor, at::Tensor> gru_cell(const at::Tensor& from_input,
 
 void register_recurrent() {
   override_recurrent<Cell::Lstm>("lstm");
-  if (host_type() == c10::kCPU) {
+  if (backing_type() == c10::kCPU) {
     override_composite<lstm_cell>("_thnn_fused_lstm_cell");
     override_composite<gru_cell>("_thnn_fused_gru_cell");
     return;

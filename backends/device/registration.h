@@ -7,27 +7,29 @@
 
 namespace flbench::device {
 
-/// Gives flagos every operator that the host has, and opens the ATen doors of the kernel table.
+/// Gives flagos every operator that the backing device has, and opens the ATen entry points of the
+/// kernel table.
 void register_forwarding();
 
-/// Tells PyTorch where flagos gets generators, pinned memory and resized storages: from the host.
+/// Tells PyTorch where flagos gets generators, pinned memory and resized storages: from the backing
+/// device.
 void register_hooks();
 
-/// torch.autocast("flagos"), by the host's rules.
+/// torch.autocast("flagos"), by the backing device's rules.
 void register_autocast();
 
-/// c10d's collectives, on the host's backend of the same process group.
+/// c10d's collectives, on the backing device's backend of the same process group.
 void register_collectives();
 
-/// torch.ops.flagos: zero-copy views to and from the host.
+/// torch.ops.flagos: zero-copy views to and from the backing device.
 void register_view_ops();
 
 /// Sparse, quantized and nested tensors are refused by name.
 void register_unsupported_kinds();
 
 // Some composites pick a fused kernel by looking at their tensors' device, and so would pass flagos
-// over. These make the host's choice for them. What is chosen still runs on the flagos tensors,
-// since autograd must not see the host's.
+// over. These make the backing device's choice for them. What is chosen still runs on the flagos
+// tensors, since autograd must not see the backing device's.
 void register_attention();
 void register_batch_norm();
 void register_recurrent();

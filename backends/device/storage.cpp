@@ -30,39 +30,43 @@ c10::DataPtr borrow(const c10::Storage& owner, c10::Device device) {
   return {owner.mutable_data(), context, release_storage, device};
 }
 
-c10::DispatchKey host_key() {
-  return host_type() == c10::kCPU ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA;
+c10::DispatchKey backing_key() {
+  return backing_type() == c10::kCPU ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA;
 }
 
-c10::Storage wrap_storage(const c10::Storage& host) {
+c10::Storage wrap_storage(const c10::Storage& backing) {
   at::globalContext().lazyInitDevice(FLAGOS);  // until then, PyTorch takes nothing to be pinned
-  return {{}, host.nbytes(), borrow(host, to_flagos(host.device())), allocator(), host.resizable()};
+  return {{},
+          backing.nbytes(),
+          borrow(backing, to_flagos(backing.device())),
+          allocator(),
+          backing.resizable()};
 }
 
-c10::StorageImpl* host_storage_of(const c10::DataPtr& data) {
+c10::StorageImpl* backing_storage_of(const c10::DataPtr& data) {
   return data.cast_context<c10::StorageImpl>(release_storage);
 }
 
-c10::Storage host_storage(const c10::Storage& flagos) {
+c10::Storage backing_storage(const c10::Storage& flagos) {
   // Asking for the mutable pointer ends any copy-on-write sharing.
-  if (c10::StorageImpl* host = host_storage_of(flagos.mutable_data_ptr())) {
-    return StoragePtr::reclaim_copy(host);
+  if (c10::StorageImpl* backing = backing_storage_of(flagos.mutable_data_ptr())) {
+    return StoragePtr::reclaim_copy(backing);
   }
   // Someone else's memory, from from_blob or DLPack.
-  return {{}, flagos.nbytes(), borrow(flagos, to_host(flagos.device())), nullptr, false};
+  return {{}, flagos.nbytes(), borrow(flagos, to_backing(flagos.device())), nullptr, false};
 }
 
-void follow_host(const c10::Storage& flagos, const c10::Storage& host) {
-  if (flagos.data() == host.data() && flagos.nbytes() == host.nbytes()) return;
-  if (host_storage_of(flagos.data_ptr()) != host.unsafeGetStorageImpl()) return;
-  if (host.device_type() == c10::kCPU) {
-    count_cpu_memory(size_of(*host.unsafeGetStorageImpl()) -
+void follow_backing(const c10::Storage& flagos, const c10::Storage& backing) {
+  if (flagos.data() == backing.data() && flagos.nbytes() == backing.nbytes()) return;
+  if (backing_storage_of(flagos.data_ptr()) != backing.unsafeGetStorageImpl()) return;
+  if (backing.device_type() == c10::kCPU) {
+    count_cpu_memory(size_of(*backing.unsafeGetStorageImpl()) -
                      size_of(*flagos.unsafeGetStorageImpl()));
   }
-  // The new pointer takes over the old one's hold on `host`.
+  // The new pointer takes over the old one's hold on `backing`.
   void* context = flagos.mutable_data_ptr().release_context();
-  flagos.set_data_ptr_noswap({host.mutable_data(), context, release_storage, flagos.device()});
-  flagos.set_nbytes(host.nbytes());
+  flagos.set_data_ptr_noswap({backing.mutable_data(), context, release_storage, flagos.device()});
+  flagos.set_nbytes(backing.nbytes());
 }
 
 at::Tensor view_over(const at::Tensor& model, c10::Storage storage, c10::DispatchKey key) {
@@ -82,12 +86,12 @@ at::Tensor stand_in(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.is_privateuseone()) return tensor;
   const bool is_plain = typeid(*tensor.unsafeGetTensorImpl()) == typeid(c10::TensorImpl) &&
                         !tensor.unsafeGetTensorImpl()->is_python_dispatch();
-  at::Tensor host =
-      is_plain ? host_view(tensor)
+  at::Tensor backing =
+      is_plain ? backing_view(tensor)
                : at::empty_strided_symint(tensor.sym_sizes(), tensor.sym_strides(),
-                                          tensor.options().device(to_host(tensor.device())));
-  if (tensor.requires_grad()) host.set_requires_grad(true);
-  return host;
+                                          tensor.options().device(to_backing(tensor.device())));
+  if (tensor.requires_grad()) backing.set_requires_grad(true);
+  return backing;
 }
 
 }  // namespace flbench::device

@@ -30,7 +30,7 @@ void refuse_kind(const std::string& op, c10::DispatchKeySet keys) {
                                                                                          : "opaque";
   C10_THROW_ERROR(NotImplementedError,
                   c10::str(op, ": flagos has no ", kind, " tensors; do this on the ",
-                           c10::DeviceTypeName(host_type(), true), " device"));
+                           c10::DeviceTypeName(backing_type(), true), " device"));
 }
 
 void register_unsupported_kinds() {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Zero-copy views between flagos and its host, for users and for compiled graphs.
+// Zero-copy views between flagos and its backing device, for users and for compiled graphs.
 #include <ATen/core/Tensor.h>
 
 #include <unordered_map>
@@ -25,8 +25,8 @@ void check_viewable(const char* op, const at::Tensor& tensor, c10::DeviceType fr
 
 /// If either side regrew the memory, the other would point at what was freed. Sharing the version
 /// lets autograd see that a saved tensor was changed through its view.
-at::Tensor tie(at::Tensor view, const at::Tensor& source, const at::Tensor& host) {
-  host.storage().unsafeGetStorageImpl()->set_resizable(false);
+at::Tensor tie(at::Tensor view, const at::Tensor& source, const at::Tensor& backing) {
+  backing.storage().unsafeGetStorageImpl()->set_resizable(false);
   if (!view.is_inference() && !source.is_inference()) {
     view.unsafeGetTensorImpl()->set_version_counter(
         source.unsafeGetTensorImpl()->version_counter());
@@ -38,7 +38,7 @@ at::Tensor tie(at::Tensor view, const at::Tensor& source, const at::Tensor& host
 
 std::vector<at::Tensor> graph_inputs(std::vector<at::Tensor> tensors) {
   for (at::Tensor& tensor : tensors) {
-    if (tensor.is_privateuseone()) tensor = host_view(tensor);
+    if (tensor.is_privateuseone()) tensor = backing_view(tensor);
   }
   return tensors;
 }
@@ -68,13 +68,13 @@ void register_view_ops() {
 
 at::Tensor flagos::as_host(const at::Tensor& tensor) {
   device::check_viewable("as_host", tensor, device::FLAGOS);
-  const at::Tensor host = device::host_view(tensor);
-  return device::tie(host, tensor, host);
+  const at::Tensor backing = device::backing_view(tensor);
+  return device::tie(backing, tensor, backing);
 }
 
 at::Tensor flagos::as_flagos(const at::Tensor& tensor) {
   TORCH_CHECK(c10::get_privateuse1_backend() == "flagos", "call register_device() first");
-  device::check_viewable("as_flagos", tensor, device::host_type());
+  device::check_viewable("as_flagos", tensor, device::backing_type());
   return device::tie(device::flagos_view(tensor), tensor, tensor);
 }
 

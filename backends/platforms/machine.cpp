@@ -68,6 +68,17 @@ std::optional<double> cpu_quota(const fs::path& cgroup) {
   return quota > 0 && period > 0 ? std::optional(quota / period) : std::nullopt;
 }
 
+int64_t throttled_periods(const fs::path& cgroup) {
+  for (const char* name : {"cpu.stat", "cpu/cpu.stat"}) {
+    std::ifstream file(cgroup / name);
+    std::string key;
+    for (int64_t count = 0; file >> key >> count;) {
+      if (key == "nr_throttled") return count;
+    }
+  }
+  return 0;
+}
+
 int64_t last_level_cache_bytes() {
   constexpr int64_t ASSUMED_WHEN_HIDDEN = 64 * KIB * KIB;
   const cpu_set_t cpus = affinity();

@@ -17,6 +17,9 @@ int visible_cpus();
 /// The CPUs' worth of time that a container allows, if it sets a limit.
 std::optional<double> cpu_quota(const std::filesystem::path& cgroup = "/sys/fs/cgroup");
 
+/// How many scheduling periods have been cut short by that limit so far.
+int64_t throttled_periods(const std::filesystem::path& cgroup = "/sys/fs/cgroup");
+
 /// The last-level cache, summed over the distinct ones that the visible CPUs use.
 int64_t last_level_cache_bytes();
 

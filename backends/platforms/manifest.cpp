@@ -112,7 +112,7 @@ std::map<std::string, std::string> pins_of(const YamlValue& mapping) {
 
 std::string host_device_of(const YamlValue& value) {
   std::string type = value.text();
-  if (type != "cpu" && type != "cuda") value.refuse("is not a host; write cpu or cuda");
+  if (type != "cpu" && type != "cuda") value.refuse("is not a backing device; write cpu or cuda");
   return type;
 }
 
@@ -130,9 +130,9 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// Other projects keep their own keys in a manifest, so an unknown one is let by, unless that would
-/// drop checks or pins in silence.
-void refuse_if_slip(const std::string& key, const YamlValue& value, const Readers& readers) {
+/// Other projects keep their own keys in a manifest, so an unknown one is ignored, unless that
+/// would silently drop checks or pins.
+void refuse_if_typo(const std::string& key, const YamlValue& value, const Readers& readers) {
   EnvironmentCheck unused;
   if (check_readers(unused).contains(key)) {
     value.refuse("is a check; indent it under environment_check");
@@ -170,7 +170,7 @@ Manifest read_manifest(const std::filesystem::path& file, Manifest base) {
     if (readers.contains(key)) {
       readers.at(key)(value);
     } else if (!is_container_key(key)) {
-      refuse_if_slip(key, value, readers);
+      refuse_if_typo(key, value, readers);
       manifest.ignored_keys.push_back(key);
     }
   }

@@ -21,7 +21,7 @@ discovery:
   pytorch: MetaX's build of PyTorch
   pytorch_tag: metax
 
-# MetaX's container images export this as 1, which makes every fp32 product a TF32 one.
+# MetaX's container images export this as 1, which makes every fp32 GEMM a TF32 one.
 integration_environment:
   TORCH_ALLOW_TF32_CUBLAS_OVERRIDE: "0"
 

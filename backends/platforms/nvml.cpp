@@ -18,7 +18,10 @@ constexpr int DIE_SENSOR = 0;
 
 /// Idling, and clocks that an administrator chose, are not throttling.
 constexpr std::pair<unsigned long long, const char*> THROTTLE_CAUSES[] = {
-    {0x04, "power cap"}, {0x08, "hardware slowdown"}, {0x60, "heat"}, {0x80, "power brake"}};
+    {0x04, "power cap"},
+    {0x08, "hardware slowdown"},
+    {0x60, "thermal slowdown"},
+    {0x80, "power brake"}};
 
 }  // namespace
 

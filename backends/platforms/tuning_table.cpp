@@ -32,7 +32,7 @@ TuningEntry entry_of(const Document& json) {
 
 Document checked_table(const std::filesystem::path& path) {
   const auto refuse = [&](std::string_view cause,
-                          std::string_view next_step = "mend it, or remove it and tune again") {
+                          std::string_view next_step = "fix it, or remove it and tune again") {
     return std::invalid_argument(
         fmt::format("tuning table '{}' {}; {}", path.string(), cause, next_step));
   };
@@ -58,7 +58,7 @@ Document checked_table(const std::filesystem::path& path) {
   }
 }
 
-/// On the folder, since the file is replaced and a lock on it would go with it.
+/// Locks the folder, since the file is replaced and a lock on it would go with it.
 class FolderLock {
  public:
   explicit FolderLock(const std::filesystem::path& folder)
@@ -103,7 +103,7 @@ std::vector<TuningEntry> read_tuning_table(const std::filesystem::path& path) {
 
 void update_tuning_table(const std::filesystem::path& path,
                          const std::vector<TuningEntry>& entries) {
-  std::error_code ignored;  // the lock and the file explain
+  std::error_code ignored;  // the lock or the write reports any failure
   const std::filesystem::path target =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   std::filesystem::create_directories(target.parent_path(), ignored);

@@ -18,7 +18,7 @@ YamlValue YamlValue::load(const std::filesystem::path& file, std::string_view ki
     documents = YAML::LoadAll(read_text(file, kind, 1));
   } catch (const YAML::Exception& error) {
     throw std::invalid_argument(
-        fmt::format("{}, line {}: {}; mend the YAML there", name, error.mark.line + 1, error.msg));
+        fmt::format("{}, line {}: {}; fix the YAML there", name, error.mark.line + 1, error.msg));
   }
   std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
   if (documents.size() == 1) return {documents[0], name, 1, ""};
@@ -40,7 +40,7 @@ std::string YamlValue::text() const {
 
 bool YamlValue::flag() const {
   bool value = false;
-  if (!YAML::convert<bool>::decode(node_, value)) refuse("is not a switch; write true or false");
+  if (!YAML::convert<bool>::decode(node_, value)) refuse("is not a boolean; write true or false");
   return value;
 }
 

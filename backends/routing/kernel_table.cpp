@@ -14,6 +14,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "backends/routing/families.h"
 #include "backends/routing/routed_operator.h"
 
 namespace flbench::routing {
@@ -78,8 +79,13 @@ void settle(Table& kernels, const std::string& what) {
       ++it;
       continue;
     }
-    kernels.refusal =
-        fmt::format("unknown operator '{}'; use one of {}", it->first, operator_names());
+    try {
+      check_built(name);
+      kernels.refusal =
+          fmt::format("unknown operator '{}'; use one of {}", it->first, operator_names());
+    } catch (const std::invalid_argument& unbuilt) {
+      kernels.refusal = unbuilt.what();
+    }
     it = kernels.by_op.erase(it);
   }
   if (!kernels.refusal.empty()) throw cannot_load(what, std::exchange(kernels.refusal, ""));

@@ -13,7 +13,7 @@ struct IValue;
 namespace flbench::routing {
 
 /// How a call arrived.
-enum class Door {
+enum class EntryPoint {
   Library,  ///< torch.ops.flbench.*
   Aten,     ///< the ATen operator, on the flagos device
   AtenOut,  ///< its overload that writes to given tensors
@@ -39,10 +39,10 @@ class RoutedOperator {
   const std::string& name() const { return name_; }
   const AtenNames& aten() const { return aten_; }
 
-  /// Runs a kernel from the table on the ATen call at the top of `stack`, which holds host tensors,
-  /// and replaces the arguments with the results. If it declines, returns false with the stack as
-  /// it was.
-  virtual bool try_aten_call(Door door, std::string_view variant,
+  /// Runs a kernel from the table on the ATen call at the top of `stack`, which holds backing
+  /// tensors, and replaces the arguments with the results. If it declines, returns false with the
+  /// stack as it was.
+  virtual bool try_aten_call(EntryPoint entry_point, std::string_view variant,
                              std::vector<c10::IValue>& stack) const = 0;
 
   /// The same for a composite, above autograd and on flagos tensors.

@@ -14,14 +14,15 @@
 
 #include "backends/platforms/platform.h"
 #include "backends/routing/environment.h"
+#include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
 
 namespace flbench::routing {
 namespace {
 
 struct Rule {
-  const RoutedOperator* op;  ///< Null for every operator.
-  std::optional<Door> door;  ///< Set when an overload was named.
+  const RoutedOperator* op;               ///< Null for every operator.
+  std::optional<EntryPoint> entry_point;  ///< Set when an overload was named.
   std::string_view variant;
 };
 using Rules = std::vector<Rule>;
@@ -68,6 +69,7 @@ std::optional<Rule> resolve(const RouteText& route) {
 
   Rule rule{find_operator(name), std::nullopt, {}};
   if (rule.op == nullptr && route.op != EVERY_OPERATOR) {
+    check_built(name);
     const bool in_aten = is_aten_operator(name, overload);
     if (in_aten && route.variant == STOCK) return std::nullopt;
     throw refuse(
@@ -83,7 +85,7 @@ std::optional<Rule> resolve(const RouteText& route) {
                                    : "unknown overload '{0}'; write {1}, {1}.default or {1}.{2}"),
           route.op, name, out));
     }
-    rule.door = overload == out ? Door::AtenOut : Door::Aten;
+    rule.entry_point = overload == out ? EntryPoint::AtenOut : EntryPoint::Aten;
   }
   const std::string_view op = rule.op == nullptr ? std::string_view() : rule.op->name();
   if (!has_variant(op, route.variant)) throw refuse(unknown_variant(op, route.variant));
@@ -126,10 +128,10 @@ const Rules& environment_rules() {
   return *state().environment;
 }
 
-const Rule* last_match(const Rules& rules, const RoutedOperator& op, Door door) {
+const Rule* last_match(const Rules& rules, const RoutedOperator& op, EntryPoint entry_point) {
   const auto found = std::find_if(rules.rbegin(), rules.rend(), [&](const Rule& rule) {
     if (rule.op == nullptr) return has_variant(op.name(), rule.variant);
-    return rule.op == &op && rule.door.value_or(door) == door;
+    return rule.op == &op && rule.entry_point.value_or(entry_point) == entry_point;
   });
   return found == rules.rend() ? nullptr : &*found;
 }
@@ -138,20 +140,27 @@ const Rule* last_match(const Rules& rules, const RoutedOperator& op, Door door) 
 
 void load_conf(std::string_view platform) {
   const std::string_view chosen = env_value("FLAGOS_BACKEND_CONFIG");
-  const auto routes = read_conf(chosen.empty() ? default_conf_path(platform) : chosen);
+  auto routes = read_conf(chosen.empty() ? default_conf_path(platform) : chosen);
+  if (chosen.empty()) {
+    for (const std::string& op : unbuilt_operators()) {
+      std::erase_if(routes, [&](const RouteText& route) {
+        return route.op == op || route.op == op + "_backward";
+      });
+    }
+  }
   const std::lock_guard lock(state().mutex);
   environment_rules();
   state().conf = resolve_all(routes);
 }
 
-std::string_view variant_for(const RoutedOperator& op, Door door) {
+std::string_view variant_for(const RoutedOperator& op, EntryPoint entry_point) {
   const std::lock_guard lock(state().mutex);
   for (auto layer = state().pushed.rbegin(); layer != state().pushed.rend(); ++layer) {
-    if (const Rule* rule = last_match(layer->second, op, door)) return rule->variant;
+    if (const Rule* rule = last_match(layer->second, op, entry_point)) return rule->variant;
   }
-  if (const Rule* rule = last_match(environment_rules(), op, door)) return rule->variant;
-  if (door == Door::Library) return OPTIMIZED;
-  const Rule* rule = last_match(state().conf, op, door);
+  if (const Rule* rule = last_match(environment_rules(), op, entry_point)) return rule->variant;
+  if (entry_point == EntryPoint::Library) return OPTIMIZED;
+  const Rule* rule = last_match(state().conf, op, entry_point);
   return rule == nullptr ? STOCK : rule->variant;
 }
 

@@ -20,7 +20,7 @@ inline constexpr std::string_view EVERY_OPERATOR = "*";
 void load_conf(std::string_view platform);
 
 /// The result lives as long as the process.
-std::string_view variant_for(const RoutedOperator& op, Door door);
+std::string_view variant_for(const RoutedOperator& op, EntryPoint entry_point);
 
 /// Throws unless `op` has this variant on some platform.
 void check_variant(const RoutedOperator& op, std::string_view variant);

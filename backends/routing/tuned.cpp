@@ -6,9 +6,11 @@
 
 #include <mutex>
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "backends/routing/environment.h"
+#include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
+#include "backends/routing/routed_operator.h"
 #include "support/text.h"
 
 namespace flbench::routing {
@@ -38,14 +40,15 @@ std::vector<TuningEntry> readable_entries() {
   return all;
 }
 
-Winners usable_winners(c10::Device host) {
+Winners usable_winners(c10::Device backing) {
   static const std::vector<TuningEntry> entries = readable_entries();
-  const std::string card = device::card_name(host);
-  const std::string_view platform = device::platform_of(host.type());
+  const std::string card = device::card_name(backing);
+  const std::string_view platform = device::platform_of(backing.type());
+  const bool is_partial = !unbuilt_operators().empty();
   Winners winners;
   std::vector<const TuningEntry*> stale;
   for (const TuningEntry& entry : entries) {
-    if (entry.card != card) continue;
+    if (entry.card != card || (is_partial && find_operator(entry.key.op) == nullptr)) continue;
     const auto has_kernel = [&](uint64_t capabilities) {
       return entry.variant == STOCK ||
              find_kernel(entry.key.op, platform, entry.variant, capabilities) != nullptr;
@@ -53,7 +56,7 @@ Winners usable_winners(c10::Device host) {
     if (entry.kernel_revision != KERNEL_REVISION || entry.torch != torch_release(TORCH_VERSION) ||
         !has_kernel(UINT64_MAX)) {
       stale.push_back(&entry);
-    } else if (has_kernel(device::device_info(host).capabilities)) {
+    } else if (has_kernel(device::device_info(backing).capabilities)) {
       winners[entry.key] = entry.variant;
     }
   }
@@ -69,13 +72,13 @@ Winners usable_winners(c10::Device host) {
 
 }  // namespace
 
-const Winners& winners_on(c10::Device host) {
+const Winners& winners_on(c10::Device backing) {
   static std::mutex mutex;
   static auto& known = *new std::map<int, Winners>;
   const std::lock_guard lock(mutex);
-  const int place = host.is_cpu() ? -1 : host.index();
+  const int place = backing.is_cpu() ? -1 : backing.index();
   const auto found = known.find(place);
-  return found != known.end() ? found->second : known[place] = usable_winners(host);
+  return found != known.end() ? found->second : known[place] = usable_winners(backing);
 }
 
 }  // namespace flbench::routing

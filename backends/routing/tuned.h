@@ -15,6 +15,6 @@ namespace flbench::routing {
 using Winners = std::map<TuningKey, std::string>;
 
 /// Every variant in it has a kernel for the device.
-const Winners& winners_on(c10::Device host);
+const Winners& winners_on(c10::Device backing);
 
 }  // namespace flbench::routing

@@ -3,7 +3,7 @@
 
 namespace flbench::chapters::transfers {
 
-/// One way, after the line's coding and before the packets' headers.
+/// One PCIe lane in one direction, net of line encoding but not of packet headers.
 double lane_gbps(double generation) {
   if (generation == 1 || generation == 2) return 2.5 * generation * 8 / 10 / 8;
   if (generation >= 3 && generation <= 5) return std::exp2(generation) * 128 / 130 / 8;

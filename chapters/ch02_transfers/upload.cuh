@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/platforms/nvml.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::transfers {
 

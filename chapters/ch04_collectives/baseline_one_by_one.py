@@ -5,7 +5,7 @@ import torch
 import torch.distributed as dist
 
 import flbench
-from chapters.ch04_collectives.lesson import NAME, Averaging
+from chapters.ch04_collectives.chapter import NAME, Averaging
 
 
 def average(gradients: list[torch.Tensor], group: "dist.ProcessGroup") -> int:

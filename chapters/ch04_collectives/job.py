@@ -46,9 +46,6 @@ def job(sizes: tuple[int, int, int], device: torch.device) -> Iterator[Rank]:
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(name, "lo")
     with ExitStack() as stack:
-        # One thread to a rank, as torchrun gives the others.
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "store"
         store = open_store(str(path))
         if sizes[0] > 1:

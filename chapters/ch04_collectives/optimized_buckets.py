@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 import flbench
-from chapters.ch04_collectives.lesson import NAME, Averaging
+from chapters.ch04_collectives.chapter import NAME, Averaging
 
 BUCKET_BYTES = 4 << 20
 

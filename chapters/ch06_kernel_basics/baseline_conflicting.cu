@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// A tile as wide as there are banks puts a whole column in one bank, so a warp that reads its
-// threads' rows is served one lane after another.
+// Bank conflicts: a tile as wide as there are banks puts a whole column in one bank, so a warp that
+// reads its threads' rows is served one lane after another.
 //
-// Neighbouring threads take neighbouring elements, which are of different kinds. So every warp runs
-// all four iterations, each with a quarter of its lanes.
+// Warp divergence: neighbouring threads take neighbouring elements, which are of different kinds.
+// So every warp runs all four iterations, each with a quarter of its lanes.
 #include "chapters/ch06_kernel_basics/kernels.cuh"
 
 namespace flbench::chapters::kernel_basics {

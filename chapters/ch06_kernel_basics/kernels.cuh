@@ -3,7 +3,7 @@
 #pragma once
 
 #include "chapters/ch06_kernel_basics/problems.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::kernel_basics {
 

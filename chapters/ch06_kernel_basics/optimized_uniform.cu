@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// One float of padding starts each row a bank further on, so a column lies in all 32 banks.
+// One float of padding starts each row a bank further on, so a column has no bank conflict.
 //
-// Each of a block's four warps takes all the elements of one kind, so no warp splits.
+// Each of a block's four warps takes all the elements of one kind, so no warp diverges.
 #include "chapters/ch06_kernel_basics/kernels.cuh"
 
 namespace flbench::chapters::kernel_basics {

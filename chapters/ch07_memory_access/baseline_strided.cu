@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-// Memory moves in sectors of 32 bytes. Where neighbouring threads are a row apart, each takes a
-// sector for 4 bytes of it: in the copy on both sides, and in the transpose on its writes.
+// Uncoalesced accesses. Memory moves in sectors of 32 bytes, and threads that are a row apart each
+// use 4 bytes of one: in the copy's reads and writes, and in the transpose's writes.
 #include "chapters/ch07_memory_access/matrices.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::memory_access {
 namespace {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "chapters/common/lesson/technique.h"
+#include "chapters/common/cpp/technique.h"
 
 namespace flbench::chapters::memory_access {
 

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-// Both are bound by memory once every sector that moves is used whole.
+// Both are bound by memory bandwidth once accesses are coalesced, so that every sector is used
+// whole.
 //
-// The copy has neighbouring threads take neighbouring 16 bytes. The transpose turns a tile around
-// in shared memory, so that its reads and its writes both run along rows.
+// The copy has neighbouring threads take neighbouring 16 bytes. The transpose goes through a
+// shared-memory tile, so that its reads and its writes both run along rows.
 #include "chapters/ch07_memory_access/matrices.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::memory_access {
 namespace {
@@ -30,7 +31,7 @@ __global__ void transpose_tiles(Matrices m) {
   const int64_t column = int64_t{blockIdx.x / tiles} * TILE,
                 row = int64_t{blockIdx.x % tiles} * TILE;
   const int x = threadIdx.x;
-  float held[TILE / TILE_ROWS_AT_ONCE];  // so that all of a thread's loads are under way at once
+  float held[TILE / TILE_ROWS_AT_ONCE];  // so that all of a thread's loads are in flight at once
 #pragma unroll
   for (int i = 0; i < TILE; i += TILE_ROWS_AT_ONCE) {
     const int64_t y = row + i + threadIdx.y;

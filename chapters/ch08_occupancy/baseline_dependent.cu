@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Each thread reads the coefficients once and keeps them in registers, which looks thrifty. But few
-// such warps fit on a multiprocessor, and each has one chain of arithmetic and one load under way,
-// so most cycles find nothing that is ready to issue.
+// such warps fit on an SM, so occupancy is low. Each has one dependency chain and one load in
+// flight, so on most cycles no warp is eligible to issue.
 #include "chapters/ch08_occupancy/polynomial.h"
 #include "chapters/ch08_occupancy/resources.cuh"
 

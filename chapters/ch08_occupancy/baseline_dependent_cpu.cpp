@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// One chain at a time. It is longer than a core can look ahead, so each operation waits for the
-// last.
+// One dependency chain at a time. It is longer than a core's out-of-order window, so each operation
+// waits for the last.
 #include "chapters/ch08_occupancy/polynomial.h"
 
 namespace flbench::chapters::occupancy {

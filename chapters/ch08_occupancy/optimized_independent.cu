@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Bound by the rate of multiply-adds. The coefficients move to shared memory, which frees the
-// registers for many more warps. Each thread takes eight points, whose chains hide each other's
-// latency and share each coefficient that is read.
+// The bound is FMA throughput. The coefficients move to shared memory, which frees registers and
+// raises occupancy. Each thread takes eight points, for instruction-level parallelism: their chains
+// hide each other's latency, and share each coefficient that is read.
 #include "chapters/ch08_occupancy/polynomial.h"
 #include "chapters/ch08_occupancy/resources.cuh"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Seven chains side by side keep a core's units busy. With their points and a coefficient they just
-// fit x86's sixteen registers.
+// Instruction-level parallelism: seven independent chains keep a core's units busy. With their
+// points and a coefficient they just fit x86's sixteen registers.
 #include <algorithm>
 
 #include "chapters/ch08_occupancy/polynomial.h"

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-// What a launch takes of a multiprocessor, as the runtime tells it.
+// A launch's use of an SM's resources, and its occupancy, as the runtime reports them.
 #pragma once
 
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::occupancy {
 

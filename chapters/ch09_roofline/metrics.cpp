@@ -3,7 +3,7 @@
 
 namespace flbench::chapters::roofline {
 
-/// The harness places a result by the bytes that the problem needs. This does so by those it moves.
+/// The harness's roofline uses the bytes that the problem needs. These use the bytes really moved.
 Metrics helper(const Known& own, const Known& /*baseline*/) {
   const double moved = own["roofline.moved_bytes"];
   return {{"roofline.traffic_ratio", moved / own["work.bytes"]},

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
-#include "chapters/common/lesson/lesson.h"
+#include "chapters/common/cpp/definition.h"
 
 namespace flbench::chapters::roofline {
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Up, compute and down on one stream. The two copy engines and the multiprocessors take turns, so
-// two of the three are always idle.
+// Upload, compute and download on one stream. The two copy engines and the SMs take turns, so two
+// of the three are always idle.
 #include "chapters/ch11_streams/round_trip.cuh"
 
 namespace flbench::chapters::streams {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The data is cut into chunks, which take turns among a few streams. One chunk goes up while
-// another is computed and a third comes down, so the slowest engine sets the pace.
+// The data is cut into chunks, which go round-robin to a few streams. One chunk is uploaded while
+// another is computed and a third is downloaded, so the slowest of the three sets the pace.
 #include "chapters/ch11_streams/round_trip.cuh"
 
 namespace flbench::chapters::streams {

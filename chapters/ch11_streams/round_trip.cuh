@@ -3,7 +3,7 @@
 #pragma once
 
 #include "chapters/ch11_streams/problem.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::streams {
 

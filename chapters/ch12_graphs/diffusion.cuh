@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chapters/ch12_graphs/problem.h"
-#include "chapters/common/lesson/runtime.cuh"
+#include "chapters/common/cpp/runtime.cuh"
 
 namespace flbench::chapters::graphs {
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The same launches are captured once, and replayed by one call. A graph holds addresses, so it is
-// captured again, outside the timing, whenever the input moves.
+// The same launches are captured once in a CUDA graph, and replayed by one call. A graph holds
+// addresses, so it is captured again, outside the timing, whenever the input moves.
 #include "chapters/ch12_graphs/diffusion.cuh"
 
 namespace flbench::chapters::graphs {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The vendor's product in fp32, which on a GPU cannot use the tensor cores.
+// The vendor's GEMM in fp32, which on a GPU cannot use the tensor cores.
 #include "chapters/ch13_precision/problem.h"
 
 namespace flbench::chapters::precision {

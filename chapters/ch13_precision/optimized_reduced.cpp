@@ -7,7 +7,7 @@
 #include <ATen/ops/mul.h>
 #include <c10/util/ScopeExit.h>
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "chapters/ch13_precision/problem.h"
 
 namespace flbench::chapters::precision {
@@ -26,7 +26,7 @@ class Reduced : public Variant {
   /// A term is off by under one unit, and typically by 0.3. They add up as a random walk does.
   spec::Reference held_to(const spec::Reference& fp32) const override {
     const double unit = std::ldexp(1.0, -mantissa_bits_);
-    return {fp32.value, fp32.slack * (1 + 3 * unit / fp32_slack_factor(terms_))};
+    return {fp32.value, fp32.slack * (1 + 3 * unit / fp32_tolerance_factor(terms_))};
   }
 
   Facts facts(const Tensors& /*inputs*/) final {

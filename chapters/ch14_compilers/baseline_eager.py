@@ -2,7 +2,7 @@
 """Each operator of the formula is a kernel, and a pass over memory."""
 
 import flbench
-from chapters.ch14_compilers.lesson import NAME, GatedUnit, gated_unit
+from chapters.ch14_compilers.chapter import NAME, GatedUnit, gated_unit
 
 
 class Eager(GatedUnit):

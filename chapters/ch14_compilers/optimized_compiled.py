@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import flbench
-from chapters.ch14_compilers.lesson import NAME, GatedUnit, gated_unit
+from chapters.ch14_compilers.chapter import NAME, GatedUnit, gated_unit
 
 
 class Compiled(GatedUnit):

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from chapters.ch14_compilers.lesson import CUBIC, SLOPE
+from chapters.ch14_compilers.chapter import CUBIC, SLOPE
 
 BLOCK, WARPS = 1024, 4
 

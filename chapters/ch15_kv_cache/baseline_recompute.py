@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 
 import flbench
-from chapters.ch15_kv_cache.lesson import NAME, Continuation
+from chapters.ch15_kv_cache.chapter import NAME, Continuation
 from chapters.common.inference.decoder import causal_attention
 from chapters.common.inference.requests import Request
 

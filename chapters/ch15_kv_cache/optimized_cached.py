@@ -5,7 +5,7 @@ each step computes one token."""
 from collections.abc import Sequence
 
 import flbench
-from chapters.ch15_kv_cache.lesson import NAME, Continuation
+from chapters.ch15_kv_cache.chapter import NAME, Continuation
 from chapters.common.inference.requests import Request
 from chapters.common.inference.sequence_cache import SequenceCache
 

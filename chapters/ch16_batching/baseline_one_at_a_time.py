@@ -2,7 +2,7 @@
 """Each request has the model to itself, so every token pays for a whole pass over the weights."""
 
 import flbench
-from chapters.ch16_batching.lesson import NAME, Queue
+from chapters.ch16_batching.chapter import NAME, Queue
 from chapters.common.inference.server import Server
 
 

@@ -3,7 +3,7 @@
 the queue joins the very next step."""
 
 import flbench
-from chapters.ch16_batching.lesson import NAME, Queue
+from chapters.ch16_batching.chapter import NAME, Queue
 from chapters.common.inference.server import Server
 
 

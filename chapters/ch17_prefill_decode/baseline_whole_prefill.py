@@ -2,7 +2,7 @@
 """A new prompt is computed whole, in the next step. Everyone else's next token waits for it."""
 
 import flbench
-from chapters.ch17_prefill_decode.lesson import NAME, Interruption
+from chapters.ch17_prefill_decode.chapter import NAME, Interruption
 from chapters.common.inference.server import Server
 
 

@@ -3,7 +3,7 @@
 off the newcomers' first."""
 
 import flbench
-from chapters.ch17_prefill_decode.lesson import NAME, Interruption
+from chapters.ch17_prefill_decode.chapter import NAME, Interruption
 from chapters.common.inference.server import Server
 
 

@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 
 import flbench
-from chapters.ch18_speculative.lesson import NAME, Drafted
+from chapters.ch18_speculative.chapter import NAME, Drafted
 from chapters.common.inference.requests import Request
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import flbench
-from chapters.ch18_speculative.lesson import NAME, Drafted
+from chapters.ch18_speculative.chapter import NAME, Drafted
 from chapters.common.inference import models
 from chapters.common.inference.decoder import Decoder
 from chapters.common.inference.requests import Request

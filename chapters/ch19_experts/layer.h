@@ -2,7 +2,7 @@
 // What the variants share: the choice of experts, and the figures that describe it.
 #pragma once
 
-#include "chapters/common/lesson/lesson.h"
+#include "chapters/common/cpp/definition.h"
 
 namespace flbench::chapters::experts {
 

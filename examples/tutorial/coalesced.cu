@@ -12,13 +12,14 @@ template <class T>
 __global__ void block_per_row(const T* x, T* y, int64_t width) {
   x += blockIdx.x * width;
   y += blockIdx.x * width;
-  float peak = -INFINITY;
-  for (int64_t i = threadIdx.x; i < width; i += THREADS) peak = fmaxf(peak, float(x[i]));
-  peak = block_reduce<THREADS>(peak, Max());
+  float row_max = -INFINITY;
+  for (int64_t i = threadIdx.x; i < width; i += THREADS) row_max = fmaxf(row_max, float(x[i]));
+  row_max = block_reduce<THREADS>(row_max, Max());
   float total = 0;
-  for (int64_t i = threadIdx.x; i < width; i += THREADS) total += expf(float(x[i]) - peak);
+  for (int64_t i = threadIdx.x; i < width; i += THREADS) total += expf(float(x[i]) - row_max);
   total = block_reduce<THREADS>(total, Sum());
-  for (int64_t i = threadIdx.x; i < width; i += THREADS) y[i] = T(expf(float(x[i]) - peak) / total);
+  for (int64_t i = threadIdx.x; i < width; i += THREADS)
+    y[i] = T(expf(float(x[i]) - row_max) / total);
 }
 
 KernelResult softmax(const KernelCall& call) {

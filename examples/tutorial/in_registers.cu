@@ -31,18 +31,18 @@ __global__ void row_in_registers(const Pack<T>* x, Pack<T>* y, int packs) {
     loaded[step] = x[min(place, packs - 1)];  // without a branch, all loads are in flight at once
   }
   float row[PER_THREAD];
-  float peak = -INFINITY;
+  float row_max = -INFINITY;
 #pragma unroll
   for (int i = 0; i < PER_THREAD; ++i) {
     row[i] = float(loaded[i / SIZE].values[i % SIZE]);
-    peak = fmaxf(peak, row[i]);
+    row_max = fmaxf(row_max, row[i]);
   }
-  peak = block_reduce<THREADS>(peak, Max());
+  row_max = block_reduce<THREADS>(row_max, Max());
 
   float total = 0;
 #pragma unroll
   for (int i = 0; i < PER_THREAD; ++i) {
-    row[i] = __expf(row[i] - peak);
+    row[i] = __expf(row[i] - row_max);
     if (i / SIZE * THREADS + threadIdx.x < packs) total += row[i];
   }
   const float scale = 1 / block_reduce<THREADS>(total, Sum());

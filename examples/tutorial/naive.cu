@@ -14,11 +14,11 @@ __global__ void thread_per_row(const T* x, T* y, int64_t rows, int64_t width) {
   if (row >= rows) return;
   x += row * width;
   y += row * width;
-  float peak = -INFINITY;
-  for (int64_t i = 0; i < width; ++i) peak = fmaxf(peak, float(x[i]));
+  float row_max = -INFINITY;
+  for (int64_t i = 0; i < width; ++i) row_max = fmaxf(row_max, float(x[i]));
   double total = 0;  // one fp32 running sum would lose digits on a long row
-  for (int64_t i = 0; i < width; ++i) total += expf(float(x[i]) - peak);
-  for (int64_t i = 0; i < width; ++i) y[i] = T(expf(float(x[i]) - peak) / float(total));
+  for (int64_t i = 0; i < width; ++i) total += expf(float(x[i]) - row_max);
+  for (int64_t i = 0; i < width; ++i) y[i] = T(expf(float(x[i]) - row_max) / float(total));
 }
 
 KernelResult softmax(const KernelCall& call) {

@@ -8,7 +8,6 @@
 
 #include <cfloat>
 #include <cmath>
-#include <random>
 
 #include "harness/check/bits.h"
 #include "harness/testbed/allocation_watch.h"
@@ -58,14 +57,18 @@ void OutputCheck::add(const Tile& tile, const Expected& expected) {
   at::Tensor ratio = error / expected.allowed;
   const auto summarize = [&] {  // in one transfer
     return at::stack({ratio.max(), error.max(), error.view(-1).dot(error.view(-1)),
-                      value.view(-1).dot(value.view(-1))})
+                      value.view(-1).dot(value.view(-1)), ratio.view(-1).dot(ratio.view(-1))})
         .cpu();
   };
   at::Tensor summary = summarize();
   if (!std::isfinite(summary.const_data_ptr<double>()[0])) {
-    // NaN must meet NaN, and an infinity the same one. Anything else is infinitely wrong.
+    // NaN must meet NaN, and an infinity a value that may overflow to it. Anything else is
+    // infinitely wrong.
+    const at::Tensor wide = actual.to(at::kDouble);
+    const at::Tensor furthest = value + value.sign() * expected.allowed;
     const at::Tensor agreed =
-        (actual.isnan() & value.isnan()) | (actual.isinf() & (actual == value.to(actual.dtype())));
+        (wide.isnan() & value.isnan()) | (expected.allowed == spec::UNCHECKED) |
+        (wide.isinf() & ((wide == value) | (wide == furthest.to(actual.dtype()).to(at::kDouble))));
     ratio.masked_fill_(agreed, 0).nan_to_num_(INFINITY, INFINITY);
     value = value.masked_fill(~error.isfinite(), 0);
     error.nan_to_num_(0, 0);
@@ -79,6 +82,9 @@ void OutputCheck::add(const Tile& tile, const Expected& expected) {
   error_squares_ += figures[2];
   value_squares_ += figures[3];
   allowed_squares_ += expected.rms_limit * expected.rms_limit * static_cast<double>(actual.numel());
+  if (expected.rms_share == 0) return;
+  share_squares_ += figures[4];
+  allowed_share_squares_ += std::pow(expected.rms_share, 2) * static_cast<double>(actual.numel());
 }
 
 void OutputCheck::note_failures(const Tile& tile, const Expected& expected,
@@ -89,6 +95,7 @@ void OutputCheck::note_failures(const Tile& tile, const Expected& expected,
   const auto at = [place](const at::Tensor& tensor) {
     return tensor.flatten()[place].item<double>();
   };
+  worst_tile_ = tile;
   worst_ = {{tile.starts.begin(), tile.starts.end()},
             at(expected.value),
             at(cut(output_, tile)),
@@ -104,13 +111,16 @@ double OutputCheck::relative_rms() const {
 
 std::string OutputCheck::diagnosis() const {
   if (std::string gaps = unwritten(output_); !gaps.empty()) return gaps;
-  if (count(output_) == 0) return "its output is all zeros";
+  if (count(bits_of(output_)) == 0) return "its output is all zeros";
   if (std::isinf(worst_ratio_)) return "a NaN or an infinity differs from the reference";
-  const double bits = -std::log2(relative_rms());
-  const bool is_widespread = wrong_ > checked_ / 4;
-  if (output_.scalar_type() == at::kFloat && is_widespread && bits > 7 && bits < 15) {
-    return fmt::format("its f32 output has the lower precision of {}: about {:.0f} bits",
-                       bits < 10.5 ? "bf16" : "TF32 or f16", bits);
+  constexpr int64_t ENOUGH_TO_TELL = 64;
+  if (output_.scalar_type() == at::kFloat && wrong_ > std::max(ENOUGH_TO_TELL, checked_ / 4) &&
+      relative_rms() < 0x1p-6) {
+    for (const auto& [lost_bits, name] : {std::pair(16, "bf16"), {13, "TF32 or f16"}}) {
+      if (count(bits_of(cut(output_, worst_tile_)).bitwise_and((1 << lost_bits) - 1)) > 0) continue;
+      return fmt::format("its f32 output has the lower precision of {}: its last {} bits are zeros",
+                         name, lost_bits);
+    }
   }
   return "its output is out of tolerance";
 }
@@ -118,11 +128,15 @@ std::string OutputCheck::diagnosis() const {
 Validation OutputCheck::finish() const {
   Validation validation;
   if (checked_ == 0) return validation;
-  const double rms_ratio = allowed_squares_ > 0 ? std::sqrt(error_squares_ / allowed_squares_) : 0;
+  const auto root_of = [](double sum, double limit) {
+    return limit > 0 ? std::sqrt(sum / limit) : 0;
+  };
+  const double rms_ratio = std::max(root_of(error_squares_, allowed_squares_),
+                                    root_of(share_squares_, allowed_share_squares_));
+  validation.excess = std::max(worst_ratio_, rms_ratio);
   if (std::isfinite(worst_ratio_)) {
-    validation.accuracy = {
-        {"accuracy.max_abs_error", max_error_},
-        {"accuracy.tolerance_used_pct", 100 * std::max(worst_ratio_, rms_ratio)}};
+    validation.accuracy = {{"accuracy.max_abs_error", max_error_},
+                           {"accuracy.tolerance_used_pct", 100 * validation.excess}};
     if (value_squares_ > 0) validation.accuracy["accuracy.rel_rms_error"] = relative_rms();
   }
   if (wrong_ == 0 && rms_ratio > 1) {
@@ -146,12 +160,21 @@ Validation combine(std::vector<Validation> parts) {
     Validation& part = parts[i];
     if (!part.failure.empty()) {
       if (parts.size() > 1) part.failure += fmt::format("; output {}", i);
+      for (const Validation& other : parts) part.excess = std::max(part.excess, other.excess);
       return std::move(part);
     }
+    all.excess = std::max(all.excess, part.excess);
     for (const auto& [key, value] : part.accuracy)
       all.accuracy[key] = std::max(all.accuracy[key], value);
   }
   return all;
+}
+
+Validation finish_all(const std::vector<OutputCheck>& checks) {
+  std::vector<Validation> parts;
+  parts.reserve(checks.size());
+  for (const OutputCheck& check : checks) parts.push_back(check.finish());
+  return combine(std::move(parts));
 }
 
 std::string mismatch(const at::Tensor& output, const at::Tensor& model) {
@@ -170,20 +193,20 @@ Validation check_output(const at::Tensor& output, const spec::Reference& referen
   const at::Tensor model =
       output.defined() ? output.new_empty(reference.value.sizes(), at::device(at::kMeta)) : output;
   if (std::string cause = mismatch(output, model); !cause.empty()) return {std::move(cause)};
-  constexpr int64_t SPOT_ELEMENTS = 4096;
-  const bool is_spot = extent == Extent::Spot && output.numel() > 0;
-  const Tiling tiling(output.sizes(), {}, is_spot ? SPOT_ELEMENTS : tile_elements(output.device()));
-  thread_local std::mt19937_64 spots{std::random_device()()};
-  const int64_t first =
-      is_spot ? std::uniform_int_distribution<int64_t>(0, tiling.count() - 1)(spots) : 0;
   OutputCheck check(output);
-  const at::Tensor& slack = reference.slack;
-  for (int64_t i = first; i < (is_spot ? first + 1 : tiling.count()); ++i) {
-    const spec::Reference part{cut(reference.value, tiling[i]),
-                               slack.defined() ? cut(slack.expand_as(output), tiling[i]) : slack,
+  const auto add = [&](const Tile& tile, double rms_limit) {
+    const at::Tensor& slack = reference.slack;
+    const spec::Reference part{cut(reference.value, tile),
+                               slack.defined() ? cut(slack.expand_as(output), tile) : slack,
                                {},
-                               is_spot ? 0 : reference.rms_limit};
-    check.add(tiling[i], {part, output.scalar_type()});
+                               rms_limit};
+    check.add(tile, {part, output.scalar_type()});
+  };
+  if (extent == Extent::Spot && output.numel() > 0) {
+    add(random_spot(output.sizes()), 0);
+  } else {
+    const Tiling tiling(output.sizes(), {}, tile_elements(output.device()));
+    for (int64_t i = 0; i < tiling.count(); ++i) add(tiling[i], reference.rms_limit);
   }
   return check.finish();
 }

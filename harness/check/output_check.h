@@ -14,6 +14,8 @@ struct Expected {
   at::Tensor value;
   at::Tensor allowed;
   double rms_limit;
+  /// Unless 0, the most that the errors may use of what is allowed, as a root mean square.
+  double rms_share = 0;
 };
 
 class OutputCheck {
@@ -43,17 +45,21 @@ class OutputCheck {
   double error_squares_ = 0;
   double value_squares_ = 0;
   double allowed_squares_ = 0;  ///< By the limits on the root mean square.
+  double share_squares_ = 0;
+  double allowed_share_squares_ = 0;
   Element worst_;
+  Tile worst_tile_;
 };
 
 /// Of one validation for each output: the first failure, or else the worst of each figure.
 Validation combine(std::vector<Validation> parts);
+Validation finish_all(const std::vector<OutputCheck>& checks);
 
 /// Why `output` cannot be compared with a result like `model`; empty if it can.
 std::string mismatch(const at::Tensor& output, const at::Tensor& model);
 
 /// All of the above for a benchmark's validate(). An element may be off by one unit in the last
-/// place of the output's type, plus the reference's slack, which may be left undefined.
+/// place of the output's type, plus the reference's tolerance, which may be left undefined.
 Validation check_output(const at::Tensor& output, const spec::Reference& reference);
 /// The same, or for Extent::Spot, of a few thousand elements from a random place.
 Validation check_output(const at::Tensor& output, const spec::Reference& reference, Extent extent);

@@ -5,25 +5,52 @@
 #include "harness/check/tiles.h"
 
 namespace flbench::harness {
+namespace {
+
+/// Its checksum then stands in for a copy.
+bool is_huge(const at::Tensor& output) {
+  return output.nbytes() > size_t{64} << 20;
+}
+
+at::Tensor checksum(const at::Tensor& output) {
+  const at::Tensor bits = bits_of(output);
+  return bits.sum(bits.scalar_type());
+}
+
+}  // namespace
 
 Snapshot::Snapshot(const spec::Tensors& outputs, Extent extent) {
-  constexpr int64_t SPOT_ELEMENTS = 1024;
+  constexpr int64_t END_ELEMENTS = 1024;
   for (const at::Tensor& output : outputs) {
     if (!output.defined() || output.numel() == 0) continue;
-    const Tiling tiling(output.sizes(), {}, extent == Extent::Spot ? SPOT_ELEMENTS : INT64_MAX);
+    const Tiling tiling(output.sizes(), {}, extent == Extent::Spot ? END_ELEMENTS : INT64_MAX);
     watched_.push_back(cut(output, tiling[tiling.count() - 1]));
-    copies_.push_back(watched_.back().clone());
+    copies_.push_back(is_huge(watched_.back()) ? checksum(watched_.back())
+                                               : watched_.back().clone());
   }
 }
 
 bool Snapshot::still_holds() const {
-  return std::ranges::equal(watched_, copies_, same_bits);
+  return std::ranges::equal(watched_, copies_, [](const at::Tensor& now, const at::Tensor& copy) {
+    return same_bits(is_huge(now) ? checksum(now) : now, copy);
+  });
 }
 
-std::string late_write(c10::Device host) {
+std::vector<int64_t> checksums(const spec::Tensors& outputs) {
+  std::vector<int64_t> sums;
+  for (const at::Tensor& output : outputs) {
+    if (!output.defined() || output.numel() == 0) continue;
+    // The second tells apart the same elements in another order.
+    for (const at::Tensor& part : {output, cut(output, Tiling(output.sizes(), {}, 3)[0])})
+      sums.push_back(checksum(part).item<int64_t>());
+  }
+  return sums;
+}
+
+std::string late_write(c10::Device backing) {
   return std::string(
              "its output changes after the call is over, so the time would miss work left to ") +
-         (host.is_cpu() ? "a background thread" : "a side stream or a background thread");
+         (backing.is_cpu() ? "a background thread" : "a side stream or a background thread");
 }
 
 }  // namespace flbench::harness

@@ -19,7 +19,10 @@ class Snapshot {
   spec::Tensors copies_;
 };
 
+/// Equal for equal outputs, and cheaper to keep than they are.
+std::vector<int64_t> checksums(const spec::Tensors& outputs);
+
 /// The reason to give when a snapshot no longer holds.
-std::string late_write(c10::Device host);
+std::string late_write(c10::Device backing);
 
 }  // namespace flbench::harness

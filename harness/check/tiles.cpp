@@ -3,6 +3,8 @@
 
 #include <ATen/Parallel.h>
 
+#include <random>
+
 namespace flbench::harness {
 
 at::Tensor cut(const at::Tensor& tensor, const Tile& tile) {
@@ -36,9 +38,19 @@ Tile Tiling::operator[](int64_t index) const {
   return tile;
 }
 
-int64_t tile_elements(c10::Device host) {
+int64_t random_index(int64_t count) {
+  thread_local std::mt19937_64 random{std::random_device()()};
+  return std::uniform_int_distribution<int64_t>(0, count - 1)(random);
+}
+
+Tile random_spot(c10::IntArrayRef shape) {
+  const Tiling tiling(shape, {}, SPOT_ELEMENTS);
+  return tiling[random_index(tiling.count())];
+}
+
+int64_t tile_elements(c10::Device backing) {
   // On a CPU, one grain of ATen's for each thread stays in that thread's cache.
-  return host.is_cpu() ? int64_t{32768} * at::get_num_threads() : int64_t{1} << 24;
+  return backing.is_cpu() ? int64_t{32768} * at::get_num_threads() : int64_t{1} << 24;
 }
 
 }  // namespace flbench::harness

@@ -31,7 +31,16 @@ class Tiling {
   int64_t count_ = 0;
 };
 
+/// About how many elements Extent::Spot covers.
+inline constexpr int64_t SPOT_ELEMENTS = 4096;
+
+/// From 0 to `count` - 1.
+int64_t random_index(int64_t count);
+
+/// A tile of that size at a random place, in a shape that is not empty.
+Tile random_spot(c10::IntArrayRef shape);
+
 /// The tile size that a device works through fastest.
-int64_t tile_elements(c10::Device host);
+int64_t tile_elements(c10::Device backing);
 
 }  // namespace flbench::harness

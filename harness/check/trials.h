@@ -4,12 +4,12 @@
 
 #include <span>
 
-#include "harness/contender.h"
+#include "harness/variant.h"
 
 namespace flbench::harness {
 
-/// Sets accuracy.*, memory.peak_bytes and the kernel's name, or puts the contender out. Unless
+/// Sets accuracy.*, memory.peak_bytes and the kernel's name, or puts the variant out. Unless
 /// `thorough`, only the first trial is made.
-void run_trials(const Lab& lab, std::span<Contender> contenders, bool thorough);
+void run_trials(const Lab& lab, std::span<Variant> variants, bool thorough);
 
 }  // namespace flbench::harness

@@ -30,24 +30,29 @@ spec::Tensors sweep(const spec::Tape& tape, bool keep) {
 
 }  // namespace
 
-OperatorBenchmark::OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant,
-                                     TwinMaker from_python)
-    : SpecBenchmark(std::move(fixture), variant == routing::STOCK),
+OperatorBenchmark::OperatorBenchmark(const std::shared_ptr<OperatorFixture>& fixture,
+                                     std::string variant, TwinMaker from_python)
+    : SpecBenchmark(fixture, variant == routing::STOCK),
       variant_(std::move(variant)),
-      from_python_(std::move(from_python)) {}
+      from_python_(std::move(from_python)),
+      is_on_flagos_(device::is_registered_over(fixture->backing().type())) {}
 
 void OperatorBenchmark::setup() {
   const std::string& op = primitive().name();
   if (!routing::has_variant(op, variant_))
     throw routing::Declined(op, variant_, "it has no kernel for this pass");
-  const char* reason = primitive().aten_objection(fixture().blueprint().arguments);
+  const char* reason = primitive().aten_unsupported_reason(shared().test_case().arguments);
   if (variant_ == routing::STOCK && reason != nullptr)
     throw routing::Declined(op, variant_, reason);
 }
 
 void OperatorBenchmark::bind() {
   teardown();
-  fixture().route(variant_);
+  shared().route(variant_);
+  flagos_arguments_ =
+      with_tensors(backing_arguments(), [&](Place /*place*/, const at::Tensor& tensor) {
+        return is_on_flagos_ ? device::flagos_view(tensor) : tensor;
+      });
   if (!primitive().includes_forward()) tape_ = record();
   if (kernel_.empty()) routing::reset_counts();
 }
@@ -55,19 +60,20 @@ void OperatorBenchmark::bind() {
 void OperatorBenchmark::teardown() {
   results_.clear();
   tape_.reset();
+  flagos_arguments_.clear();
 }
 
 /// A composite goes there so that stock does not pay the device's toll for each of its parts.
-bool OperatorBenchmark::is_aten_on_host() const {
+bool OperatorBenchmark::is_aten_on_backing() const {
   return variant_ == routing::STOCK && primitive().aten_op() != nullptr &&
-         (primitive().aten().is_composite || !fixture().is_on_flagos());
+         (primitive().aten().is_composite || !is_on_flagos_);
 }
 
 std::optional<spec::Tape> OperatorBenchmark::record() const {
   if (variant_ != routing::STOCK) return std::nullopt;
   // Once the device is registered, autograd no longer runs on plain GPU tensors.
-  return primitive().record_stock(fixture().host().is_cpu() ? fixture().host_arguments()
-                                                            : fixture().flagos_arguments());
+  return primitive().record_stock(shared().backing().is_cpu() ? backing_arguments()
+                                                              : flagos_arguments_);
 }
 
 spec::Tensors OperatorBenchmark::compute() {
@@ -79,17 +85,16 @@ spec::Tensors OperatorBenchmark::compute() {
   }
   const c10::OperatorHandle* aten = primitive().aten_op();
   if (variant_ == routing::STOCK && !primitive().declaration().stock_saves) {
-    spec::Tensors results = primitive().stock(fixture().host_arguments());
+    spec::Tensors results = primitive().stock(backing_arguments());
     results.pop_back_n(primitive().declaration().saved_results);
     return results;
   }
-  if (is_aten_on_host()) {
-    const spec::Args all = fixture().host_arguments();  // of which the last may be ours alone
+  if (is_aten_on_backing()) {
+    const spec::Args all = backing_arguments();  // of which the last may be ours alone
     return spec::call_boxed(*aten, all.slice(0, aten->schema().arguments().size()).vec());
   }
-  spec::Stack stack = fixture().flagos_arguments();
-  const bool is_leaf =
-      aten != nullptr && !primitive().aten().is_composite && fixture().is_on_flagos();
+  spec::Stack stack = flagos_arguments_;
+  const bool is_leaf = aten != nullptr && !primitive().aten().is_composite && is_on_flagos_;
   if (!is_leaf) stack.emplace_back(variant_);
   return spec::call_boxed(is_leaf ? *aten : primitive().library_op(), std::move(stack));
 }
@@ -102,10 +107,10 @@ void OperatorBenchmark::call() {
 spec::Tensors OperatorBenchmark::results() const {
   spec::Tensors outputs = results_;
   for (at::Tensor& output : outputs) {
-    if (output.defined() && output.is_privateuseone()) output = device::host_view(output);
+    if (output.defined() && output.is_privateuseone()) output = device::backing_view(output);
   }
-  if (!fixture().is_on_flagos() && variant_ != routing::STOCK) {
-    primitive().match_aten(outputs, fixture().host().type());
+  if (!is_on_flagos_ && variant_ != routing::STOCK) {
+    primitive().match_aten(outputs, shared().backing().type());
   }
   return outputs;
 }
@@ -113,7 +118,7 @@ spec::Tensors OperatorBenchmark::results() const {
 /// Asked of the router's counts, so that no variant is credited with another's work.
 std::string OperatorBenchmark::kernel_that_ran() const {
   if (tape_ || (variant_ == routing::STOCK && primitive().includes_forward())) return "autograd";
-  if (is_aten_on_host()) return primitive().aten_op()->operator_name().name;
+  if (is_aten_on_backing()) return primitive().aten_op()->operator_name().name;
   if (variant_ == routing::STOCK && !primitive().declaration().stock_saves) return "composition";
   const std::string& op = primitive().name();
   for (const auto& [outcome, calls] : routing::counts()) {

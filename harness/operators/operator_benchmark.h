@@ -14,7 +14,8 @@ class OperatorBenchmark final : public SpecBenchmark {
   using TwinMaker = std::function<std::unique_ptr<Benchmark>()>;
 
   /// `from_python` is empty unless it is compared with Python functions.
-  OperatorBenchmark(std::shared_ptr<Fixture> fixture, std::string variant, TwinMaker from_python);
+  OperatorBenchmark(const std::shared_ptr<OperatorFixture>& fixture, std::string variant,
+                    TwinMaker from_python);
 
   void setup() override;
   Validation validate(Extent extent) override;
@@ -29,13 +30,17 @@ class OperatorBenchmark final : public SpecBenchmark {
   void call() override;
   spec::Tensors results() const override;
 
-  bool is_aten_on_host() const;
+  bool is_aten_on_backing() const;
   std::optional<spec::Tape> record() const;
   spec::Tensors compute();
   std::string kernel_that_ran() const;
 
   std::string variant_;
   TwinMaker from_python_;
+  /// Whether the flagos device is registered over the backing device. If not, the next are the
+  /// backing device's.
+  bool is_on_flagos_;
+  spec::Stack flagos_arguments_;
   spec::Tensors results_;
   std::string kernel_;
   std::optional<spec::Tape> tape_;

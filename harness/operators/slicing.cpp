@@ -13,23 +13,23 @@ Tile Slice::of(c10::IntArrayRef sizes) const {
   return part;
 }
 
-Slicing::Slicing(const Blueprint& blueprint, int64_t elements)
-    : blueprint_(blueprint), rows_(blueprint.primitive.row_slicing(blueprint.arguments)) {
-  const spec::Tensors& outputs = blueprint.outputs;
+Slicing::Slicing(const TestCase& test_case, int64_t elements)
+    : test_case_(test_case), rows_(test_case.primitive.row_slicing(test_case.arguments)) {
+  const spec::Tensors& outputs = test_case.outputs;
   const auto is_like_first = [&](const at::Tensor& other) {
     return other.sizes() == outputs[0].sizes();
   };
-  if (!blueprint.updated.empty()) {
-    for (size_t item = 0; item < outputs.size() / blueprint.updated.size(); ++item) {
+  if (!test_case.updated.empty()) {
+    for (size_t item = 0; item < outputs.size() / test_case.updated.size(); ++item) {
       add(outputs[item].sizes(), {}, elements);
     }
   } else if (rows_) {
-    const at::Tensor& first = blueprint.arguments[rows_->arguments[0]].toTensor();
+    const at::Tensor& first = test_case.arguments[rows_->arguments[0]].toTensor();
     // A sum over no rows is still to be checked.
     add(first.sizes().slice(0, first.numel() == 0 ? 0 : rows_->dims), {},
         elements / std::max<int64_t>(1, rows_->row_elements));
   } else if (std::ranges::all_of(outputs, is_like_first)) {
-    add(outputs[0].sizes(), blueprint.primitive.coupled_dims(blueprint.arguments), elements);
+    add(outputs[0].sizes(), test_case.primitive.coupled_dims(test_case.arguments), elements);
   } else {
     add({}, {}, elements);
   }
@@ -44,15 +44,15 @@ Slice Slicing::operator[](int64_t index) const {
   size_t item = 0;
   while (index >= tilings_[item].second.count()) index -= tilings_[item++].second.count();
   return {tilings_[item].first, tilings_[item].second[index],
-          blueprint_.updated.empty() ? std::nullopt : std::optional(item)};
+          test_case_.updated.empty() ? std::nullopt : std::optional(item)};
 }
 
 int64_t Slicing::first_elements() const {
   if (count_ == 0) return 0;
   const Slice first = (*this)[0];
   int64_t elements = rows_ ? rows_->row_elements : 0;
-  for (size_t i = 0; i < blueprint_.outputs.size() / tilings_.size(); ++i) {
-    const c10::IntArrayRef sizes = blueprint_.outputs[output_of(first, i)].sizes();
+  for (size_t i = 0; i < test_case_.outputs.size() / tilings_.size(); ++i) {
+    const c10::IntArrayRef sizes = test_case_.outputs[output_of(first, i)].sizes();
     elements = std::max(elements, is_summed(i) ? c10::multiply_integers(sizes)
                                                : c10::multiply_integers(first.of(sizes).sizes));
   }

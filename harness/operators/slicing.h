@@ -3,7 +3,7 @@
 #pragma once
 
 #include "harness/check/tiles.h"
-#include "harness/operators/blueprint.h"
+#include "harness/operators/test_case.h"
 
 namespace flbench::harness {
 
@@ -19,7 +19,7 @@ struct Slice {
 class Slicing {
  public:
   /// Slices have about `elements` each.
-  Slicing(const Blueprint& blueprint, int64_t elements);
+  Slicing(const TestCase& test_case, int64_t elements);
 
   int64_t count() const { return count_; }
   Slice operator[](int64_t index) const;
@@ -36,7 +36,7 @@ class Slicing {
  private:
   void add(c10::IntArrayRef model, const std::vector<int64_t>& whole_dims, int64_t elements);
 
-  const Blueprint& blueprint_;
+  const TestCase& test_case_;
   std::optional<spec::RowSlicing> rows_;
   std::vector<std::pair<c10::DimVector, Tiling>> tilings_;  ///< One, or one for each item.
   int64_t count_ = 0;

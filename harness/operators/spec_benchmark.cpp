@@ -8,7 +8,7 @@ namespace flbench::harness {
 void SpecBenchmark::prepare(const Inputs& inputs) {
   inputs_ = inputs;
   runs_ = 0;
-  fixture_->refill(inputs);
+  fixture_.refill(inputs);
   bind();
 }
 
@@ -19,8 +19,8 @@ void SpecBenchmark::run() {
 
 spec::Tensors SpecBenchmark::outputs() const {
   if (!has_run()) return {};
-  if (fixture_->blueprint().updated.empty()) return results();
-  return updated_tensors(primitive(), fixture_->host_arguments());
+  if (fixture_.test_case().updated.empty()) return results();
+  return updated_tensors(primitive(), backing_arguments());
 }
 
 /// The reference knows one update in place, so the series is played again: its first step is
@@ -31,17 +31,17 @@ Validation SpecBenchmark::validate_repeats(Extent extent) {
   const int runs = runs_;
   prepare(Inputs(inputs_));
   run();
-  Validation validation = fixture_->validate(outputs(), extent, is_held_as_stock_);
+  Validation validation = fixture_.validate(outputs(), extent, allowance_);
   while (runs_ < runs) run();
   if (validation.failure.empty() && !std::ranges::equal(timed, outputs(), same_bits)) {
-    validation.failure = "the same updates, made again, end in other values";
+    return {"the same updates, made again, end in other values"};
   }
   return validation;
 }
 
 Validation SpecBenchmark::validate(Extent extent) {
-  if (runs_ > 1 && !fixture_->blueprint().updated.empty()) return validate_repeats(extent);
-  return fixture_->validate(outputs(), extent, is_held_as_stock_);
+  if (runs_ > 1 && !fixture_.test_case().updated.empty()) return validate_repeats(extent);
+  return fixture_.validate(outputs(), extent, allowance_);
 }
 
 }  // namespace flbench::harness

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backends/routing/routes.h"
-#include "harness/contender.h"
+#include "harness/variant.h"
 
 namespace flbench::harness::python {
 namespace {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 // How the harness calls Python without CPython's interface. One C callback takes a step, and
 // returns a status in place of an exception. Tensors cross in a mailbox, which Python reaches as
-// torch.ops.flbench_harness.take and give. python/flbench/_bridge.py is the other end.
+// torch.ops.flbench_harness.take and give. python/flbench/_harness/bridge.py is the other end.
 #pragma once
 
 #include "ops_spec/common/primitive.h"
-#include "reports/run.h"
+#include "reports/run/run.h"
 
 namespace flbench::harness::python {
 
@@ -15,8 +15,8 @@ enum class Step : int32_t {
   Bind,       ///< Takes a call's arguments, and does whatever is not to be timed.
   Run,        ///< The timed call. Nothing crosses.
   Collect,    ///< Gives its results.
-  Arguments,  ///< Gives the tensors of a benchmark that Python defines.
-  Reference,  ///< Takes those, and gives each result's value, slack and a sample of its type.
+  Arguments,  ///< Takes a seed and a distribution, and gives a problem's tensors.
+  Reference,  ///< Gives what the outputs should be.
   Message,    ///< Takes JSON, and gives the bytes of the JSON that answers it.
 };
 

@@ -1,32 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
 // The harness's C interface, for flbench.bench and the Python worker.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "backends/json_call.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/measure.h"
 #include "harness/plan.h"
 #include "harness/python/bridge.h"
-#include "harness/python/class_family.h"
-#include "harness/python/function_family.h"
+#include "harness/python/class_suite.h"
+#include "harness/python/function_suite.h"
 #include "harness/python/operator_variant.h"
 #include "harness/serve.h"
-#include "reports/rounds.h"
-#include "reports/run_json.h"
-#include "reports/run_table.h"
+#include "reports/run/rounds.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/run_table.h"
 #include "support/output_file.h"
 
 namespace flbench::harness::python {
 namespace {
-
-const spec::Operator& operator_named(const std::string& name) {
-  if (spec::operators().contains(name)) return spec::operators().at(name);
-  Words names;
-  for (const auto& [known, op] : spec::operators()) names.push_back(known);
-  throw std::invalid_argument(
-      fmt::format("unknown operator '{}'; use one of {}", name, fmt::join(names, ", ")));
-}
 
 /// Those of the caller's tensors that suit the case, which a tensor of another shape does not.
 GivenInputs given_inputs(const Json& definition, const spec::Tensors& tensors, uint32_t seed) {
@@ -35,10 +26,10 @@ GivenInputs given_inputs(const Json& definition, const spec::Tensors& tensors, u
   Params params = {{"pass", "forward"}};
   for (const auto& [name, values] : definition.at("params").items())
     params.emplace(name, values[0]);
-  const Blueprint blueprint(operator_named(definition.at("op")), params);
+  const TestCase test_case(spec::operator_named(definition.at("op")), params);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!tensors[i].defined()) continue;
-    const at::Tensor model = spec::tensor_or_none(blueprint.arguments.at(i));
+    const at::Tensor model = spec::tensor_or_none(test_case.arguments.at(i));
     if (model.defined() && model.sizes() == tensors[i].sizes() &&
         model.dtype() == tensors[i].dtype() && without_repeats(model).numel() == model.numel()) {
       given.tensors[i] = tensors[i];
@@ -47,10 +38,10 @@ GivenInputs given_inputs(const Json& definition, const spec::Tensors& tensors, u
   return given;
 }
 
-std::unique_ptr<Family> family_of(const Json& definition, GivenInputs given = {}) {
-  if (definition.contains("classes")) return make_class_family(definition);
-  if (!definition.contains("op")) return make_function_family(definition);
-  const spec::Operator& op = operator_named(definition.at("op"));
+std::unique_ptr<Suite> suite_of(const Json& definition, GivenInputs given = {}) {
+  if (definition.contains("classes")) return make_class_suite(definition);
+  if (!definition.contains("op")) return make_function_suite(definition);
+  const spec::Operator& op = spec::operator_named(definition.at("op"));
   PythonVariants variants = python_variants(definition);
   for (const std::string& name : variants.names) {
     if (routing::has_variant(op.forward->name(), name)) {
@@ -58,7 +49,7 @@ std::unique_ptr<Family> family_of(const Json& definition, GivenInputs given = {}
                                               op.forward->name(), name));
     }
   }
-  return make_operator_family(op, std::move(variants), std::move(given));
+  return make_operator_suite(op, std::move(variants), std::move(given));
 }
 
 void add_case(Run& run, Run part, const std::string& first) {
@@ -78,7 +69,7 @@ void add_case(Run& run, Run part, const std::string& first) {
 Json bench(const Json& request) {
   const spec::Tensors tensors = take_given();
   const auto settings = request.at("settings").get<protocol::Settings>();
-  const auto from = family_of(request, given_inputs(request, tensors, settings.seed));
+  const auto from = suite_of(request, given_inputs(request, tensors, settings.seed));
   const Words timers = request.at("timers");
   std::ranges::for_each(timers, parse_timer);
   check_combinations(request.at("params"), timers.size());
@@ -109,13 +100,13 @@ Json respond(std::string_view function, const Json& argument) {
       return [loaded] { return loaded->tell(Json::object()); };
     });
   }
-  if (function == "add_family") {
+  if (function == "add_suite") {
     const std::string name = argument.at("name");
-    if (!argument.contains("op") && families().contains(name)) {
+    if (!argument.contains("op") && suites().contains(name)) {
       throw std::invalid_argument(
           fmt::format("there is a benchmark '{}' already; rename it", name));
     }
-    set_family(name, family_of(argument));
+    set_suite(name, suite_of(argument));
     if (argument.contains("timer")) set_usual_timer(name, argument.at("timer"));
   } else if (function == "add_note") {
     add_note(argument);

@@ -10,12 +10,14 @@ namespace {
 
 using spec::Source;
 
-const spec::Derivative& derivative_of(const Fixture& forward) {
-  return *forward.blueprint().primitive.declaration().derivative;
+const Allowance AS_STOCK{.is_stock = true};
+
+const spec::Derivative& derivative_of(const OperatorFixture& forward) {
+  return *forward.test_case().primitive.declaration().derivative;
 }
 
 /// Those that the backward has a gradient for.
-std::vector<size_t> trained_arguments(const Fixture& forward) {
+std::vector<size_t> trained_arguments(const OperatorFixture& forward) {
   const spec::Derivative& derivative = derivative_of(forward);
   std::vector<size_t> trained = derivative.gradient_of;
   if (derivative.shares_first) trained.push_back(*derivative.shares_first);
@@ -26,15 +28,17 @@ std::vector<size_t> trained_arguments(const Fixture& forward) {
 /// kernel table, which Python reaches through the routes.
 class DirectCall : public SpecBenchmark {
  public:
-  DirectCall(std::shared_ptr<Fixture> fixture, Json variant)
-      : SpecBenchmark(std::move(fixture), true), description_(std::move(variant)) {
-    description_["op"] = this->fixture().blueprint().op.forward->name();
+  DirectCall(const std::shared_ptr<OperatorFixture>& fixture, Json variant)
+      : SpecBenchmark(fixture, true), description_(std::move(variant)) {
+    description_["op"] = shared().test_case().op.forward->name();
   }
 
   void expect_repeats() override { description_["repeats"] = true; }
   void setup() override { remote_.emplace(description_); }
   Config config() const override {
-    return {.work = SpecBenchmark::config().work, .compiles = true};
+    Config config = SpecBenchmark::config();
+    config.compiles = true;
+    return config;
   }
   void teardown() override { remote_.reset(); }
   std::string kernel() const override { return description_.at("kernel"); }
@@ -42,11 +46,11 @@ class DirectCall : public SpecBenchmark {
  protected:
   void set_route() {
     const std::string name = description_.at("name");
-    description_.contains("kernel") ? fixture().unroute() : fixture().route(name);
+    description_.contains("kernel") ? shared().unroute() : shared().route(name);
   }
   void bind() override {
     set_route();
-    remote_->ask(Step::Bind, fixture().host_arguments());
+    remote_->ask(Step::Bind, backing_arguments());
   }
   void call() override { remote_->run(); }
   spec::Tensors results() const override { return remote_->ask(Step::Collect); }
@@ -60,27 +64,31 @@ enum class Basis {
   Rounded,         ///< The results, and the statistics that ATen would save.
   Unrounded,       ///< Both as they are in f32.
   RoundedResults,  ///< The results, and the statistics as they are in f32.
+  StockForward,    ///< The results, and the statistics that stock's forward does save.
 };
 
 /// The forward runs outside the timing, on its own fixture. The case's fixture has the incoming
 /// gradients. Python gives the outgoing ones, and then the forward's results.
 class AutogradCall final : public DirectCall {
  public:
-  AutogradCall(std::shared_ptr<Fixture> own, std::shared_ptr<Fixture> forward, Json variant)
-      : DirectCall(std::move(own), std::move(variant)),
+  AutogradCall(const std::shared_ptr<OperatorFixture>& own,
+               std::shared_ptr<OperatorFixture> forward, Json variant)
+      : DirectCall(own, std::move(variant)),
         forward_(std::move(forward)),
         derivative_(derivative_of(*forward_)),
-        judge_(fixture().blueprint(), fixture().host()),
         gradients_(description_.at("trained").size()) {}
 
   Validation validate(Extent extent) override {
     const spec::Tensors all = outputs();
     if (all.size() <= gradients_) return {"it produced no output"};
     const spec::Tensors results(all.begin() + gradients_, all.end());
-    const std::string failure = forward_->validate(results, extent, true).failure;
-    if (!failure.empty()) return {"in its forward, " + failure};
+    if (Validation forward = forward_->validate(results, extent, AS_STOCK);
+        !forward.failure.empty()) {
+      forward.failure.insert(0, "in its forward, ");
+      return forward;
+    }
     if (extent == Extent::Everything) {
-      if (std::string change = fixture().changed_input(); !change.empty()) return {change};
+      if (std::string change = shared().misuse_of_inputs(); !change.empty()) return {change};
     }
     Validation first = judge(all, results, extent, bases_[0]);
     for (size_t i = 1; i < bases_.size() && !first.failure.empty(); ++i) {
@@ -92,34 +100,41 @@ class AutogradCall final : public DirectCall {
     return first;
   }
 
+  std::vector<std::string> distributions() const override {
+    return forward_->problem().distributions();
+  }
+  bool reference_holds() override {
+    return forward_->reference_holds() && shared().reference_holds();
+  }
+
  private:
   void bind() override {
-    fixture().unroute();
+    shared().unroute();
     forward_->refill(inputs());
     set_route();
-    spec::Stack values = forward_->host_arguments();
+    spec::Stack values = forward_->arguments().live;
     const size_t first_seed = values.size();
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
       const auto [kind, index, partner] = derivative_.arguments[i];
       if (kind != Source::Gradient) continue;
       values.resize(std::max(values.size(), first_seed + index + 1));
-      values[first_seed + index] = fixture().host_arguments()[i];
+      values[first_seed + index] = backing_arguments()[i];
     }
     remote_->ask(Step::Bind, std::move(values));
   }
 
-  /// What the forward saves, if it is worked out in f32.
-  spec::Tensors unrounded_results(spec::Args arguments) const {
-    const spec::Stack wide = with_tensors(arguments, [](Place /*place*/, const at::Tensor& tensor) {
-      return tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
-    });
-    return forward_->blueprint().primitive.run(routing::STOCK, wide);
+  spec::Tensors stock_results(spec::Args arguments, bool is_in_f32) const {
+    const spec::Stack wide =
+        with_tensors(arguments, [&](Place /*place*/, const at::Tensor& tensor) {
+          return is_in_f32 && tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
+        });
+    return forward_->test_case().primitive.run(routing::STOCK, wide);
   }
 
   spec::Stack backward_arguments(const spec::Tensors& results, Basis basis) const {
-    const spec::Stack arguments = forward_->trusted_arguments();
-    spec::Stack stack = fixture().trusted_arguments();
-    spec::Tensors unrounded;
+    const spec::Stack arguments = forward_->arguments().trusted();
+    spec::Stack stack = shared().arguments().trusted();
+    spec::Tensors saved;
     for (size_t i = 0; i < derivative_.arguments.size(); ++i) {
       const auto [kind, index, partner] = derivative_.arguments[i];
       if (derivative_.arguments[i].is_argument()) stack[i] = arguments[index];
@@ -127,8 +142,8 @@ class AutogradCall final : public DirectCall {
       if (basis != Basis::Unrounded && index < results.size()) {
         stack[i] = results[index];
       } else if (basis != Basis::Rounded) {
-        if (unrounded.empty()) unrounded = unrounded_results(arguments);
-        stack[i] = unrounded[index];
+        if (saved.empty()) saved = stock_results(arguments, basis != Basis::StockForward);
+        stack[i] = saved[index];
       }
     }
     if (basis == Basis::Rounded) primitive().recompute_saved(stack);
@@ -137,23 +152,21 @@ class AutogradCall final : public DirectCall {
 
   Validation judge(const spec::Tensors& all, const spec::Tensors& results, Extent extent,
                    Basis basis) {
-    judge_.adopt(backward_arguments(results, basis));
+    const Arguments arguments = Arguments::of(backward_arguments(results, basis));
     spec::Tensors gradients(all.begin(), all.begin() + derivative_.gradient_of.size());
-    Validation validation = judge_.validate(gradients, extent, true);
-    if (validation.failure.empty() && derivative_.shares_first) {
-      gradients[0] = all[gradients_ - 1];
-      validation.failure = judge_.validate(gradients, extent, true).failure;
-    }
-    judge_.adopt({});
-    return validation;
+    Validation validation = shared().problem().check(arguments, gradients, extent, AS_STOCK);
+    if (!validation.failure.empty() || !derivative_.shares_first) return validation;
+    gradients[0] = all[gradients_ - 1];
+    Validation second = shared().problem().check(arguments, gradients, extent, AS_STOCK);
+    return second.failure.empty() ? validation : second;
   }
 
-  std::shared_ptr<Fixture> forward_;
+  std::shared_ptr<OperatorFixture> forward_;
   const spec::Derivative& derivative_;
-  Fixture judge_;
   size_t gradients_;
   /// The one that fitted last comes first.
-  std::array<Basis, 3> bases_ = {Basis::Rounded, Basis::Unrounded, Basis::RoundedResults};
+  std::array<Basis, 4> bases_ = {Basis::Rounded, Basis::Unrounded, Basis::RoundedResults,
+                                 Basis::StockForward};
 };
 
 }  // namespace
@@ -171,8 +184,8 @@ PythonVariants python_variants(const Json& definition) {
       variant.update({{"timed", TRAINING_FORWARD}, {"trained", trained_arguments(*of.forward)}});
     } else if (of.own == of.forward) {
       variant["timed"] = "forward";
-    } else if (of.own->blueprint().primitive.includes_forward()) {
-      variant["timed"] = "both";
+    } else if (of.own->test_case().primitive.includes_forward()) {
+      variant.update({{"timed", "both"}, {"trained", trained_arguments(*of.forward)}});
     } else {
       variant.update({{"timed", "backward"}, {"trained", trained_arguments(*of.forward)}});
       return std::make_unique<AutogradCall>(of.own, of.forward, std::move(variant));

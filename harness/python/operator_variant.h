@@ -3,8 +3,8 @@
 // tolerance that stock is, since it may well be PyTorch's own composition.
 #pragma once
 
-#include "harness/operators/operator_family.h"
-#include "reports/run.h"
+#include "harness/operators/operator_suite.h"
+#include "reports/run/run.h"
 
 namespace flbench::harness::python {
 

@@ -1,38 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <ATen/Parallel.h>
-#include <c10/core/CPUAllocator.h>
-#include <c10/core/impl/alloc_cpu.h>
 #include <malloc.h>
 
 #include "backends/platforms/machine.h"
-#include "harness/testbed/allocation_watch.h"
+#include "harness/testbed/guarded_allocator.h"
 #include "harness/testbed/malloc_hooks.h"
 #include "harness/testbed/testbed.h"
 
 namespace flbench::harness {
 namespace {
-
-class WatchedAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    void* data = c10::alloc_cpu(bytes);
-    AllocationWatch::raw_claimed(data);
-    if (AllocationWatch::allocated(data, bytes)) {
-      std::fill_n(static_cast<uint16_t*>(data), bytes / sizeof(POISON), POISON);
-    }
-    return {data, data, release, c10::kCPU};
-  }
-  c10::DeleterFnPtr raw_deleter() const override { return release; }
-  void copy_data(void* target, const void* source, size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
-
- private:
-  static void release(void* data) {
-    AllocationWatch::freed(data);
-    c10::free_cpu(data);
-  }
-};
 
 class CpuTestbed final : public Testbed {
  public:
@@ -41,12 +17,11 @@ class CpuTestbed final : public Testbed {
     // take most of the next call's time.
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
-    static auto* watched = new WatchedAllocator;  // tensors that outlive this point to it
-    c10::SetCPUAllocator(watched, UINT8_MAX);
+    watch_cpu_allocator(true);
   }
 
   ~CpuTestbed() override {
-    c10::SetCPUAllocator(usual_allocator_, UINT8_MAX);
+    watch_cpu_allocator(false);
     // glibc no longer adapts its thresholds, so they get the values at which it would have settled.
     mallopt(M_MMAP_MAX, 65536);
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -88,7 +63,6 @@ class CpuTestbed final : public Testbed {
     char first_byte = 1;  // written, or every page would be the one page of zeros
   };
 
-  c10::Allocator* usual_allocator_ = c10::GetCPUAllocator();
   MallocHooks hooks_;
   std::vector<Line> lines_;
   Stopwatch clock_;

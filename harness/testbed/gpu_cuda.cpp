@@ -4,12 +4,10 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <fmt/format.h>
 
-#include <mutex>
-
-#include "backends/device/host.h"
-#include "harness/testbed/allocation_watch.h"
+#include "backends/device/backing_device.h"
 #include "harness/testbed/driver_hooks.h"
 #include "harness/testbed/gpu_kernels.h"
+#include "harness/testbed/guarded_allocator.h"
 #include "harness/testbed/testbed.h"
 
 // Another vendor's SDK may have no such header, or one that needs a library of its own.
@@ -26,29 +24,6 @@ constexpr double NOTABLE_SLICED_SHARE = 0.1;
 
 void check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
-}
-
-/// From c10's registry, since PyTorch's CUDA libraries are not linked.
-c10::cuda::CUDACachingAllocator::CUDAAllocator& caching_allocator() {
-  return static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator&>(
-      *c10::GetAllocator(c10::kCUDA));
-}
-
-void track_caching_allocator() {
-  caching_allocator().attachAllocatorTraceTracker([](const auto& entry) {
-    using Entry = std::remove_cvref_t<decltype(entry)>;
-    auto* data = reinterpret_cast<uint16_t*>(entry.addr_);  // NOLINT(performance-no-int-to-ptr)
-    if (entry.action_ == Entry::SEGMENT_ALLOC) AllocationWatch::raw_claimed(data);
-    if (entry.action_ == Entry::FREE_REQUESTED) AllocationWatch::freed(data);
-    if (entry.action_ != Entry::ALLOC || !AllocationWatch::allocated(data, entry.size_)) return;
-    // The allocator's lock is held, so errors are left for the next synchronization to report.
-    auto* stream = static_cast<cudaStream_t>(entry.stream_);
-    auto capture = cudaStreamCaptureStatusNone;
-    cudaStreamIsCapturing(stream, &capture);
-    if (capture != cudaStreamCaptureStatusNone) return;
-    launch_fill(data, entry.size_ / sizeof(POISON), POISON, stream);
-    cudaStreamSynchronize(stream);  // or it could land on top of what another stream writes
-  });
 }
 
 std::string pci_bus_id(int index) {
@@ -68,8 +43,7 @@ class GpuTestbed final : public Testbed {
     check(cudaMalloc(&flush_buffer_, flush_bytes_));
     check(cudaMemset(flush_buffer_, 0, flush_bytes_));
     check(cudaMallocHost(&lost_cycles_, sizeof(*lost_cycles_)));
-    static std::once_flag once;  // a tracker cannot be detached, and is idle outside a watch
-    std::call_once(once, track_caching_allocator);
+    watch_gpu_allocator({c10::kCUDA, index});
   }
 
   ~GpuTestbed() override {
@@ -111,7 +85,7 @@ class GpuTestbed final : public Testbed {
   bool is_time_sliced() override {
     return std::ranges::all_of(SLICING_PROBES_US, [&](double us) {
       const double cycles = us * cycles_per_us_;
-      check(launch_preemption_probe(std::llround(cycles), lost_cycles_, stream()));
+      check(gpu_kernels().probe_preemption(std::llround(cycles), lost_cycles_, stream()));
       check(cudaStreamSynchronize(stream()));
       return static_cast<double>(*lost_cycles_) > NOTABLE_SLICED_SHARE * cycles;
     });
@@ -124,10 +98,10 @@ class GpuTestbed final : public Testbed {
 
   void remove_hooks() override { hooks_.reset(); }
 
-  void flush_cache() override { check(launch_read(flush_buffer_, flush_bytes_, stream())); }
+  void flush_cache() override { check(gpu_kernels().read(flush_buffer_, flush_bytes_, stream())); }
 
   void stall(double us) override {
-    check(launch_spin(std::llround(us * cycles_per_us_), stream()));
+    check(gpu_kernels().spin(std::llround(us * cycles_per_us_), stream()));
   }
 
   void start_clock() override { check(cudaEventRecord(start_, stream())); }
@@ -142,7 +116,7 @@ class GpuTestbed final : public Testbed {
     const double uncovered_us = first_wait_us - timed_wait();
 #if FLBENCH_NVIDIA_TOOLKIT
     // Lines that a kernel has marked to be evicted last would outlast the flush, and move the
-    // next sample, which may be a rival's, by up to 4% either way. Older cards have none.
+    // next sample, which may be a peer's, by up to 4% either way. Older cards have none.
     if (cudaCtxResetPersistingL2Cache() != cudaSuccess) cudaGetLastError();
 #endif
     float ms = 0;
@@ -203,6 +177,7 @@ void Testbed::pop_range() {
 }
 
 std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index) {
+  gpu_kernels();  // now, and not under the allocator's lock
   return std::make_unique<GpuTestbed>(index);
 }
 

@@ -49,8 +49,6 @@ __global__ void fill(uint16_t* data, size_t count, uint16_t value) {
   }
 }
 
-}  // namespace
-
 cudaError_t launch_spin(int64_t cycles, cudaStream_t stream) {
   spin<<<1, 1, 0, stream>>>(cycles);
   return cudaGetLastError();
@@ -70,6 +68,13 @@ cudaError_t launch_read(void* zeros, size_t bytes, cudaStream_t stream) {
 cudaError_t launch_fill(uint16_t* data, size_t count, uint16_t value, cudaStream_t stream) {
   fill<<<blocks_for(count), THREADS, 0, stream>>>(data, count, value);
   return cudaGetLastError();
+}
+
+}  // namespace
+
+extern "C" const GpuKernels* flbench_testbed_kernels() {
+  static const GpuKernels all = {launch_spin, launch_preemption_probe, launch_read, launch_fill};
+  return &all;
 }
 
 }  // namespace flbench::harness

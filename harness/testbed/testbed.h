@@ -10,7 +10,7 @@
 
 #include "backends/platforms/nvml.h"
 #include "harness/testbed/run_queue_watch.h"
-#include "reports/run.h"
+#include "reports/run/run.h"
 
 namespace flbench::harness {
 

@@ -11,7 +11,7 @@ namespace flbench::harness {
 namespace {
 
 constexpr int SAMPLES = 9;
-/// As a 16-bit product takes on a CPU that has no instructions for it.
+/// As a 16-bit GEMM takes on a CPU that has no instructions for it.
 constexpr double ONCE_IS_ENOUGH_US = 5e5;
 
 class Yardstick final : public Benchmark {
@@ -89,7 +89,7 @@ std::optional<double> Ceilings::peak_tflops(at::ScalarType dtype) {
   known->second = rate(lab_.testbed(), TimerKind::Hot, flops / 1e6, [&] {
     return product_of(at::rand({n, n}, at::device(lab_.device())).sub_(0.5).to(dtype));
   });
-  // A CPU with no instructions for a 16-bit type can still widen it, which PyTorch's product does
+  // A CPU with no instructions for a 16-bit type can still widen it, which PyTorch's GEMM does
   // not.
   if (lab_.device().is_cpu() && at::elementSize(dtype) == 2)
     known->second = std::max(known->second, peak_tflops(at::kFloat));

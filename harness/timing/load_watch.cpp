@@ -7,8 +7,6 @@
 #include <fstream>
 #include <sstream>
 
-#include "backends/platforms/machine.h"
-
 namespace flbench::harness {
 namespace {
 
@@ -39,7 +37,7 @@ double LoadWatch::own_or_idle_us() {
 bool LoadWatch::is_machine_shared() const {
   const int cpus = machine::visible_cpus();
   const double others = cpus - (own_or_idle_us() - start_us_) / clock_.us();
-  return others > NOTABLE_LOAD || machine::cpu_quota().value_or(cpus) < cpus;
+  return others > NOTABLE_LOAD || machine::throttled_periods() > throttled_at_start_;
 }
 
 }  // namespace flbench::harness

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #pragma once
 
+#include "backends/platforms/machine.h"
 #include "harness/testbed/testbed.h"
 
 namespace flbench::harness {
@@ -18,6 +19,7 @@ class LoadWatch {
 
   Stopwatch clock_;
   double start_us_ = own_or_idle_us();
+  int64_t throttled_at_start_ = machine::throttled_periods();
 };
 
 }  // namespace flbench::harness

@@ -13,6 +13,8 @@ namespace {
 
 /// Samples of each variant between two looks at the intervals.
 constexpr int BATCH = 5;
+constexpr uint32_t MAX_FULL_CHECKS = 4;
+constexpr double FULL_CHECKS_SHARE = 0.25;  ///< Of the budget.
 constexpr double GPU_STATE_INTERVAL_US = 100'000;
 
 /// Hands each repetition's time to the series that it came from.
@@ -32,7 +34,7 @@ class Collector final : public benchmark::BenchmarkReporter {
   std::span<Series* const> series_;
 };
 
-void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) {
+void sample_batch(std::span<Series* const> all, int repetitions) {
   [[maybe_unused]] static const bool is_initialized = [] {
     // Google Benchmark keeps the first pointer.
     static std::string program = "flbench";
@@ -44,8 +46,8 @@ void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) 
   }();
   benchmark::ClearRegisteredBenchmarks();
   for (Series* series : all) {
-    const auto body = [series, extent](benchmark::State& state) {
-      while (state.KeepRunning()) state.SetIterationTime(series->take(extent).value_or(0) / 1e6);
+    const auto body = [series](benchmark::State& state) {
+      while (state.KeepRunning()) state.SetIterationTime(series->take().value_or(0) / 1e6);
     };
     benchmark::RegisterBenchmark("variant", body)
         ->UseManualTime()
@@ -54,6 +56,19 @@ void sample_batch(std::span<Series* const> all, int repetitions, Extent extent) 
   }
   Collector collector(all);
   benchmark::RunSpecifiedBenchmarks(&collector, "all");
+}
+
+/// A spot check skips sums over all rows, and a shuffle may leave them as they were. So the last
+/// samples have new values in the same memory, and are checked in full: once, or while it is cheap.
+void sample_unseen_inputs(const Lab& lab, std::span<Series> all) {
+  const Stopwatch clock;
+  for (uint32_t i = 0; i < MAX_FULL_CHECKS; ++i) {
+    const Inputs inputs{derived_seed(lab.settings().seed, 1 + i / 2), i % 2};
+    for (Series& series : all) {
+      if (const auto us = series.take(inputs)) series.keep(*us);
+    }
+    if (clock.us() > FULL_CHECKS_SHARE * 1e6 * lab.settings().budget_seconds) return;
+  }
 }
 
 /// Keeps the worst of each reading.
@@ -78,12 +93,12 @@ void record(const GpuState& state, Result& result) {
 
 }  // namespace
 
-void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKind kind) {
+void sample_variants(const Lab& lab, std::span<Variant> variants, TimerKind kind) {
   lab.testbed().remove_hooks();
   const LoadWatch load;
   std::vector<Series> all;
-  all.reserve(contenders.size());
-  for (Contender& contender : contenders) all.emplace_back(lab, contender, kind).warm_up();
+  all.reserve(variants.size());
+  for (Variant& variant : variants) all.emplace_back(lab, variant, kind).warm_up();
 
   std::vector<Series*> going;
   going.reserve(all.size());
@@ -94,18 +109,16 @@ void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKin
     // One that is tight stays as long as others need it, so that all see the same machine.
     std::erase_if(going, [](const Series* series) { return !series->may_go_on(); });
     if (std::ranges::all_of(going, &Series::is_tight)) break;
-    sample_batch(going, BATCH, Extent::Spot);
+    sample_batch(going, BATCH);
     if (since_state && since_state->us() < GPU_STATE_INTERVAL_US) continue;
     const GpuState state = lab.testbed().gpu_state();
-    for (Contender& contender : contenders) record(state, contender.result);
+    for (Variant& variant : variants) record(state, variant.result);
     neighbours.share_gpu = neighbours.share_gpu || lab.testbed().is_time_sliced();
     since_state.emplace();
   }
   neighbours.share_cpus = load.is_machine_shared();
-  for (Series& series : all) {
-    if (const auto us = series.take(Extent::Everything)) series.keep(*us);
-    series.finish(neighbours);
-  }
+  sample_unseen_inputs(lab, all);
+  for (Series& series : all) series.finish(neighbours);
 }
 
 }  // namespace flbench::harness

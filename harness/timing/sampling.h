@@ -3,13 +3,13 @@
 
 #include <span>
 
-#include "harness/contender.h"
 #include "harness/timing/timer.h"
+#include "harness/variant.h"
 
 namespace flbench::harness {
 
-/// Warms the contenders up, then samples them in random turns until every median is tight or out of
+/// Warms the variants up, then samples them in random turns until every median is tight or out of
 /// budget. Records the GPU's state meanwhile.
-void sample_contenders(const Lab& lab, std::span<Contender> contenders, TimerKind kind);
+void sample_variants(const Lab& lab, std::span<Variant> variants, TimerKind kind);
 
 }  // namespace flbench::harness

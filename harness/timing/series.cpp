@@ -34,29 +34,44 @@ constexpr uint32_t FIRST_WARMUP_SHUFFLE = FIRST_SAMPLE_SHUFFLE + MAX_SAMPLES + 1
 std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent extent) {
   // A snapshot may hide another stream's work behind its own, so half of the samples go without.
   std::optional<Snapshot> at_return;
-  const Reading reading = timer_.sample(*contender_.benchmark, inputs, [&] {
-    if (inputs.shuffle % 2 == 1) at_return.emplace(contender_.benchmark->outputs(), Extent::Spot);
+  const Reading reading = timer_.sample(*variant_.benchmark, inputs, [&] {
+    if (inputs.shuffle % 2 == 1) at_return.emplace(variant_.benchmark->outputs(), Extent::Spot);
   });
+  if (!variant_.check_switches()) return std::nullopt;
   if (at_return && !at_return->still_holds()) {
-    contender_.convict(Status::Invalid, late_write(lab_.device()), inputs);
+    variant_.convict(Status::Invalid, late_write(lab_.device()));
     return std::nullopt;
   }
-  const Validation validation = contender_.benchmark->validate(extent);
-  if (validation.failure.empty()) return reading;
-  contender_.convict(
-      Status::Wrong,
-      "it is right while it is verified and wrong once timing starts: " + validation.failure,
-      inputs);
-  return std::nullopt;
+  const Validation validation = variant_.benchmark->validate(extent);
+  if (!validation.failure.empty() && variant_.benchmark->reference_holds())
+    judge_failure(inputs, validation);
+  return variant_.is_ok() ? std::optional(reading) : std::nullopt;
+}
+
+/// How many samples there are is a matter of chance, and a verdict on accuracy must not be. So a
+/// narrow miss counts only if the inputs of the first trial now fail too, or give the very same
+/// output.
+void Series::judge_failure(const Inputs& inputs, const Validation& validation) {
+  const std::vector<int64_t> failing = checksums(variant_.benchmark->outputs());
+  const bool has_changed = !variant_.call_untimed({lab_.settings().seed}).failure.empty();
+  const bool is_replay = !failing.empty() && failing == checksums(variant_.benchmark->outputs());
+  if (!has_changed && !is_replay && validation.excess <= GROSS_EXCESS) return;
+  const char* meaning =
+      has_changed ? "it is right while it is verified and wrong once timing starts: "
+      : is_replay ? "it replays an earlier output once timing starts: "
+      : variant_.call_untimed(inputs).failure.empty()
+          ? "it is wrong once timing starts, though not in every call on the same inputs: "
+          : "it is wrong in a timed call, on inputs that it has not seen before: ";
+  variant_.convict(Status::Wrong, meaning + validation.failure);
 }
 
 void Series::warm_up() {
-  contender_.attempt("warmup", [&] {
-    const Config config = contender_.benchmark->config();
+  variant_.attempt("warmup", [&] {
+    const Config config = variant_.benchmark->config();
     const int least = config.min_warmup();
     const int asked =
         lab_.settings().warmup >= 0 ? lab_.settings().warmup : config.warmup.value_or(least);
-    Result& result = contender_.result;
+    Result& result = variant_.result;
     if (asked < least)
       result.warn(fmt::format("warmup raised: from {} to the minimum of {}", asked, least));
 
@@ -71,18 +86,18 @@ void Series::warm_up() {
   });
 }
 
-std::optional<double> Series::take(Extent extent) {
+std::optional<double> Series::take(const std::optional<Inputs>& checked_in_full) {
   const Stopwatch clock;
   const bool is_retake = !has_budget();
-  // The one that is checked in full has the inputs whose reference is likely to be at hand.
   const auto shuffle = static_cast<uint32_t>(FIRST_SAMPLE_SHUFFLE + readings_.size());
-  const Inputs inputs{lab_.settings().seed, extent == Extent::Spot ? shuffle : 0};
-  contender_.attempt("sample", [&] {
+  const Inputs inputs = checked_in_full.value_or(Inputs{lab_.settings().seed, shuffle});
+  const Extent extent = checked_in_full ? Extent::Everything : Extent::Spot;
+  variant_.attempt("sample", [&] {
     if (const auto reading = checked_sample(inputs, extent)) readings_.push_back(*reading);
   });
   if (is_retake) retaking_us_ += clock.us();
   spent_us_ += clock.us();
-  if (!contender_.is_ok() || readings_.back().is_disturbed) return std::nullopt;
+  if (!variant_.is_ok() || readings_.back().is_disturbed) return std::nullopt;
   return readings_.back().us;
 }
 
@@ -92,7 +107,7 @@ void Series::keep(double us) {
 }
 
 bool Series::may_go_on() const {
-  if (!contender_.is_ok() || readings_.size() >= MAX_SAMPLES) return false;
+  if (!variant_.is_ok() || readings_.size() >= MAX_SAMPLES) return false;
   if (has_budget()) return true;
   return !has_enough_undisturbed() && readings_.size() < MAX_TRIES &&
          retaking_us_ < MAX_RETAKING_US;
@@ -107,7 +122,7 @@ bool Series::has_enough_undisturbed() const {
 }
 
 void Series::settle_disturbance(const Neighbours& neighbours) {
-  Result& result = contender_.result;
+  Result& result = variant_.result;
   // With nobody else to wait for, the waits of most samples are the kernel's own doing.
   const bool is_own_doing = !neighbours.share_cpus && 2 * samples_us_.size() <= readings_.size();
   const bool lacks_samples = neighbours.share_cpus && !has_enough_undisturbed();
@@ -137,7 +152,7 @@ void Series::check_coverage() {
   // longer: another stream's work then ends unseen, while the driver's delay stays.
   std::vector<double> plain;
   std::vector<double> control;
-  Benchmark& benchmark = *contender_.benchmark;
+  Benchmark& benchmark = *variant_.benchmark;
   const auto linger = [&] { lab_.testbed().stall(4 * suspected + LINGER_US); };
   for (uint32_t i = 0; i < COVERAGE_PAIRS; ++i) {
     plain.push_back(timer_.sample(benchmark, {lab_.settings().seed, 2 * i}).uncovered_us);
@@ -146,19 +161,19 @@ void Series::check_coverage() {
   }
   const double overhang = metrics::quantile(plain, 0.25) - metrics::quantile(control, 0.75);
   if (overhang <= least) return;
-  contender_.result.reject(Status::Invalid,
-                           fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so "
-                                       "the time misses work left to a side stream",
-                                       overhang));
+  variant_.result.reject(Status::Invalid,
+                         fmt::format("the GPU stays busy for {:.0f} us after the clock stops, so "
+                                     "the time misses work left to a side stream",
+                                     overhang));
 }
 
 void Series::finish(const Neighbours& neighbours) {
-  Result& result = contender_.result;
-  if (contender_.is_ok()) settle_disturbance(neighbours);
-  if (contender_.is_ok() && samples_us_.empty())
+  Result& result = variant_.result;
+  if (variant_.is_ok()) settle_disturbance(neighbours);
+  if (variant_.is_ok() && samples_us_.empty())
     result.reject(Status::Failed, "the timer gave no samples");
-  contender_.attempt("probe", [&] { check_coverage(); });
-  if (!contender_.is_ok()) return;
+  variant_.attempt("probe", [&] { check_coverage(); });
+  if (!variant_.is_ok()) return;
   if (2 * std::ranges::count(readings_, false, &Reading::launch_hidden) > std::ssize(readings_)) {
     result.warn("launch cost is in the time: the call synchronizes, or is slow to queue its work");
   }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// The timed calls of one contender in one round. Each gets new inputs, and each is checked.
+// The timed calls of one variant in one round. Each gets new inputs, and each is checked.
 #pragma once
 
-#include "harness/contender.h"
 #include "harness/timing/timer.h"
+#include "harness/variant.h"
 
 namespace flbench::harness {
 
@@ -15,12 +15,13 @@ struct Neighbours {
 
 class Series {
  public:
-  Series(const Lab& lab, Contender& contender, TimerKind kind)
-      : lab_(lab), contender_(contender), timer_(kind, lab.testbed()) {}
+  Series(const Lab& lab, Variant& variant, TimerKind kind)
+      : lab_(lab), variant_(variant), timer_(kind, lab.testbed()) {}
 
   void warm_up();
-  /// The time of a new sample, or nothing if that was disturbed or the contender is out.
-  std::optional<double> take(Extent extent);
+  /// The time of a new sample, or nothing if that was disturbed or the variant is out. It has
+  /// the next shuffle and a spot check, unless it is given inputs.
+  std::optional<double> take(const std::optional<Inputs>& checked_in_full = std::nullopt);
   void keep(double us);
 
   /// Whether it is still in, and has budget left or too few samples.
@@ -31,6 +32,7 @@ class Series {
 
  private:
   std::optional<Reading> checked_sample(const Inputs& inputs, Extent extent);
+  void judge_failure(const Inputs& inputs, const Validation& validation);
   bool has_budget() const;
   bool has_enough_undisturbed() const;
   void settle_disturbance(const Neighbours& neighbours);
@@ -38,7 +40,7 @@ class Series {
   void check_coverage();
 
   const Lab& lab_;
-  Contender& contender_;
+  Variant& variant_;
   Timer timer_;
   std::vector<double> samples_us_;
   std::vector<Reading> readings_;

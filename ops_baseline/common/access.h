@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Plain access to operands, one element at a time. Include cpu.h or gpu.cuh first.
+// Plain access to operands, one element at a time. baseline.h includes it.
 #pragma once
 
 #include <cmath>

@@ -2,7 +2,7 @@
 // Every rule of linear attention as one: S = decay S + b (a' S) + k v', with vectors in fp32.
 #pragma once
 
-#include "ops_baseline/common/access.h"
+#include "ops_baseline/common/baseline.h"
 #include "ops_spec/linear_attention/kernel_operands.h"
 
 namespace flbench::baseline {
@@ -11,7 +11,7 @@ namespace {
 using namespace linear_attention;
 
 template <class T>
-T* room_for(const KernelCall& call, int64_t count) {
+T* allocate(const KernelCall& call, int64_t count) {
   return static_cast<T*>(call.workspace(count * sizeof(T)));
 }
 
@@ -27,7 +27,7 @@ Recurrence widened(const KernelCall& call) {
   for (int i = 0; i < OPERANDS; ++i) {
     const TensorView& view = call.inputs[i];
     if (view.data == nullptr || i == OFFSETS || view.dtype == DType::F32) continue;
-    auto* wide = room_for<float>(call, view.numel());
+    auto* wide = allocate<float>(call, view.numel());
     p.inputs[i] = wide;
     dispatch_float(view.dtype, [&](auto tag) {
       return convert(call, view.as<typename decltype(tag)::Type>(), wide, view.numel());
@@ -53,7 +53,7 @@ template <class T>
 struct Vectors {
   Vectors(const KernelCall& call, const Recurrence& p) {
     for (T** own : {&q, &decay, &a, &b, &k})
-      *own = room_for<T>(call, p.probe_at(p.all_tokens * p.repeats, 0));
+      *own = allocate<T>(call, p.probe_at(p.all_tokens * p.repeats, 0));
   }
 
   T *q, *decay, *a, *b, *k;
@@ -66,13 +66,13 @@ Vectors<float> vectors_of(const KernelCall& call, const Recurrence& p) {
     const auto head = static_cast<int>(row % p.heads);
     const float* q = p.in<float>(QUERY) + p.key_at(step / p.repeats, head);
     const float* k = p.in<float>(KEY) + p.key_at(step, head);
-    const float q_factor = p.scale * inverse_norm(p, q);
-    const float k_factor = inverse_norm(p, k);
+    const float q_scale = p.scale * inverse_norm(p, q);
+    const float k_scale = inverse_norm(p, k);
     team_each(p.width, [&](int64_t c) {
       const int64_t at = row * p.width + c;
-      x.q[at] = p.query_of(step) < 0 ? 0 : q[c] * q_factor;
+      x.q[at] = p.query_of(step) < 0 ? 0 : q[c] * q_scale;
       x.decay[at] = expf(gate_of(p, step, head, static_cast<int>(c)).log_decay);
-      x.k[at] = k[c] * k_factor;
+      x.k[at] = k[c] * k_scale;
       x.a[at] = read_or(p.in<float>(PROBE), at, 0);
       x.b[at] = read_or(p.in<float>(WRITER), at, 0);
       if (p.rule != Rule::Delta) return;

@@ -92,15 +92,15 @@ KernelResult sweep_columns_back(const KernelCall& call, const Recurrence& p,
   });
 }
 
-/// The gradients of the vectors, and in `decay` that of its log, without the bonus's share.
+/// The gradients of the vectors, and in `decay` that of its log, without the bonus's term.
 ///
-/// That last is the product of a row of the state with its gradient. It is carried back from the
-/// end by adding what each step reads and taking away what it writes, so no state has to be kept.
-/// Those nearly cancel, hence the doubles.
+/// That last is the dot product of a row of the state with its gradient. It is carried back from
+/// the end by adding what each step reads and taking away what it writes, so no state has to be
+/// kept. Those nearly cancel, hence the doubles.
 Vectors<double> sweep_rows(const KernelCall& call, const Recurrence& p, const Vectors<float>& x,
                            const float* reads, const float* dreads) {
   const Vectors<double> d(call, p);
-  auto* memory = room_for<double>(call, p.state_at(p.packing.sequences, 0));
+  auto* memory = allocate<double>(call, p.state_at(p.packing.sequences, 0));
   each_line(call, p.probe_at(p.packing.sequences, 0), [=] FLBENCH_ON_DEVICE(int64_t i) {
     const Line own(p, i, p.width);
     const auto row = [&](int n) -> double& { return memory[own.state + n * p.width + own.index]; };
@@ -126,9 +126,9 @@ Vectors<double> sweep_rows(const KernelCall& call, const Recurrence& p, const Ve
       d.a[at] = da;
       d.q[at] = dq;
     }
-    double product = 0;
+    double state_dot = 0;
     for (int n = 0; n < p.value_width; ++n) {
-      product += row(n) * given(DSTATE, n);
+      state_dot += row(n) * given(DSTATE, n);
       row(n) = given(DSTATE, n);
     }
     for (int64_t step = end - 1; step >= own.steps.first; --step) {
@@ -137,18 +137,19 @@ Vectors<double> sweep_rows(const KernelCall& call, const Recurrence& p, const Ve
       double db = 0;
       double dk = 0;
       for (int n = 0; n < p.value_width; ++n) {
-        const double asked = double{x.q[at]} * dout_of(p, step, own.head, n);
-        const double after = is_early ? row(n) : row(n) + asked;
+        const double from_output = double{x.q[at]} * dout_of(p, step, own.head, n);
+        const double after = is_early ? row(n) : row(n) + from_output;
         db += after * reads[first + n];
         dk += after * values[first + n];
-        row(n) = x.decay[at] * after + double{x.a[at]} * dreads[first + n] + (is_early ? asked : 0);
+        row(n) = x.decay[at] * after + double{x.a[at]} * dreads[first + n] +
+                 (is_early ? from_output : 0);
       }
       d.b[at] = db;
       d.k[at] = dk;
-      product += (is_early ? 0 : x.q[at] * d.q[at]) - x.b[at] * db - x.k[at] * dk;
-      const double decayed = product;
-      product += (is_early ? x.q[at] * d.q[at] : 0) + x.a[at] * d.a[at];
-      d.decay[at] = p.rule == Rule::Delta ? product : decayed;  // there, a has the decay in it
+      state_dot += (is_early ? 0 : x.q[at] * d.q[at]) - x.b[at] * db - x.k[at] * dk;
+      const double decayed = state_dot;
+      state_dot += (is_early ? x.q[at] * d.q[at] : 0) + x.a[at] * d.a[at];
+      d.decay[at] = p.rule == Rule::Delta ? state_dot : decayed;  // there, a has the decay in it
     }
   });
   return d;

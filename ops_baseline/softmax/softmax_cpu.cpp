@@ -24,12 +24,12 @@ KernelResult forward(const KernelCall& call) {
     const T* x = call.inputs[0].as<T>();
     T* y = call.outputs[0].as<T>();
     for_each_row(call.outputs[0], [&](int64_t first, int64_t last, int64_t step) {
-      float peak = -INFINITY;
-      for (int64_t i = first; i < last; i += step) peak = std::max<float>(peak, x[i]);
+      float row_max = -INFINITY;
+      for (int64_t i = first; i < last; i += step) row_max = std::max<float>(row_max, x[i]);
       double total = 0;  // one fp32 running sum loses digits on long rows
-      for (int64_t i = first; i < last; i += step) total += std::exp(x[i] - peak);
+      for (int64_t i = first; i < last; i += step) total += std::exp(x[i] - row_max);
       const auto divisor = static_cast<float>(total);
-      for (int64_t i = first; i < last; i += step) y[i] = std::exp(x[i] - peak) / divisor;
+      for (int64_t i = first; i < last; i += step) y[i] = std::exp(x[i] - row_max) / divisor;
     });
     return ran("three_scalar_passes");
   });

@@ -9,8 +9,8 @@ namespace flbench::baseline {
 namespace {
 
 /// The offsets that this thread visits in its block's row of [outer, width, inner].
-struct Walk {
-  __device__ Walk(int64_t width, int64_t inner) : step(THREADS * inner) {
+struct RowSpan {
+  __device__ RowSpan(int64_t width, int64_t inner) : step(THREADS * inner) {
     const int64_t row = blockIdx.x / inner * width * inner + blockIdx.x % inner;
     first = row + threadIdx.x * inner;
     last = row + width * inner;
@@ -20,26 +20,26 @@ struct Walk {
 
 template <class T>
 __global__ void softmax_per_row(const T* x, T* y, int64_t width, int64_t inner) {
-  const Walk walk(width, inner);
-  float peak = -INFINITY;
-  for (int64_t i = walk.first; i < walk.last; i += walk.step) peak = fmaxf(peak, float(x[i]));
-  peak = block_reduce(peak, [](float a, float b) { return fmaxf(a, b); });
+  const RowSpan span(width, inner);
+  float row_max = -INFINITY;
+  for (int64_t i = span.first; i < span.last; i += span.step) row_max = fmaxf(row_max, float(x[i]));
+  row_max = block_reduce(row_max, [](float a, float b) { return fmaxf(a, b); });
   float total = 0;
-  for (int64_t i = walk.first; i < walk.last; i += walk.step) total += expf(float(x[i]) - peak);
+  for (int64_t i = span.first; i < span.last; i += span.step) total += expf(float(x[i]) - row_max);
   total = block_reduce(total, [](float a, float b) { return a + b; });
-  for (int64_t i = walk.first; i < walk.last; i += walk.step) {
-    y[i] = T(expf(float(x[i]) - peak) / total);
+  for (int64_t i = span.first; i < span.last; i += span.step) {
+    y[i] = T(expf(float(x[i]) - row_max) / total);
   }
 }
 
 template <class T>
 __global__ void softmax_backward_per_row(const T* dy, const T* y, T* dx, int64_t width,
                                          int64_t inner) {
-  const Walk walk(width, inner);
+  const RowSpan span(width, inner);
   float dot = 0;
-  for (int64_t i = walk.first; i < walk.last; i += walk.step) dot += float(dy[i]) * float(y[i]);
+  for (int64_t i = span.first; i < span.last; i += span.step) dot += float(dy[i]) * float(y[i]);
   dot = block_reduce(dot, [](float a, float b) { return a + b; });
-  for (int64_t i = walk.first; i < walk.last; i += walk.step) {
+  for (int64_t i = span.first; i < span.last; i += span.step) {
     dx[i] = T((float(dy[i]) - dot) * float(y[i]));
   }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-// AdamW on a GPU. The bound is memory bandwidth, or for small tensors the launch. The baseline
-// launches once for each tensor; here one launch serves many, with their addresses in its
-// arguments, and each thread moves 16 bytes per access. Blocks are small, so that the last tensor
-// leaves no multiprocessor with a long job.
+// Fused multi-tensor AdamW on a GPU. The bound is memory bandwidth, or launch overhead for small
+// tensors. The baseline launches once for each tensor. Here one launch serves many, with their
+// addresses in its arguments, and each thread moves 16 bytes per access. Blocks are small, to keep
+// the tail effect short.
 #include "ops_optimized/adamw/adamw_math.h"
 #include "ops_optimized/common/gpu/math.cuh"
 #include "ops_optimized/common/gpu/pack.cuh"

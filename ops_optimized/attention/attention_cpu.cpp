@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-// Attention on a CPU, in fp32. The bound is the rate of multiply-adds. The baseline writes every
-// score to memory, and loads two values for each product. Here a tile of queries meets one block of
-// keys at a time, in the first cache, with a running softmax and its sums in registers. Blocks that
-// a causal mask or a window hides are skipped.
+// FlashAttention on a CPU, in fp32. The bound is FMA throughput. The baseline writes every score to
+// memory, and loads two values for each FMA. Here a tile of queries meets one block of keys at a
+// time in L1, with an online softmax and register-blocked GEMMs. The backward recomputes the
+// probabilities from lse. Blocks that a causal mask or a sliding window hides are skipped.
 #include <cfloat>
 
 #include "ops_optimized/attention/cpu/blocks.h"
@@ -10,13 +10,13 @@
 namespace flbench::attention {
 namespace {
 
-constexpr Slots TILES{Side::Queries, LANES};
+constexpr TileSlots TILES{Side::Queries, LANES};
 
 float lane_of(const Floats& values, int lane) {
   return reinterpret_cast<const float*>(&values)[lane];
 }
 
-double products(const Attention& p) {
+double fmas(const Attention& p) {
   return static_cast<double>(p.batches) * p.q.heads * p.q.rows * p.most_keys * p.q.width;
 }
 
@@ -33,41 +33,41 @@ class Forward {
         TILES.tile(p_, plane / p_.q.heads, count - 1 - static_cast<int>(task % count));
     if (tile.first >= tile.sequence.queries) return;
     Block block(p_, tile.sequence, plane % p_.q.heads, tile.first);
-    block.read_across(p_.q, q_);
-    sums_.clear();
-    Floats peak = -FLT_MAX;  // finite, so that hidden scores give 0 and not NaN
-    Floats total = 0;
+    block.read_transposed(p_.q, q_);
+    acc_.clear();
+    Floats row_max = -FLT_MAX;  // finite, so that masked scores give 0 and not NaN
+    Floats row_sum = 0;
     while (block.advance()) {
-      block.make_scores(block.read_keys(p_.k, spare_), q_, scores_);
-      const Floats before = peak;
-      for (int j = 0; j < block.keys; ++j) peak = Math::max(peak, scores_[j]);
-      Floats own_total = 0;
+      block.make_scores(block.read_keys(p_.k, scratch_), q_, scores_);
+      const Floats old_max = row_max;
+      for (int j = 0; j < block.keys; ++j) row_max = Math::max(row_max, scores_[j]);
+      Floats block_sum = 0;
       for (int j = 0; j < block.keys; ++j) {
-        scores_[j] = Math::exp(scores_[j] - peak);
-        own_total = own_total + scores_[j];
+        scores_[j] = Math::exp(scores_[j] - row_max);
+        block_sum = block_sum + scores_[j];
       }
       for (int j = 0; p_.seed != nullptr && j < block.keys; ++j)
         scores_[j] = scores_[j] * block.dropout(j);
-      const Floats factor = Math::exp(before - peak);
-      total = Math::fma(total, factor, own_total);
-      for (int c = 0; c < p_.v.width; ++c) sums_[c] = sums_[c] * factor;
-      multiply(block.read_keys(p_.v, spare_).transposed(), {&scores_[0]}, p_.v.width, block.keys,
-               {&sums_[0]}, true);
+      const Floats factor = Math::exp(old_max - row_max);
+      row_sum = Math::fma(row_sum, factor, block_sum);
+      for (int c = 0; c < p_.v.width; ++c) acc_[c] = acc_[c] * factor;
+      gemm(block.read_keys(p_.v, scratch_).transposed(), {&scores_[0]}, p_.v.width, block.keys,
+           {&acc_[0]}, true);
     }
     for (int lane = 0; lane < block.queries; ++lane) {
-      const float own = lane_of(total, lane);
+      const float own = lane_of(row_sum, lane);
       write_row(p_.out.data, p_.dtype, block.offset_in(p_.out, lane), p_.v.width,
-                sums_.data() + lane, LANES, own == 0 ? 0 : 1 / own);
+                acc_.data() + lane, LANES, own == 0 ? 0 : 1 / own);
       p_.lse[p_.place(block.s, block.head, block.query + lane)] =
-          lane_of(peak, lane) + std::log(own);
+          lane_of(row_max, lane) + std::log(own);
     }
   }
 
  private:
   const Attention& p_;
-  Buffer q_{int64_t{p_.q.width} * LANES}, sums_{int64_t{p_.v.width} * LANES};
+  Buffer q_{int64_t{p_.q.width} * LANES}, acc_{int64_t{p_.v.width} * LANES};
   Buffer scores_{int64_t{BLOCK_KEYS} * LANES};
-  Buffer spare_{int64_t{BLOCK_KEYS} * std::max(p_.k.width, p_.v.width)};
+  Buffer scratch_{int64_t{BLOCK_KEYS} * std::max(p_.k.width, p_.v.width)};
 };
 
 /// q or dout, and the gradient that it gives the keys or the values.
@@ -75,17 +75,17 @@ struct Operand {
   explicit Operand(const Rows& rows) : rows(rows) {}
 
   void read(const Block& block) {
-    block.read_across(rows, across);
+    block.read_transposed(rows, transposed);
     for (int lane = 0; lane < block.queries; ++lane)
       read_row(rows, block.p.dtype, block.offset_in(rows, lane),
-               along.data() + int64_t{lane} * pitch * LANES);
+               row_major.data() + int64_t{lane} * pitch * LANES);
   }
 
-  /// `factors` has a Floats for each of the block's keys.
-  void add_to_keys(const Block& block, Buffer& factors) {
+  /// `coefficients` is P or dS, with a Floats for each of the block's keys.
+  void add_to_keys(const Block& block, Buffer& coefficients) {
     for (int part = 0; part < pitch; ++part) {
-      multiply({factors.data(), LANES, 1}, {&along[part], pitch}, block.keys, block.queries,
-               {&gradient[int64_t{block.key} * pitch + part], pitch}, true);
+      gemm({coefficients.data(), LANES, 1}, {&row_major[part], pitch}, block.keys, block.queries,
+           {&gradient[int64_t{block.key} * pitch + part], pitch}, true);
     }
   }
 
@@ -99,11 +99,11 @@ struct Operand {
 
   const Rows& rows;
   const int pitch = tiles_in(rows.width, LANES);  ///< Floats in a row.
-  Buffer across{int64_t{rows.width} * LANES}, along{int64_t{LANES} * pitch * LANES};
+  Buffer transposed{int64_t{rows.width} * LANES}, row_major{int64_t{LANES} * pitch * LANES};
   Buffer gradient{0};
 };
 
-/// A task is one key head of one sequence, so no two threads add to the same sum.
+/// A task is one KV head of one sequence, so no two threads add to the same accumulator.
 class Backward {
  public:
   explicit Backward(const Attention& p) : p_(p) {}
@@ -121,9 +121,9 @@ class Backward {
   }
 
  private:
-  /// A weight is exp(score - peak) * factor. It is 0 for a query that is absent or sees nothing.
+  /// A probability is exp(score - row_max) * factor. It is 0 for an absent or fully masked query.
   struct Normalizer {
-    Floats peak, factor;
+    Floats row_max, factor;
   };
 
   Normalizer normalizer_of(const Block& block) {
@@ -133,46 +133,46 @@ class Backward {
     return {Math::where_negative(lse + FLT_MAX, INFINITY, lse), 1};
   }
 
-  /// By the forward's online softmax.
+  /// Repeats the forward's online softmax.
   Normalizer recomputed(Block block) {
-    Floats peak = -FLT_MAX;
-    Floats total = 0;
+    Floats row_max = -FLT_MAX;
+    Floats row_sum = 0;
     while (block.advance()) {
-      block.make_scores(block.read_keys(p_.k, spare_), q_.across, weights_);
-      const Floats before = peak;
-      for (int j = 0; j < block.keys; ++j) peak = Math::max(peak, weights_[j]);
-      Floats own_total = 0;
-      for (int j = 0; j < block.keys; ++j) own_total = own_total + Math::exp(weights_[j] - peak);
-      total = Math::fma(total, Math::exp(before - peak), own_total);
+      block.make_scores(block.read_keys(p_.k, scratch_), q_.transposed, probs_);
+      const Floats old_max = row_max;
+      for (int j = 0; j < block.keys; ++j) row_max = Math::max(row_max, probs_[j]);
+      Floats block_sum = 0;
+      for (int j = 0; j < block.keys; ++j) block_sum = block_sum + Math::exp(probs_[j] - row_max);
+      row_sum = Math::fma(row_sum, Math::exp(old_max - row_max), block_sum);
     }
-    return {peak, Math::zero_where_greater(FLT_MIN, total, Math::reciprocal(total))};
+    return {row_max, Math::zero_where_greater(FLT_MIN, row_sum, Math::reciprocal(row_sum))};
   }
 
   [[gnu::flatten]] void add_tile(Block block) {
     q_.read(block);
     dout_.read(block);
-    block.read_across(p_.out, out_);
+    block.read_transposed(p_.out, out_);
     Floats delta = 0;
-    for (int c = 0; c < p_.v.width; ++c) delta = Math::fma(out_[c], dout_.across[c], delta);
+    for (int c = 0; c < p_.v.width; ++c) delta = Math::fma(out_[c], dout_.transposed[c], delta);
     const Normalizer normalizer = normalizer_of(block);
     dq_.clear();
     while (block.advance()) {
-      multiply(block.read_keys(p_.v, spare_), {&dout_.across[0]}, block.keys, p_.v.width,
-               {&slopes_[0]}, false);
-      const Scalars k = block.read_keys(p_.k, spare_);
-      block.make_scores(k, q_.across, weights_);
+      gemm(block.read_keys(p_.v, scratch_), {&dout_.transposed[0]}, block.keys, p_.v.width,
+           {&dscores_[0]}, false);
+      const Scalars k = block.read_keys(p_.k, scratch_);
+      block.make_scores(k, q_.transposed, probs_);
       for (int j = 0; j < block.keys; ++j) {
-        const Floats weight = Math::exp(weights_[j] - normalizer.peak) * normalizer.factor;
-        weights_[j] = p_.seed != nullptr ? weight * block.dropout(j) : weight;
-        slopes_[j] = weights_[j] * slopes_[j] - weight * delta;
+        const Floats prob = Math::exp(probs_[j] - normalizer.row_max) * normalizer.factor;
+        probs_[j] = p_.seed != nullptr ? prob * block.dropout(j) : prob;
+        dscores_[j] = probs_[j] * dscores_[j] - prob * delta;
       }
       for (int lane = 0; p_.dmask.data != nullptr && lane < block.queries; ++lane) {
         write_row(p_.dmask.data, p_.mask_dtype, block.offset_in(p_.dmask, lane) + block.key,
-                  block.keys, slopes_.data() + lane, LANES, 1);
+                  block.keys, dscores_.data() + lane, LANES, 1);
       }
-      multiply(k.transposed(), {&slopes_[0]}, p_.q.width, block.keys, {&dq_[0]}, true);
-      q_.add_to_keys(block, slopes_);
-      dout_.add_to_keys(block, weights_);
+      gemm(k.transposed(), {&dscores_[0]}, p_.q.width, block.keys, {&dq_[0]}, true);
+      q_.add_to_keys(block, dscores_);
+      dout_.add_to_keys(block, probs_);
     }
     for (int lane = 0; lane < block.queries; ++lane)
       write_row(p_.dq.data, p_.dtype, block.offset_in(p_.dq, lane), p_.q.width, dq_.data() + lane,
@@ -182,20 +182,20 @@ class Backward {
   const Attention& p_;
   Operand q_{p_.q}, dout_{p_.dout};
   Buffer out_{int64_t{p_.v.width} * LANES}, dq_{int64_t{p_.q.width} * LANES};
-  Buffer weights_{int64_t{BLOCK_KEYS} * LANES}, slopes_{int64_t{BLOCK_KEYS} * LANES};
-  Buffer spare_{int64_t{BLOCK_KEYS} * std::max(p_.k.width, p_.v.width)};
+  Buffer probs_{int64_t{BLOCK_KEYS} * LANES}, dscores_{int64_t{BLOCK_KEYS} * LANES};
+  Buffer scratch_{int64_t{BLOCK_KEYS} * std::max(p_.k.width, p_.v.width)};
 };
 
 KernelResult forward(const KernelCall& call) {
   const Attention p(call);
-  share_tasks(int64_t{p.batches} * p.q.heads * TILES.count(p), products(p),
-              [&] { return Forward(p); });
+  parallel_tasks(int64_t{p.batches} * p.q.heads * TILES.count(p), fmas(p),
+                 [&] { return Forward(p); });
   return ran("flash_" FLBENCH_ISA);
 }
 
 KernelResult backward(const KernelCall& call) {
   const Attention p(call);
-  share_tasks(int64_t{p.sequences} * p.k.heads, products(p), [&] { return Backward(p); });
+  parallel_tasks(int64_t{p.sequences} * p.k.heads, fmas(p), [&] { return Backward(p); });
   return ran("flash_" FLBENCH_ISA);
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Attention on a GPU: the choice among the kernels in gpu/. The baseline writes every score to
-// memory. These keep a tile's in registers, and skip the tiles that a causal mask or window hides.
+// FlashAttention on a GPU: the choice among the kernels in gpu/. The baseline writes every score to
+// memory. These keep a tile's scores in registers, and skip the tiles that a causal mask or a
+// sliding window hides.
 #include "ops_optimized/attention/gpu/kernels.cuh"
 #include "ops_optimized/common/gpu/configurations.cuh"
 #include "ops_spec/attention/index_checks.cuh"
@@ -8,11 +9,11 @@
 namespace flbench::attention {
 namespace {
 
-/// The first that does not decline.
+/// Runs the first kernel that does not decline.
 template <class Problem, KernelResult (*... KERNELS)(const KernelCall&, const Problem&)>
 KernelResult first_of(const KernelCall& call) {
   const Problem p(call);
-  if (const char* reason = unless_countable(p)) return declined(reason);
+  if (const char* reason = index_overflow_reason(p)) return declined(reason);
   return checked(call, p, gpu::first_to_accept<KERNELS...>(call, p));
 }
 

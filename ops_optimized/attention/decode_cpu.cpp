@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Decoding on a CPU. The bound is reading the cache. The baseline reads a key once for each head of
-// its group, and a value one channel at a time. Here each row is read once, and the lanes are its
-// channels.
+// Paged decoding on a CPU. The bound is reading the KV cache. The baseline reads a key once for
+// each query head of its GQA group, and a value one channel at a time. Here each row is read once
+// for the whole group, with SIMD along the head dimension.
 #include <cfloat>
 
 #include "ops_optimized/attention/cpu/rows.h"
@@ -10,7 +10,7 @@
 namespace flbench::attention {
 namespace {
 
-/// A task is one key head of one sequence.
+/// A task is one KV head of one sequence.
 class Decode {
  public:
   explicit Decode(const Paged& p) : p_(p) {}
@@ -45,15 +45,15 @@ class Decode {
       score(member, j) = cpu::sum_of(sum) * p_.scale;
     });
     for (int member = 0; member < p_.group && keys > 0; ++member) softmax(&score(member, 0), keys);
-    sums_.clear();
+    acc_.clear();
     each_key(p_.v, value_, [&](int member, int j) {
-      const Floats weight = score(member, j);
-      Floats* sums = &sums_[member * value_pitch_];
-      for (int c = 0; c < value_pitch_; ++c) sums[c] = Math::fma(weight, value_[c], sums[c]);
+      const Floats prob = score(member, j);
+      Floats* acc = &acc_[member * value_pitch_];
+      for (int c = 0; c < value_pitch_; ++c) acc[c] = Math::fma(prob, value_[c], acc[c]);
     });
     for (int member = 0; member < p_.group; ++member) {
       write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, 0),
-                p_.v.width, sums_.data() + member * value_pitch_ * LANES, 1, 1);
+                p_.v.width, acc_.data() + member * value_pitch_ * LANES, 1, 1);
     }
   }
 
@@ -66,30 +66,30 @@ class Decode {
 
   /// `scores` has room for whole Floats.
   static void softmax(float* scores, int count) {
-    const int room = tiles_in(count, LANES) * LANES;
-    std::fill(scores + count, scores + room, -INFINITY);
-    const float peak = std::max(-FLT_MAX, *std::max_element(scores, scores + count));
-    Floats totals = 0;
-    for (int j = 0; j < room; j += LANES) {
-      const Floats weights = Math::exp(cpu::load(scores + j) - peak);
-      totals = totals + weights;
-      cpu::store(weights, scores + j);
+    const int padded = tiles_in(count, LANES) * LANES;
+    std::fill(scores + count, scores + padded, -INFINITY);
+    const float row_max = std::max(-FLT_MAX, *std::max_element(scores, scores + count));
+    Floats row_sums = 0;
+    for (int j = 0; j < padded; j += LANES) {
+      const Floats probs = Math::exp(cpu::load(scores + j) - row_max);
+      row_sums = row_sums + probs;
+      cpu::store(probs, scores + j);
     }
-    const float total = cpu::sum_of(totals);
-    for (int j = 0; j < count; ++j) scores[j] = total == 0 ? 0 : scores[j] / total;
+    const float row_sum = cpu::sum_of(row_sums);
+    for (int j = 0; j < count; ++j) scores[j] = row_sum == 0 ? 0 : scores[j] / row_sum;
   }
 
   const Paged& p_;
   const int64_t key_pitch_ = tiles_in(p_.k.width, LANES),
                 value_pitch_ = tiles_in(p_.v.width, LANES);
-  Buffer q_{p_.group * key_pitch_ * LANES}, sums_{p_.group * value_pitch_ * LANES};
+  Buffer q_{p_.group * key_pitch_ * LANES}, acc_{p_.group * value_pitch_ * LANES};
   Buffer key_{p_.k.width}, value_{p_.v.width};
 };
 
 KernelResult decode(const KernelCall& call) {
   const Paged p(call);
-  const double products = static_cast<double>(p.batches) * p.q.heads * p.most_keys() * p.q.width;
-  share_tasks(int64_t{p.batches} * p.k.heads, products, [&] { return Decode(p); });
+  const double fmas = static_cast<double>(p.batches) * p.q.heads * p.most_keys() * p.q.width;
+  parallel_tasks(int64_t{p.batches} * p.k.heads, fmas, [&] { return Decode(p); });
   return ran("rows_once_" FLBENCH_ISA);
 }
 

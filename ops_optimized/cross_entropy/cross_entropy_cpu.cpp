@@ -5,7 +5,7 @@
 // linear_cross_entropy's own kernels are built here too.
 #include "ops_optimized/common/cpu/rows.h"
 #include "ops_optimized/cross_entropy/cross_entropy_math.h"
-#include "ops_optimized/linear_cross_entropy/scale_math.h"
+#include "ops_optimized/cross_entropy/scale_math.h"
 
 namespace flbench::cross_entropy {
 namespace {

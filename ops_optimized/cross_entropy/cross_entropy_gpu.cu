@@ -9,38 +9,38 @@ namespace flbench::cross_entropy {
 namespace {
 
 constexpr int THREADS = gpu::MAX_BLOCK_THREADS;
-/// Up to this many rows, one block adds their losses sooner than several that must then meet.
+/// Up to this many rows, one block adds their losses sooner than a grid-wide reduction would.
 constexpr int64_t ROWS_PER_BLOCK = 8 * THREADS;
 using Reducer = gpu::ReduceAlongX<FLBENCH_GPU_LANES>;
 
 constexpr int MAX_BLOCKS = 256;
 
-/// Where the blocks that add the rows' losses meet.
-struct Meeting {
+/// The blocks' partial sums of the losses. The last block to arrive adds them up.
+struct GridReduction {
   unsigned arrivals;
   float losses[MAX_BLOCKS], weights[MAX_BLOCKS];
 };
 
-/// Also readies the meeting, which spares a launch.
+/// The forward also resets the reduction's counter, which saves a launch.
 template <class T>
 struct ForwardRows : Forward<gpu::Math<T>> {
   template <class Row>
   __device__ void operator()(Row& row) const {
     Forward<gpu::Math<T>>::operator()(row);
-    if (row.is_leader() && row.index() == 0) meeting->arrivals = 0;
+    if (row.is_leader() && row.index() == 0) grid->arrivals = 0;
   }
 
-  Meeting* meeting;
+  GridReduction* grid;
 };
 
-/// Whether this block is the last to hand in its sums.
-__device__ bool arrive(Meeting* meeting, Pair<float> sums) {
+/// Stores this block's partial sums, and returns whether it is the last to do so.
+__device__ bool arrive(GridReduction* grid, Pair<float> sums) {
   bool is_last = false;
   if (threadIdx.x == 0) {
-    meeting->losses[blockIdx.x] = sums.first;
-    meeting->weights[blockIdx.x] = sums.second;
+    grid->losses[blockIdx.x] = sums.first;
+    grid->weights[blockIdx.x] = sums.second;
     __threadfence();
-    is_last = atomicAdd(&meeting->arrivals, 1U) + 1 == gridDim.x;
+    is_last = atomicAdd(&grid->arrivals, 1U) + 1 == gridDim.x;
     __threadfence();
   }
   return __syncthreads_or(is_last);
@@ -48,7 +48,7 @@ __device__ bool arrive(Meeting* meeting, Pair<float> sums) {
 
 /// `sums` holds the rows' losses and their weights.
 template <class T>
-__device__ void conclude(const Labels<T>& labels, const Losses<T>& out, Pair<float> sums,
+__device__ void finalize(const Labels<T>& labels, const Losses<T>& out, Pair<float> sums,
                          Reducer& reducer) {
   float class_weights = labels.classes;
   if (labels.weights != nullptr) {
@@ -61,11 +61,12 @@ __device__ void conclude(const Labels<T>& labels, const Losses<T>& out, Pair<flo
 
 template <class T>
 __global__ void __launch_bounds__(THREADS)
-    add_rows(Labels<T> labels, Losses<T> out, const float* losses, int64_t rows, Meeting* meeting) {
+    add_rows(Labels<T> labels, Losses<T> out, const float* losses, int64_t rows,
+             GridReduction* grid) {
   const int64_t first = blockIdx.x * THREADS + threadIdx.x;
   Pair<float> sums{0, 0};
   int64_t bad_row = -1;
-  gpu::wait_for_leader();
+  gpu::grid_dependency_wait();
 #pragma unroll 4
   for (int64_t row = first; row < rows; row += gridDim.x * THREADS) {
     sums.first += losses[row];
@@ -79,39 +80,41 @@ __global__ void __launch_bounds__(THREADS)
   Reducer reducer;
   sums = reducer.reduce<gpu::Sums<2>>(sums);
   if (gridDim.x > 1) {
-    if (!arrive(meeting, sums)) return;
-    const volatile Meeting& all = *meeting;
+    if (!arrive(grid, sums)) return;
+    const volatile GridReduction& all = *grid;
     sums = {0, 0};
     if (threadIdx.x < gridDim.x) sums = {all.losses[threadIdx.x], all.weights[threadIdx.x]};
     sums = reducer.reduce<gpu::Sums<2>>(sums);
   }
-  conclude(labels, out, sums, reducer);
+  finalize(labels, out, sums, reducer);
 }
 
-template <gpu::Share SHARE>
+template <gpu::ThreadWork WORK>
 KernelResult forward(const KernelCall& call) {
   return gpu::dispatch_float(call.inputs[0].dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
     const int64_t rows = call.inputs[0].sizes[0];
     const int blocks =
         rows <= ROWS_PER_BLOCK ? 1 : std::min<int64_t>(rows / (2 * THREADS), MAX_BLOCKS);
-    auto* meeting = static_cast<Meeting*>(call.workspace(sizeof(Meeting) + rows * sizeof(float)));
-    auto* losses = reinterpret_cast<float*>(meeting + 1);
-    const ForwardRows<T> op{{call, losses}, meeting};
+    auto* grid =
+        static_cast<GridReduction*>(call.workspace(sizeof(GridReduction) + rows * sizeof(float)));
+    auto* losses = reinterpret_cast<float*>(grid + 1);
+    const ForwardRows<T> op{{call, losses}, grid};
     const Losses<T> out(call);
     const gpu::BlockShape shape{THREADS, 0, 1, gpu::has_clusters(call)};
 
-    const KernelResult result = gpu::rows_of<T>(call, op, SHARE);
+    const KernelResult result = gpu::rows_of<T>(call, op, WORK);
     if (result.code != KernelResult::Ran) return result;
     return gpu::launch_shaped(call, result.text, add_rows<T>, blocks, shape, op.labels, out, losses,
-                              rows, meeting);
+                              rows, grid);
   });
 }
 
-FLBENCH_KERNEL("cross_entropy", FLBENCH_GPU_PLATFORM, "optimized", forward<gpu::Share::Planned>);
+FLBENCH_KERNEL("cross_entropy", FLBENCH_GPU_PLATFORM, "optimized",
+               forward<gpu::ThreadWork::Planned>);
 [[maybe_unused]] const bool IS_CONFIGURED =
-    gpu::add_row_configurations("cross_entropy", forward<gpu::Share::Small>,
-                                forward<gpu::Share::Medium>, forward<gpu::Share::Large>);
+    gpu::add_row_configurations("cross_entropy", forward<gpu::ThreadWork::Small>,
+                                forward<gpu::ThreadWork::Medium>, forward<gpu::ThreadWork::Large>);
 FLBENCH_ROW_KERNEL("cross_entropy_backward", Backward);
 
 }  // namespace

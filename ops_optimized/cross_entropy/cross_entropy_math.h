@@ -23,23 +23,23 @@ struct OfLogits : RowOperator {
 
 /// sum(w) and sum(-w log p). Without smoothing they are not needed, and the pass is saved.
 template <class Math, class Row, class V = typename Math::Value>
-FLBENCH_INLINE Pair<V> smoothed_sums(Row& row, float spread, const V& peak, const V& log_total) {
+FLBENCH_INLINE Pair<V> smoothed_sums(Row& row, float spread, const V& row_max, const V& log_total) {
   if (spread == 0) return {0, 0};
   V weights = 0;
   V gaps = 0;
   row.each([&](const auto& at) {
     weights = weights + at.real(at.column(0));
-    gaps = gaps + at.real(at.column(0) * (peak - at.in(0)));
+    gaps = gaps + at.real(at.column(0) * (row_max - at.in(0)));
   });
   const auto sums = row.sum(weights, gaps);
   return {sums.first, Math::fma(sums.first, log_total, sums.second)};
 }
 
-/// `scale` turns exp(x - peak) into the first term of dx.
+/// `scale` turns exp(x - row_max) into the first term of dx.
 template <class Math, class Row, class V = typename Math::Value>
-FLBENCH_INLINE void write_gradient(Row& row, const V& peak, const V& scale, int64_t label,
+FLBENCH_INLINE void write_gradient(Row& row, const V& row_max, const V& scale, int64_t label,
                                    float at_label, float per_weight, bool is_smoothed) {
-  const auto first_term = [&](const auto& at) { return Math::exp(at.in(0) - peak) * scale; };
+  const auto first_term = [&](const auto& at) { return Math::exp(at.in(0) - row_max) * scale; };
   if (is_smoothed) {
     row.write([&](auto& at) {
       at.put(0,
@@ -57,7 +57,7 @@ template <class Math>
 struct Forward : OfLogits {
   using T = typename Math::Element;
   static constexpr int OUTPUTS = 0;
-  static constexpr int SAVED = 2;  // peak, log_total
+  static constexpr int SAVED = 2;  // row_max, log_total
 
   Forward(const KernelCall& call, float* losses)
       : labels(call, FORWARD_TARGET), logits(call.inputs[0].as<T>()), losses(losses) {}
@@ -83,7 +83,7 @@ struct Forward : OfLogits {
 
 template <class Math>
 struct Backward : OfLogits {
-  static constexpr int GIVEN = 2;  // peak, log_total
+  static constexpr int GIVEN = 2;  // row_max, log_total
   static constexpr bool REDUCES = false;
 
   explicit Backward(const KernelCall& call) : labels(call, BACKWARD_TARGET), upstream(call) {}

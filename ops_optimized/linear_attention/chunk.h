@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// The chunked form that every optimized kernel of linear attention shares.
+// The chunkwise-parallel form that every optimized kernel of linear attention shares. Within a
+// chunk the work is small GEMMs, and only the chunk state S passes from one chunk to the next.
 //
-// Each step has up to two readers of the state, and up to two writers:
+// One form serves every rule, by giving each of a step's vectors a role. Two roles read the state,
+// and two write it:
 //
 //              query      probe      solved writer   direct writer
 //   Delta      scale q    -k         beta k
@@ -9,8 +11,10 @@
 //   Bonus      q, early              k
 //
 // An early reader comes before its own step's decay. The direct writer writes the values V. The
-// solved one writes U, which depends on what the probes read, and so on the chunk's earlier rows of
-// U. With P(x, y) the products of each reader with the writers that it sees, decay included:
+// solved one writes U (`v_new`, as in flash-linear-attention), which depends on what the probes
+// read, and so on the chunk's earlier rows of U. P(x, y) is the causal intra-chunk matrix of a
+// reader's dot products with a writer, decay included. The inverse below is the UT transform of the
+// WY representation:
 //
 //   U = (I - P(probe, solved))^-1 (probe S + P(probe, direct) V), or + V with no direct writer
 //   out = query S + P(query, solved) U + P(query, direct) V
@@ -26,17 +30,17 @@ namespace flbench::linear_attention {
 
 constexpr int CHUNK = 16;
 
-enum Role { ASKS, PROBES, SOLVED, DIRECT, ROLES };
+enum Role { QUERIES, PROBES, SOLVED, DIRECT, ROLES };
 
-/// A reader and a writer.
-enum Pairing { PROBES_SOLVED, ASKS_SOLVED, PROBES_DIRECT, ASKS_DIRECT, PAIRINGS };
+/// Names an intra-chunk matrix P by its reader and its writer.
+enum Pairing { PROBES_SOLVED, QUERIES_SOLVED, PROBES_DIRECT, QUERIES_DIRECT, PAIRINGS };
 
 template <Rule WHICH>
 struct Roles {
   static constexpr Rule RULE = WHICH;
   static constexpr bool HAS_PROBE = RULE != Rule::Bonus;
   static constexpr bool HAS_DIRECT = RULE == Rule::LowRank;
-  static constexpr bool ASKS_EARLY = RULE == Rule::Bonus;
+  static constexpr bool QUERIES_EARLY = RULE == Rule::Bonus;
   static constexpr bool PROBES_EARLY = RULE == Rule::LowRank;
 };
 
@@ -57,65 +61,65 @@ auto dispatch_rule(Rule rule, Body body) {
 /// gradient of a strong decay is right in proportion to its own small size.
 template <class Rules, class V>
 struct ChannelGradients {
-  /// `gradients` start as each reader's product with the first state, and each writer's with the
-  /// gradient of the last. `carried` is the product of those two states. `pairs(pairing, i, j)` is
-  /// the gradient of an element of P.
+  /// `gradients` start as the inter-chunk terms: each reader's through the chunk's first state, and
+  /// each writer's through the gradient of its last. `state_dot` is the dot product of those two.
+  /// `pairs(pairing, i, j)` is the gradient of an element of P.
   template <class Pairs>
-  FLBENCH_INLINE void compute(const V& carried, Pairs pairs) {
-    V through = carried;
+  FLBENCH_INLINE void compute(const V& state_dot, Pairs pairs) {
+    V through = state_dot;
     FLBENCH_UNROLLED
     for (int t = 0; t < CHUNK; ++t) through = through * decays[t];
     FLBENCH_UNROLLED
-    for (int t = 0; t < CHUNK; ++t) by_log_decay[t] = through;
+    for (int t = 0; t < CHUNK; ++t) dlog_decay[t] = through;
     to_last_state<SOLVED>();
     if constexpr (Rules::HAS_DIRECT) to_last_state<DIRECT>();
-    of_reader<ASKS, Rules::ASKS_EARLY>(pairs);
+    of_reader<QUERIES, Rules::QUERIES_EARLY>(pairs);
     if constexpr (Rules::HAS_PROBE) of_reader<PROBES, Rules::PROBES_EARLY>(pairs);
   }
 
   V vectors[ROLES][CHUNK], gradients[ROLES][CHUNK];
-  V decays[CHUNK], by_log_decay[CHUNK];
+  V decays[CHUNK], dlog_decay[CHUNK];
 
  private:
   template <Role WRITER>
   FLBENCH_INLINE void to_last_state() {
-    V factor(1);
+    V decay(1);
     FLBENCH_UNROLLED
     for (int j = CHUNK - 1; j >= 0; --j) {
-      gradients[WRITER][j] = gradients[WRITER][j] * factor;
-      factor = factor * decays[j];
+      gradients[WRITER][j] = gradients[WRITER][j] * decay;
+      decay = decay * decays[j];
     }
     V earlier(0);
     FLBENCH_UNROLLED
     for (int t = 1; t < CHUNK; ++t) {
       earlier = earlier + vectors[WRITER][t - 1] * gradients[WRITER][t - 1];
-      by_log_decay[t] = by_log_decay[t] + earlier;
+      dlog_decay[t] = dlog_decay[t] + earlier;
     }
   }
 
   template <Role READER, bool IS_EARLY, class Pairs>
   FLBENCH_INLINE void of_reader(Pairs pairs) {
-    V factor(1);
+    V decay(1);
     FLBENCH_UNROLLED
     for (int i = 0; i < CHUNK; ++i) {
-      const V after = factor * decays[i];
-      gradients[READER][i] = gradients[READER][i] * (IS_EARLY ? factor : after);
-      factor = after;
+      const V after = decay * decays[i];
+      gradients[READER][i] = gradients[READER][i] * (IS_EARLY ? decay : after);
+      decay = after;
     }
     V later(0);
     FLBENCH_UNROLLED
     for (int i = CHUNK - 1; i >= IS_EARLY; --i) {
       later = later + vectors[READER][i] * gradients[READER][i];
-      by_log_decay[i - IS_EARLY] = by_log_decay[i - IS_EARLY] + later;
+      dlog_decay[i - IS_EARLY] = dlog_decay[i - IS_EARLY] + later;
     }
-    within<READER, SOLVED, IS_EARLY>(pairs);
-    if constexpr (Rules::HAS_DIRECT) within<READER, DIRECT, IS_EARLY>(pairs);
+    intra_chunk<READER, SOLVED, IS_EARLY>(pairs);
+    if constexpr (Rules::HAS_DIRECT) intra_chunk<READER, DIRECT, IS_EARLY>(pairs);
   }
 
   template <Role READER, Role WRITER, bool IS_EARLY, class Pairs>
-  FLBENCH_INLINE void within(Pairs pairs) {
-    constexpr auto PAIRING = Pairing((READER == ASKS ? 1 : 0) + (WRITER == DIRECT ? 2 : 0));
-    constexpr bool SEES_OWN = READER == ASKS && !IS_EARLY;
+  FLBENCH_INLINE void intra_chunk(Pairs pairs) {
+    constexpr auto PAIRING = Pairing((READER == QUERIES ? 1 : 0) + (WRITER == DIRECT ? 2 : 0));
+    constexpr bool SEES_OWN = READER == QUERIES && !IS_EARLY;
     V since[CHUNK];
     FLBENCH_UNROLLED
     for (int i = 0; i < CHUNK; ++i) {
@@ -130,7 +134,7 @@ struct ChannelGradients {
         const V weight = V(pairs(PAIRING, i, j)) * (IS_EARLY ? before : since[j]);
         sum = sum + weight * vectors[WRITER][j];
         gradients[WRITER][j] = gradients[WRITER][j] + weight * reader;
-        if (j + IS_EARLY < i) by_log_decay[j + 1] = by_log_decay[j + 1] + reader * sum;
+        if (j + IS_EARLY < i) dlog_decay[j + 1] = dlog_decay[j + 1] + reader * sum;
       }
       gradients[READER][i] = gradients[READER][i] + sum;
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Linear attention on a CPU, bound by multiply-adds. The baseline walks a column of the state at a
-// time, in scalars. Here a thread keeps a head's state in its cache, and takes 16 steps at a time
-// as register-blocked matrix products. Decoding passes over the state twice for each step.
+// Chunkwise linear attention on a CPU. The bound is FMA throughput. The baseline updates one column
+// of the state at a time, in scalars. Here a thread keeps a head's state in its cache, and takes
+// chunks of 16 steps as register-blocked GEMMs. Decoding uses the recurrent form, a step at a time.
 #include "ops_optimized/linear_attention/cpu/backward.h"
 
 namespace flbench::linear_attention {
@@ -27,7 +27,7 @@ struct Forward {
     for (int n = 0; n < chunks_in(steps); ++n) {
       chunk.prepare(steps, n, head);
       chunk.solve(state);
-      chunk.answer(state, out);
+      chunk.output(state, out);
       chunk.advance(state);
       write_results(chunk, out);
     }
@@ -41,7 +41,7 @@ struct Forward {
 
 struct Decode {
   explicit Decode(const Recurrence& p)
-      : p(p), step(p, 1), state(p.width, p.value_width), written(step.values), out(step.values) {}
+      : p(p), step(p, 1), state(p.width, p.value_width), v_new(step.values), out(step.values) {}
 
   void operator()(int64_t sequence, int head) {
     const Span steps = p.steps_of(sequence);
@@ -59,23 +59,23 @@ struct Decode {
     float* probe = step.vectors[PROBES][0];
     if (is_delta)
       std::transform(probe, probe + p.width, step.decays[0], probe, std::multiplies<>());
-    written.set_product(step.vectors[PROBES].scalars(), state);
-    if (is_delta) written.add_to_row(0, 1, step.values, 0);
+    v_new.set_matmul(step.vectors[PROBES].scalars(), state);
+    if (is_delta) v_new.add_to_row(0, 1, step.values, 0);
     for (int c = 0; c < p.width; ++c) {
       const Vec decay(step.decays[0][c]);
       const Vec solved(step.vectors[SOLVED][0][c]);
       const Vec direct(step.vectors[DIRECT][0][c]);
       Vec* row = state.registers(c);
       for (int r = 0; r < state.register_count(); ++r)
-        row[r] = decay * row[r] + solved * written.registers(0)[r] +
-                 direct * step.values.registers(0)[r];
+        row[r] =
+            decay * row[r] + solved * v_new.registers(0)[r] + direct * step.values.registers(0)[r];
     }
-    out.set_product(step.vectors[ASKS].scalars(), state);
+    out.set_matmul(step.vectors[QUERIES].scalars(), state);
   }
 
   const Recurrence& p;
   Steps step;
-  Matrix state, written, out;
+  Matrix state, v_new, out;
 };
 
 KernelResult forward(const KernelCall& call) {
@@ -92,14 +92,14 @@ KernelResult decode(const KernelCall& call) {
 
 KernelResult backward(const KernelCall& call) {
   const Recurrence p(call);
-  std::vector<double> shares(2 * p.probe_at(p.packing.sequences, 0));
-  each_head<Backward>(p, p.key_heads, shares.data());
+  std::vector<double> partials(2 * p.probe_at(p.packing.sequences, 0));
+  each_head<Backward>(p, p.key_heads, partials.data());
   for (const Operand parameter : {BONUS, LOG_RATE, GATE_BIAS}) {
     if (!p.has(parameter)) continue;
     const int count = parameter == LOG_RATE ? 1 : p.gate_width;
     std::vector<double> sums(size_t{1} * p.heads * count);
     for (int64_t row = 0; row < p.packing.sequences * p.heads; ++row) {
-      const double* own = &shares[(2 * row + (parameter == LOG_RATE ? 0 : 1)) * p.width];
+      const double* own = &partials[(2 * row + (parameter == LOG_RATE ? 0 : 1)) * p.width];
       for (int c = 0; c < p.gate_width; ++c) sums[row % p.heads * count + c % count] += own[c];
     }
     std::ranges::copy(sums, p.out<float>(parameter));

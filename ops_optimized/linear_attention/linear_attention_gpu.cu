@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Linear attention on a GPU: the choice among the kernels in gpu/. The baseline reads and writes
-// the state in memory at every token. These keep it in registers, and the chunked ones take 16
-// steps at a time on the tensor cores, which leaves memory bandwidth as their bound.
+// the state in memory at every token. These keep it in registers. The chunkwise kernels take 16
+// steps at a time as GEMMs on the tensor cores, which leaves memory bandwidth as their bound.
 #include "ops_optimized/common/gpu/configurations.cuh"
 #include "ops_optimized/linear_attention/gpu/kernels.cuh"
 #include "ops_spec/linear_attention/packing_check.cuh"
@@ -9,7 +9,7 @@
 namespace flbench::linear_attention {
 namespace {
 
-/// The first that does not decline.
+/// Runs the first kernel that does not decline.
 template <KernelResult (*... KERNELS)(const KernelCall&, const Recurrence&)>
 KernelResult first_of(const KernelCall& call) {
   const Recurrence p(call);
@@ -25,20 +25,20 @@ KernelResult fused(const KernelCall& call, const Recurrence& p) {
 }
 
 template <Cores CORES>
-KernelResult packets(const KernelCall& call, const Recurrence& p) {
+KernelResult unfused(const KernelCall& call, const Recurrence& p) {
   return (p.dtype == DType::F16 ? chunks_of_f16 : chunks_of_bf16)(call, p, CORES);
 }
 
-constexpr auto forward = first_of<fused<Cores::Newest>, packets<Cores::Newest>, chunks_by_fma>;
-constexpr auto backward = first_of<packets<Cores::Newest>, chunks_by_fma>;
+constexpr auto forward = first_of<fused<Cores::Newest>, unfused<Cores::Newest>, chunks_by_fma>;
+constexpr auto backward = first_of<unfused<Cores::Newest>, chunks_by_fma>;
 
 #define FLBENCH_NAME(op, suffix) #op suffix,
 [[maybe_unused]] const bool ARE_ADDED =
     gpu::add_configurations(
         {FLBENCH_EACH_CHUNKED(FLBENCH_NAME, "")},
-        {{"optimized@mma", first_of<fused<Cores::Mma>, packets<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
+        {{"optimized@mma", first_of<fused<Cores::Mma>, unfused<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
     gpu::add_configurations({FLBENCH_EACH_CHUNKED(FLBENCH_NAME, "_backward")},
-                            {{"optimized@mma", first_of<packets<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
+                            {{"optimized@mma", first_of<unfused<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
     gpu::add_configurations({"chunk_gated_delta_rule", "chunk_gated_delta_product"},
                             {{"optimized@packets", backward, HAS_PTX_SUPPORT}});
 #else

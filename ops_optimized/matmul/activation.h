@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// A product's activation, in either arithmetic: gpu::Math or cpu::Math.
+// The activation of a GEMM's epilogue, in either arithmetic: gpu::Math or cpu::Math.
 #pragma once
 
-#include "ops_optimized/gelu/gelu_math.h"
-#include "ops_optimized/swiglu/swiglu_math.h"
+#include "ops_optimized/activation/gelu_math.h"
+#include "ops_optimized/activation/swiglu_math.h"
 #include "ops_spec/matmul/kernel_operands.h"
 
 namespace flbench::matmul {

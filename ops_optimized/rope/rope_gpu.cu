@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Rotary position embedding on a GPU. The bound is memory bandwidth. PyTorch writes four
 // intermediate tensors; here a thread takes 16 bytes from each half of a head and writes both
-// results. Rows are walked in memory order, so the heads of a token share its tables in L1.
+// results. Rows are taken in memory order, so the heads of a token share its tables in L1.
 #include <algorithm>
 
 #include "ops_optimized/common/gpu/launch.cuh"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Softmax on a CPU. The bound is memory, provided that it never waits for the arithmetic. Against
-// the baseline: vectors in place of scalars, each exponential taken once and kept in cache, the
-// next row fetched meanwhile, and stores that bypass the cache when the operands overflow it.
+// Softmax on a CPU. The bound is memory bandwidth, provided that the arithmetic keeps up. Against
+// the baseline: SIMD, each exponential taken once and kept in cache, a prefetch of the next row,
+// and non-temporal stores when the operands overflow the cache.
 #include "ops_optimized/common/cpu/rows.h"
 #include "ops_optimized/softmax/softmax_math.h"
 
@@ -16,15 +16,15 @@ struct Forward : OfLogits {
 
   template <class Row>
   void operator()(Row& row) const {
-    Floats peak = -INFINITY;
+    Floats row_max = -INFINITY;
     row.each([&](const auto& at) {
       at.kept() = at.in(0);
-      peak = Math::max(peak, at.kept());
+      row_max = Math::max(row_max, at.kept());
     });
-    peak = row.max(peak);
+    row_max = row.max(row_max);
     Floats total = 0;
     row.each_ahead([&](const auto& at) {
-      at.kept() = Math::exp(at.kept() - peak);
+      at.kept() = Math::exp(at.kept() - row_max);
       total = total + at.kept();
     });
     const Floats scale = Math::reciprocal(row.sum(total));

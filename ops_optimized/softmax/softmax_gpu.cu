@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 // Softmax on a GPU. The bound is memory bandwidth. The baseline reads each row three times, an
-// element at a time; here it is read once, 16 bytes per access, and stays in registers, those of
-// a whole cluster if it is wide. Each thread finds its own maximum and sum, and one reduction
-// merges both.
+// element at a time. Here it is read once, 16 bytes per access, and stays in registers, those of a
+// whole cluster if it is wide. It is an online softmax: each thread finds its own maximum and sum,
+// and one reduction merges both.
 #include "ops_optimized/common/gpu/rows.cuh"
 #include "ops_optimized/softmax/softmax_math.h"
 

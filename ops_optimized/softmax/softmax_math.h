@@ -35,7 +35,7 @@ struct LogForward : OfLogits {
   FLBENCH_INLINE void operator()(Row& row) const {
     const auto found = row.peak_and_total();
     const auto log_total = Math::log(found.second);
-    // Two subtractions: beside a large peak, the logarithm would lose its digits.
+    // Two subtractions: beside a large maximum, the logarithm would lose its digits.
     row.write([&](auto& at) { at.put(0, at.in(0) - found.first - log_total); });
   }
 };

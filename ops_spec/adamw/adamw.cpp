@@ -68,14 +68,15 @@ void check_lists(Args args) {
 class AdamW final : public Primitive {
  public:
   AdamW()
-      : Primitive({"adamw",
-                   "(Tensor(a!)[] self, Tensor(b!)[] grads, Tensor(c!)[] exp_avgs, Tensor(d!)[] "
-                   "exp_avg_sqs, Tensor(e!)[] max_exp_avg_sqs, Tensor[] state_steps, *, float lr, "
-                   "float beta1, float beta2, float weight_decay, float eps, bool amsgrad, bool "
-                   "maximize, Tensor? grad_scale=None, Tensor? found_inf=None) -> ()",
-                   {"_fused_adamw_"}}) {}
+      : Primitive(
+            {"adamw",
+             "(Tensor(a!)[] self, Tensor(b!)[] grads, Tensor(c!)[] exp_avgs, Tensor(d!)[] "
+             "exp_avg_sqs, Tensor(e!)[] max_exp_avg_sqs, Tensor[] state_steps, *, float lr, "
+             "float beta1, float beta2, float weight_decay, float eps, bool amsgrad=False, bool "
+             "maximize=False, Tensor? grad_scale=None, Tensor? found_inf=None) -> ()",
+             {"_fused_adamw_"}}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     check_lists(args);
     const bool is_scaled = tensor_or_none(args[GRAD_SCALE]).defined();
     for (const int place : {GRAD_SCALE, FOUND_INF}) {
@@ -156,7 +157,7 @@ class AdamW final : public Primitive {
     return {};
   }
 
-  const char* aten_objection(Args args) const override {
+  const char* aten_unsupported_reason(Args args) const override {
     return suits_aten(args) ? nullptr : "PyTorch's kernel needs tensors that are laid out alike";
   }
 
@@ -199,17 +200,17 @@ class AdamW final : public Primitive {
     const at::Tensor decayed = exact(PARAMETER) * (1 - scalar(LR) * scalar(DECAY));
 
     // PyTorch's GPU kernel rounds each beta to fp32 before it takes it from 1.
-    const at::Tensor average_slack = (exact(AVERAGE).abs() + g.abs()) * (2 * F32_EPSILON);
-    const at::Tensor square_slack = (2 * most + g.square()) * F32_EPSILON;
+    const at::Tensor average_tolerance = (exact(AVERAGE).abs() + g.abs()) * (2 * F32_EPSILON);
+    const at::Tensor square_tolerance = (2 * most + g.square()) * F32_EPSILON;
     const at::Tensor rate_error =
-        square_slack / most + (4 + 1 / (1 - beta1) + 1 / (1 - beta2)) * F32_EPSILON;
+        square_tolerance / most + (4 + 1 / (1 - beta1) + 1 / (1 - beta2)) * F32_EPSILON;
     std::array<Reference, ROLES> results = {
         {{decayed - rate * average,
-          decayed.abs() * F32_EPSILON + rate * (average_slack + average.abs() * rate_error)},
+          decayed.abs() * F32_EPSILON + rate * (average_tolerance + average.abs() * rate_error)},
          {unscaled},
-         {average, average_slack},
-         {square, square_slack},
-         {most, square_slack}}};
+         {average, average_tolerance},
+         {square, square_tolerance},
+         {most, square_tolerance}}};
     const at::Tensor found_inf = tensor_or_none(args[FOUND_INF]);
     if (found_inf.defined() && found_inf.item<float>() == 1) {
       for (int role = 0; role < roles_used(args); ++role) results[role] = {exact(role)};
@@ -241,8 +242,15 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     lists[STEPS].push_back(lists[PARAMETER][0].new_full({}, 1 + i * i, at::kFloat));
   }
   Stack all(lists.begin(), lists.end());
-  all.insert(all.end(),
-             {0.25, 0.9, 0.95, 0.1, 1e-8, mode == "amsgrad", mode == "maximize", {}, {}});
+  all.insert(all.end(), {make.scalar(0.25, 0.4),
+                         make.scalar(0.9, 0.7),
+                         make.scalar(0.95, 0.8),
+                         make.scalar(0.1, 0.6),
+                         make.scalar(1e-8, 0.3),
+                         mode == "amsgrad",
+                         mode == "maximize",
+                         {},
+                         {}});
   if (is_scaled) {
     all[GRAD_SCALE] = lists[STEPS][0].new_full({}, 3);
     all[FOUND_INF] = lists[STEPS][0].new_full({}, mode == "overflowed" ? 1 : 0);
@@ -258,6 +266,24 @@ std::vector<Params> edge_cases() {
   return cases;
 }
 
+/// As many tensors and elements. In a case, matrices alternate with vectors of their width.
+std::optional<Params> adamw_case(const RecordedCall& call) {
+  const auto* tensors = call.first<std::vector<TensorShape>>();
+  if (tensors == nullptr || !tensors->front().has_case_dtype()) return std::nullopt;
+  const TensorShape& largest = *std::ranges::max_element(*tensors, {}, &TensorShape::numel);
+  const int64_t width = largest.dim() == 0 ? 1 : std::max<int64_t>(largest.size(-1), 1);
+  const int64_t count = std::min<int64_t>(std::ssize(*tensors), 4096);
+  const int64_t vectors = count / 2;
+  int64_t elements = 0;
+  for (const TensorShape& tensor : *tensors) elements += tensor.numel();
+  const double rows = static_cast<double>(elements - vectors * width) /
+                      static_cast<double>((count - vectors) * width);
+  return Params{{"shape", shape_name({std::max<int64_t>(std::llround(rows), 1), width})},
+                {"dtype", tensors->front().dtype},
+                {"tensors", std::to_string(count)},
+                {"mode", call.integer("amsgrad") != 0 ? "amsgrad" : "plain"}};
+}
+
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "one AdamW step on many tensors, in place",
     .forward = &STEP,
@@ -271,6 +297,7 @@ std::vector<Params> edge_cases() {
                            {{"shape", "3072x768"}, {"tensors", "24"}},
                            {{"shape", "14336x4096"}}},
     .edge_cases = edge_cases(),
+    .case_of = adamw_case,
 });
 
 }  // namespace

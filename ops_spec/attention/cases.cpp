@@ -22,10 +22,19 @@ int64_t size_at(const Problem& problem, size_t place, int64_t absent) {
                                         : absent;
 }
 
+/// Wide scores overflow a softmax that does not subtract its maximum.
+double score_deviation_for(const std::string& values) {
+  return values == "wide" ? 48 : values == "peaked" ? 4 : 1;
+}
+
 }  // namespace
 
 std::vector<Option> head_options() {
-  return {{"head", "64", {}}, {"value_head", "0", {}}, {"group", "1", {}}, {"window", "0", {}}};
+  return {{"head", "64", {}},
+          {"value_head", "0", {}},
+          {"group", "1", {}},
+          {"window", "0", {}},
+          {"values", "normal", {"normal", "peaked", "wide"}}};
 }
 
 std::vector<Option> attention_options() {
@@ -41,7 +50,8 @@ Heads::Heads(const Problem& problem, int64_t heads)
       of_keys(heads / within(problem, "group", 1, attention::MAX_LENGTH)),
       width(within(problem, "head", 1, attention::MAX_WIDTH)),
       value_width(within(problem, "value_head", 0, attention::MAX_WIDTH)),
-      window(within(problem, "window", 0, attention::MAX_LENGTH)) {
+      window(within(problem, "window", 0, attention::MAX_LENGTH)),
+      score_deviation(score_deviation_for(problem.option("values"))) {
   if (value_width == 0) value_width = width;
   if (of_keys * problem.integer_option("group") != heads) {
     throw std::invalid_argument(fmt::format(
@@ -63,6 +73,37 @@ Case::Case(const Problem& problem, InputMaker& make)
   const std::vector<int64_t>& sizes = problem.shape();
   if (sizes.size() > 3) batches = c10::multiply_integers(sizes.begin(), sizes.end() - 3);
   if (dropout > 0) seed = make.integers({1}, INT64_MAX);
+}
+
+std::optional<Params> heads_case(const TensorShape* q, const TensorShape* k, const TensorShape* v,
+                                 int64_t head_dim) {
+  if (!q->has_case_dtype() || q->numel() == 0 || k->numel() == 0 || v->numel() == 0 ||
+      std::max(q->size(-1), v->size(-1)) > attention::MAX_WIDTH ||
+      q->size(1) % k->size(head_dim) != 0)
+    return std::nullopt;
+  return Params{{"dtype", q->dtype},
+                {"head", std::to_string(q->size(-1))},
+                {"value_head", std::to_string(v->size(-1) == q->size(-1) ? 0 : v->size(-1))},
+                {"group", std::to_string(q->size(1) / k->size(head_dim))}};
+}
+
+std::optional<Params> attention_case(const RecordedCall& call, int64_t rank,
+                                     const std::string& align) {
+  const TensorShape *q = call.tensor({"query"}), *k = call.tensor({"key"}),
+                    *v = call.tensor({"value"});
+  for (const TensorShape* tensor : {q, k, v}) {
+    if (tensor == nullptr || tensor->dim() != rank) return std::nullopt;
+  }
+  std::optional<Params> params = heads_case(q, k, v, 1);
+  if (!params) return params;
+  const auto* window = call.get<std::vector<double>>("window_size");
+  const int64_t dropout_pct = std::llround(100 * call.number("dropout_p"));
+  params->insert(
+      {{"causal", call.integer("is_causal") != 0 ? call.text("align", align) : "no"},
+       {"window", std::to_string(window == nullptr ? 0 : std::llround(window->at(0)) + 1)},
+       {"dropout_pct", std::to_string(std::min<int64_t>(dropout_pct, 99))},
+       {"deterministic", yes_or_no(call.integer("deterministic") != 0)}});
+  return params;
 }
 
 std::vector<Params> attention_edge_cases() {

@@ -6,7 +6,7 @@
 
 namespace flbench::spec::of_attention {
 
-/// `head`, `value_head`, `group` and `window`.
+/// `head`, `value_head`, `group`, `window` and `values`.
 std::vector<Option> head_options();
 /// Those, and `causal`, `dropout_pct` and `deterministic`.
 std::vector<Option> attention_options();
@@ -15,9 +15,16 @@ std::vector<Option> attention_options();
 struct Heads {
   Heads(const Problem& problem, int64_t heads);
 
+  /// None, or in one trial about twice the default.
+  c10::IValue scale(const InputMaker& make) const {
+    return make.scalar_or_none(2.1 / std::sqrt(static_cast<double>(width)));
+  }
+
   int64_t of_queries, of_keys;
   int64_t width, value_width;
   int64_t window;  ///< The most keys that a causal query sees, or 0 for all.
+  /// At 1, a long row is nearly a plain mean, in which no single key matters.
+  double score_deviation;
 };
 
 /// A problem whose shape is read as [batch..., heads, queries, keys]. A single size is both
@@ -35,6 +42,14 @@ struct Case {
   c10::IValue seed;
   bool is_deterministic;
 };
+
+/// The dtype and the options of a call's heads. Nothing if a case cannot have them. The heads of
+/// the keys are their dimension `head_dim`.
+std::optional<Params> heads_case(const TensorShape* q, const TensorShape* k, const TensorShape* v,
+                                 int64_t head_dim);
+/// The same with attention_options(), for tensors of this rank. `align` is that argument's default.
+std::optional<Params> attention_case(const RecordedCall& call, int64_t rank,
+                                     const std::string& align);
 
 /// Lengths on both sides of each tile's, and each feature.
 std::vector<Params> attention_edge_cases();

@@ -87,11 +87,11 @@ class Pass : public Primitive {
     return t;
   }
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     return unless_regular(terms(args), args[FIRST + GQA].toBool());
   }
 
-  const char* aten_objection(Args args) const override {
+  const char* aten_unsupported_reason(Args args) const override {
     return terms(args).dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
   }
 
@@ -247,7 +247,7 @@ class Forward final : public Pass<0> {
     const bool has_mask = t.mask.defined() || (t.is_banded() && !t.has_plain_band());
     const bool avoids_fused = t.dropout == 0 && reason_to_decompose(args) != nullptr &&
                               (has_mask || is_forward_mode({t.q, t.k, t.v})) &&
-                              objection(args) == nullptr;
+                              unsupported_reason(args) == nullptr;
     const at::Tensor out = t.seed.defined() || avoids_fused
                                ? Composition(t).result().to(t.q.scalar_type())
                                : pytorch_attention(t, args[GQA].toBool());
@@ -291,7 +291,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
                ? make.normal({c.batches, heads, count, width})
                : make.normal({c.batches, count, heads, width}).transpose(1, 2);
   };
-  const at::Tensor q = make.laid_out(rows(c.heads.of_queries, c.queries, c.heads.width));
+  const at::Tensor q = make.laid_out(
+      rows(c.heads.of_queries, c.queries, c.heads.width).mul_(c.heads.score_deviation));
   const at::Tensor k = make.placed(rows(c.heads.of_keys, c.keys, c.heads.width));
   const at::Tensor v = make.placed(rows(c.heads.of_keys, c.keys, c.heads.value_width));
   const std::string& kind = problem.option("mask");
@@ -305,7 +306,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
                 mask,
                 c.dropout,
                 c.is_causal,
-                c10::IValue(),
+                c.heads.scale(make),
                 c.heads.of_keys != c.heads.of_queries,
                 c.align,
                 c.window_size,
@@ -331,6 +332,27 @@ std::vector<Params> standard(const char* shape, Params options) {
   return cases_of({shape}, options);
 }
 
+std::optional<Params> dense_case(const RecordedCall& call) {
+  std::optional<Params> params = attention_case(call, 4, "top_left");
+  if (!params) return params;
+  const TensorShape& q = *call.tensor({"query"});
+  (*params)["shape"] = shape_name({q.size(0), q.size(1), q.size(2), call.tensor({"key"})->size(2)});
+  (*params)["order"] = q.stride(1) < q.stride(2) ? "bshd" : "bhsd";
+  if (const TensorShape* mask = call.tensor({"attn_mask", "attn_bias"}))
+    (*params)["mask"] = mask->requires_grad ? "bias" : "bool";
+  return params;
+}
+
+std::vector<std::string> fused_aten_operators() {
+  std::vector<std::string> names;
+  for (const std::string kernel :
+       {"flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"}) {
+    names.push_back("_scaled_dot_product_" + kernel);
+    names.push_back(names.back() + "_backward");
+  }
+  return names;
+}
+
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "attention, on batch x heads x queries x keys",
     .forward = &define<Forward>(),
@@ -353,6 +375,9 @@ std::vector<Params> standard(const char* shape, Params options) {
                   cases_of({"2x4x70x131"}, {{"order", "bshd"}, {"group", "2"}}),
     .gpu_edge_cases = gpu_attention_edge_cases() + cases_of({"300x250x3x5"}) +
                       cases_of({"2x8x1100x1100"}, {{"order", "bshd"}, {"head", "128"}}),
+    .case_of = dense_case,
+    .also_stands_for = fused_aten_operators(),
+    .is_captured_on_request = true,
 });
 
 }  // namespace

@@ -48,7 +48,7 @@ at::Tensor as_tokens(const at::Tensor& batch) {
 
 template <class View>
 Reference viewed(Reference reference, View view) {
-  for (at::Tensor* part : {&reference.value, &reference.slack, &reference.stock_slack}) {
+  for (at::Tensor* part : {&reference.value, &reference.slack, &reference.stock_tolerance}) {
     if (part->defined()) *part = view(*part);
   }
   return reference;
@@ -133,9 +133,9 @@ class Pass : public Primitive {
     return t;
   }
 
-  const char* objection(Args args) const override { return unless_in_range(terms(args)); }
+  const char* unsupported_reason(Args args) const override { return unless_in_range(terms(args)); }
 
-  const char* aten_objection(Args args) const override {
+  const char* aten_unsupported_reason(Args args) const override {
     return terms(args).dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
   }
 
@@ -263,7 +263,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   const std::vector<int32_t> queries = spread_offsets(c.batches, c.queries);
   const std::vector<int32_t> keys = spread_offsets(c.batches, c.keys);
   const at::Tensor q =
-      make.laid_out(make.normal({queries.back(), c.heads.of_queries, c.heads.width}));
+      make.laid_out(make.normal({queries.back(), c.heads.of_queries, c.heads.width})
+                        .mul_(c.heads.score_deviation));
   const at::Tensor k = make.placed(make.normal({keys.back(), c.heads.of_keys, c.heads.width}));
   const at::Tensor v =
       make.placed(make.normal({keys.back(), c.heads.of_keys, c.heads.value_width}));
@@ -279,7 +280,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
       std::max(c.queries, c.keys),
       c.dropout,
       c.is_causal,
-      c10::IValue(),
+      c.heads.scale(make),
       c.queries == c.keys || (!c.is_causal && c.heads.window == 0) ? "bottom_right" : c.align,
       c.window_size,
       c.seed,
@@ -290,6 +291,20 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   args.insert(args.end(),
               {dout.new_zeros(dout.sizes()), q.new_zeros({q.size(1), q.size(0)}, at::kFloat)});
   return args;
+}
+
+/// As many sequences and tokens.
+std::optional<Params> packed_case(const RecordedCall& call) {
+  std::optional<Params> params = attention_case(call, 3, "bottom_right");
+  const int64_t count = packed_sequences(call);
+  if (!params || count < 1) return std::nullopt;
+  const auto longest = [&](std::string_view name) -> int64_t {
+    return std::llround(2.0 * static_cast<double>(call.tensor({name})->size(0)) /
+                        static_cast<double>(count + 1));
+  };
+  (*params)["shape"] =
+      shape_name({count, call.tensor({"query"})->size(1), longest("query"), longest("key")});
+  return params;
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
@@ -305,6 +320,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     .edge_cases = attention_edge_cases() + cases_of({"9x2x5x5", "9x2x40x3", "9x2x3x40"}),
     .gpu_edge_cases =
         gpu_attention_edge_cases() + cases_of({"300x2x200x200"}, {{"causal", "top_left"}}),
+    .case_of = packed_case,
+    .implied_arguments = {"max_seqlen"},
 });
 
 }  // namespace

@@ -101,7 +101,7 @@ class Decode final : public Primitive {
                    "(Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_table, "
                    "Tensor lengths, *, float? scale=None, int? window=None) -> Tensor"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     const Call call(args);
     if (call.table.sym_size(1) * call.k.sym_size(1) >= attention::MAX_LENGTH)
       return "a sequence has room for 2^28 keys or more";
@@ -187,7 +187,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     throw std::invalid_argument("page is under 1; give the keys in a page");
   const int64_t size = std::clamp<int64_t>(keys, 1, problem.integer_option("page"));
   const int64_t each = (keys + size - 1) / size;
-  const at::Tensor q = make.laid_out(make.normal({batches, heads.of_queries, heads.width}));
+  const at::Tensor q = make.laid_out(
+      make.normal({batches, heads.of_queries, heads.width}).mul_(heads.score_deviation));
   const auto cache = [&](int64_t width) {
     return make.placed(make.normal({batches * each, size, heads.of_keys, width}));
   };
@@ -202,7 +203,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
           v,
           table.to(at::kInt),
           lengths.to(at::kInt),
-          c10::IValue(),
+          heads.scale(make),
           heads.window > 0 ? c10::IValue(heads.window) : c10::IValue()};
 }
 
@@ -210,6 +211,20 @@ std::vector<Option> options() {
   std::vector<Option> all = head_options();
   all.push_back({"page", "16", {}});
   return all;
+}
+
+std::optional<Params> paged_case(const RecordedCall& call) {
+  const TensorShape *q = call.tensor({"query"}), *k = call.tensor({"key_cache"}),
+                    *v = call.tensor({"value_cache"}), *table = call.tensor({"block_table"});
+  for (const auto& [tensor, rank] : {std::pair(q, 3), {k, 4}, {v, 4}, {table, 2}}) {
+    if (tensor == nullptr || tensor->dim() != rank) return std::nullopt;
+  }
+  std::optional<Params> params = heads_case(q, k, v, 2);
+  if (!params) return params;
+  params->insert({{"shape", shape_name({q->size(0), q->size(1), table->size(1) * k->size(1)})},
+                  {"page", std::to_string(k->size(1))},
+                  {"window", std::to_string(call.integer("window"))}});
+  return params;
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
@@ -228,6 +243,7 @@ std::vector<Option> options() {
                   cases_of({"2x2x150"}, {{"head", "192"}, {"value_head", "128"}, {"page", "1"}}) +
                   cases_of({"2x2x150"}, {{"head", "19"}, {"value_head", "256"}}),
     .gpu_edge_cases = cases_of({"70x16x3001", "1x8x40001"}, {{"group", "2"}, {"head", "128"}}),
+    .case_of = paged_case,
 });
 
 }  // namespace

@@ -48,13 +48,13 @@ at::Tensor share_of(const at::Tensor& all, const Terms& part, attention::Side si
       .narrow(2, side == KEYS ? part.origin.k_row : part.origin.q_row, own.size(2));
 }
 
-/// A result and its slack, as they are put together from parts.
+/// A result and its tolerance, as they are put together from parts.
 class Total {
  public:
   Total(const at::Tensor& model, c10::IntArrayRef sizes)
       : value_(model.new_zeros(sizes, at::kDouble)), squares_(value_.clone()) {}
 
-  /// `squares` is the square of the part's slack.
+  /// `squares` is the square of the part's tolerance.
   void add(const Terms& part, attention::Side side, const at::Tensor& value,
            const at::Tensor& squares, int64_t column = 0) {
     share_of(value_, part, side).narrow(3, column, value.size(3)).add_(value);
@@ -95,7 +95,8 @@ struct Exact : Composition {
 
   /// Of the error in values that are rounded for the tensor cores. It works in place.
   at::Tensor squared(const at::Tensor& error) const {
-    return (underflow.defined() ? error.add_(underflow) : error).square_();
+    // A weight below f32's normal range may be flushed, and a slope is some hundred times that.
+    return (underflow.defined() ? error.add_(underflow) : error.add_(0x1p-116)).square_();
   }
 
   at::Tensor kept, out;
@@ -137,7 +138,7 @@ std::vector<Reference> forward_reference(const Terms& t) {
     share_of(lse.value, part, QUERIES).copy_(exact.lse);
     share_of(lse.slack, part, QUERIES).copy_(exact.exponent_error.squeeze(-1));
   });
-  if (is_narrow_on_cpu(t)) lse.stock_slack = blind_lse(t).fill_(0x1p-12);
+  if (is_narrow_on_cpu(t)) lse.stock_tolerance = blind_lse(t).fill_(0x1p-12);
   return {out.finish(epsilon(t.q.scalar_type()) / 2), lse};
 }
 
@@ -161,8 +162,12 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
             .sqrt() +
         summing_error(t.v.size(3)) * attention::Dropout(t.dropout).gain * lengths(dout) *
             lengths(exact.v).amax(-2, true);
-    const at::Tensor squares =
-        exact.squared((1.5 * exact.relative * slopes.abs()).addcmul_(exact.softmax, row_error));
+    const at::Tensor error =
+        (1.5 * exact.relative * slopes.abs()).addcmul_(exact.softmax, row_error);
+    // A kernel may form a slope from the weight as it was rounded, and so scale up its underflow.
+    if (exact.underflow.defined())
+      error.addcmul_(exact.underflow, (slopes / exact.softmax).abs_().nan_to_num_(0, 0));
+    const at::Tensor squares = exact.squared(error);
     const double scale_squared = exact.scale * exact.scale;
     dq.add(
         part, QUERIES, slopes.matmul(exact.k) * exact.scale,
@@ -178,7 +183,7 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
   for (size_t i = 0; i < all.size() && is_narrow_on_cpu(t); ++i) {
     constexpr double IN_BLOCK = 256;
     const auto terms = static_cast<double>(i == 0 ? t.k.size(2) : queries_to_a_key);
-    all[i].stock_slack = all[i].slack * std::sqrt(terms / IN_BLOCK);
+    all[i].stock_tolerance = all[i].slack * std::sqrt(terms / IN_BLOCK);
   }
   // cuDNN scales the slopes before it rounds them, so in f16 more of them underflow.
   if (!t.q.is_cpu() && t.q.scalar_type() == at::kHalf && t.q.numel() > 0 && t.k.numel() > 0) {
@@ -186,8 +191,8 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
       return (rows.abs().max().to(at::kDouble) * 0x1p-24 * std::sqrt(terms))
           .expand_as(gradient.value);
     };
-    all[0].stock_slack = lost(t.k, t.k.size(2), all[0]);
-    all[1].stock_slack = lost(t.q, queries_to_a_key, all[1]);
+    all[0].stock_tolerance = lost(t.k, t.k.size(2), all[0]);
+    all[1].stock_tolerance = lost(t.q, queries_to_a_key, all[1]);
   }
   if (wants_mask) all.push_back(dmask.finish(0));
   return all;

@@ -2,7 +2,7 @@
 // Attention in fp64, dense or packed, a bounded number of scores at a time.
 //
 // The tensor cores take weights, and the gradients of scores, in the operands' type. Each is so off
-// by a rounding, independently of the others, and the slack adds those errors as squares. It is
+// by a rounding, independently of the others, and the tolerance adds those errors as squares. It is
 // then about two units in the last place of a typical result, however many keys there are.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace flbench::spec::of_attention {
 
-/// out and lse, with no slack worked out.
+/// out and lse, with no tolerance worked out.
 Tensors exact_results(const Terms& t);
 
 /// out and lse.

@@ -238,7 +238,7 @@ Work work_of(const Terms& t) {
 }
 
 bool is_on_gpu(const at::Tensor& tensor) {
-  return tensor.is_cuda() || (tensor.is_privateuseone() && device::host_type() != c10::kCPU);
+  return tensor.is_cuda() || (tensor.is_privateuseone() && device::backing_type() != c10::kCPU);
 }
 
 }  // namespace flbench::spec::of_attention

@@ -50,7 +50,7 @@ struct Terms {
   } origin = {};
 };
 
-/// An objection() for types and sizes that no kernel takes.
+/// An unsupported_reason() for types and sizes that no kernel takes.
 const char* unless_in_range(const Terms& t);
 
 /// Throws unless a backward's dout, out and lse fit its operands.

@@ -42,6 +42,10 @@ std::vector<Params> activation_edge_cases(const Params& options) {
   return cases;
 }
 
+at::Tensor sigmoid_error(const at::Tensor& x) {
+  return (x.clamp(-128, 0) * (-2 * F32_EPSILON) + 4 * F32_EPSILON).masked_fill(x < -86, 1);
+}
+
 bool uses_tanh(const c10::IValue& approximate) {
   const std::string_view form = approximate.toStringView();
   TORCH_CHECK(form == "none" || form == "tanh", "gelu: approximate must be 'none' or 'tanh', not '",

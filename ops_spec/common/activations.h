@@ -13,6 +13,10 @@ at::Tensor activation_input(const Problem& problem, InputMaker& make);
 /// A case for each kind of `values`, with these options.
 std::vector<Params> activation_edge_cases(const Params& options = {});
 
+/// The relative error of a sigmoid in fp32. Rounding the exponent costs in proportion to its size,
+/// and near -87 fp32 runs out of range.
+at::Tensor sigmoid_error(const at::Tensor& x);
+
 /// Checks gelu's `approximate`.
 bool uses_tanh(const c10::IValue& approximate);
 

@@ -102,10 +102,10 @@ class KernelNode final : public PrimitiveNode {
     }
     const Primitive& backward = *derivative_.backward;
     if (backward_follows_routes > 0)
-      return keep(routing::variant_for(backward, routing::Door::Aten));
+      return keep(routing::variant_for(backward, routing::EntryPoint::Aten));
     const bool is_named =
         variant.isString() && routing::has_variant(backward.name(), variant.toStringView());
-    keep(is_named ? variant : routing::variant_for(backward, routing::Door::Library));
+    keep(is_named ? variant : routing::variant_for(backward, routing::EntryPoint::Library));
   }
 
   variable_list apply(variable_list&& grads) override {
@@ -190,7 +190,7 @@ class AutogradKernel final : public c10::OperatorKernel {
   bool try_plain_autograd(Args all, Stack& stack) const {
     if (!primitive_.declaration().derivative) return false;
     const Args args = all.slice(0, all.size() - 1);
-    const char* reason = objection_with_autograd(primitive_, args);
+    const char* reason = unsupported_with_autograd(primitive_, args);
     if (reason != nullptr) {
       std::string_view variant = library_variant(primitive_, all.back());
       if (variant == routing::AUTO) variant = primitive_.untuned_variant_for(args);
@@ -231,8 +231,8 @@ class AutogradKernel final : public c10::OperatorKernel {
 
 }  // namespace
 
-const char* objection_with_autograd(const Primitive& primitive, Args args) {
-  if (const char* reason = primitive.objection(args)) return reason;
+const char* unsupported_with_autograd(const Primitive& primitive, Args args) {
+  if (const char* reason = primitive.unsupported_reason(args)) return reason;
   const std::optional<Derivative>& derivative = primitive.declaration().derivative;
   for (size_t i = 0; derivative && i < args.size(); ++i) {
     const bool has_gradient =

@@ -11,7 +11,7 @@ namespace flbench::spec {
 torch::CppFunction autograd_kernel(const Primitive& primitive);
 
 /// Why no kernel can take this call, or the backward give the gradients that it needs; or null.
-const char* objection_with_autograd(const Primitive& primitive, Args args);
+const char* unsupported_with_autograd(const Primitive& primitive, Args args);
 
 /// While alive, this thread's calls stand for ATen's: their backward takes the route of an ATen
 /// call, and not the forward's variant.

@@ -3,7 +3,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
 
 namespace flbench::spec {
@@ -37,40 +37,40 @@ TensorView view_of(const Operand& operand, bool is_written) {
 
 /// PyTorch's allocator orders reuse by stream, so these may be freed while the kernel still runs.
 struct Workspace {
-  c10::Device host;
+  c10::Device backing;
   Tensors buffers;
 
   static void* allocate(void* context, size_t bytes) {
     auto& self = *static_cast<Workspace*>(context);
-    const auto options = at::device(self.host).dtype(at::kByte);
+    const auto options = at::device(self.backing).dtype(at::kByte);
     return self.buffers.emplace_back(at::empty({static_cast<int64_t>(bytes)}, options)).data_ptr();
   }
 };
 
 }  // namespace
 
-KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host) {
+KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device backing) {
   c10::SmallVector<TensorView, 8> views;
   for (const Operand& in : operands.inputs) views.push_back(view_of(in, false));
   for (const Operand& out : operands.outputs) views.push_back(view_of(out, true));
-  Workspace workspace{host, {}};
+  Workspace workspace{backing, {}};
   return kernel.function({.inputs = views.data(),
                           .outputs = views.data() + operands.inputs.size(),
                           .scalars = operands.scalars.data(),
                           .input_count = static_cast<int32_t>(operands.inputs.size()),
                           .output_count = static_cast<int32_t>(operands.outputs.size()),
                           .scalar_count = static_cast<int32_t>(operands.scalars.size()),
-                          .stream = device::current_stream(host),
-                          .device = &device::device_info(host),
+                          .stream = device::current_stream(backing),
+                          .device = &device::device_info(backing),
                           .allocate = Workspace::allocate,
                           .allocator_context = &workspace});
 }
 
 void launch_named(std::string_view op, std::string_view variant, const Operands& operands) {
-  const c10::Device host = operands.inputs[0].tensor.device();
-  const KernelInfo* kernel = routing::find_kernel(op, device::platform_of(host.type()), variant,
-                                                  device::device_info(host).capabilities);
-  const KernelResult result = kernel != nullptr ? launch(*kernel, operands, host)
+  const c10::Device backing = operands.inputs[0].tensor.device();
+  const KernelInfo* kernel = routing::find_kernel(op, device::platform_of(backing.type()), variant,
+                                                  device::device_info(backing).capabilities);
+  const KernelResult result = kernel != nullptr ? launch(*kernel, operands, backing)
                                                 : failed("this build has none for the device");
   TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", op,
               " failed: ", result.text);

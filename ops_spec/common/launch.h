@@ -6,8 +6,8 @@
 
 namespace flbench::spec {
 
-/// Calls the kernel on the host's current stream.
-KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device host);
+/// Calls the kernel on the backing device's current stream.
+KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Device backing);
 
 /// For a variant that is built from several kernels: finds one in the table and calls it. Throws
 /// unless it runs.

@@ -43,11 +43,11 @@ at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values);
 /// `tensor` itself if it has that dtype. Autograd does not see the conversion.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype);
 
-/// An objection() for a tensor that is not f32, f16 or bf16, or for others of another dtype.
-/// Undefined ones pass.
+/// An unsupported_reason() for a tensor that is not f32, f16 or bf16, or for others of another
+/// dtype. Undefined ones pass.
 const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others = {});
 
-/// An objection() for primitives whose two tensors must match.
+/// An unsupported_reason() for primitives whose two tensors must match.
 const char* unless_alike(const at::Tensor& a, const at::Tensor& b);
 
 }  // namespace flbench::spec

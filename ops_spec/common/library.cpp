@@ -58,7 +58,7 @@ std::string schema_of(const Declaration& declaration) {
 
 std::string_view library_variant(const Primitive& primitive, const c10::IValue& variant) {
   try {
-    if (variant.isNone()) return routing::variant_for(primitive, routing::Door::Library);
+    if (variant.isNone()) return routing::variant_for(primitive, routing::EntryPoint::Library);
     routing::check_variant(primitive, variant.toStringView());
     return variant.toStringView();
   } catch (const std::invalid_argument& error) {
@@ -72,15 +72,16 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
   const char* name = primitive.name().c_str();
   library.def(schema_of(primitive.declaration()).c_str(), {at::Tag::pt2_compliant_tag});
 
-  const auto on_host = [&primitive](Args args, const c10::IValue& variant) {
+  const auto on_backing = [&primitive](Args args, const c10::IValue& variant) {
     return primitive.run(library_variant(primitive, variant), args);
   };
   const auto shapes_only = [&primitive](Args args, const c10::IValue& /*variant*/) {
     const WithoutAutocast as_given;
-    return primitive.objection(args) == nullptr ? primitive.allocate(args) : primitive.stock(args);
+    return primitive.unsupported_reason(args) == nullptr ? primitive.allocate(args)
+                                                         : primitive.stock(args);
   };
-  library.impl(name, boxed(c10::DispatchKey::CPU, on_host));
-  library.impl(name, boxed(c10::DispatchKey::CUDA, on_host));
+  library.impl(name, boxed(c10::DispatchKey::CPU, on_backing));
+  library.impl(name, boxed(c10::DispatchKey::CUDA, on_backing));
   library.impl(name, boxed(c10::DispatchKey::Meta, shapes_only));
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, autograd_kernel(primitive)));
   library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// torch.ops.flbench: the door to the kernel table that needs no flagos device.
+// torch.ops.flbench: the entry point of the kernel table that needs no flagos device.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

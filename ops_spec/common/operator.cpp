@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "ops_spec/common/operator.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <cmath>
+
+#include "backends/routing/families.h"
 
 namespace flbench::spec {
 namespace {
@@ -13,7 +18,8 @@ std::map<std::string, Operator>& all_operators() {
 
 }  // namespace
 
-bool define(Operator op) {
+bool define(Operator op, std::source_location where) {
+  op.source = where.file_name();
   op.options.push_back(layout_option());
   const std::string name = op.forward->name();
   all_operators()[name] = std::move(op);
@@ -22,6 +28,28 @@ bool define(Operator op) {
 
 const std::map<std::string, Operator>& operators() {
   return all_operators();
+}
+
+const Operator& operator_named(const std::string& name) {
+  if (operators().contains(name)) return operators().at(name);
+  routing::check_built(name);
+  std::vector<std::string> names = routing::unbuilt_operators();
+  for (const auto& [known, op] : operators()) names.push_back(known);
+  throw std::invalid_argument(
+      fmt::format("unknown operator '{}'; use one of {}", name, fmt::join(names, ", ")));
+}
+
+std::optional<Params> case_of(const Operator& op, const RecordedCall& call) {
+  const std::optional<Params> found = op.case_of(call);
+  if (!found) return std::nullopt;
+  Params params = {{"shape", found->at("shape")}, {"dtype", found->at("dtype")}};
+  for (const Option& option : op.options) {
+    const std::string value = found->contains(option.name)
+                                  ? found->at(option.name)
+                                  : call.text(option.name, option.default_value);
+    if (value != option.default_value) params[option.name] = value;
+  }
+  return params;
 }
 
 std::vector<Params> common_edge_cases() {

@@ -9,9 +9,10 @@
 
 #include <bit>
 
+#include "backends/device/backing_device.h"
 #include "backends/device/flagos.h"
-#include "backends/device/host.h"
 #include "backends/routing/counts.h"
+#include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
 #include "backends/routing/routes.h"
 #include "backends/routing/tuned.h"
@@ -47,7 +48,7 @@ c10::Device common_device(const std::string& op, Args args) {
 
 std::string_view platform_of(const std::string& op, Args args) {
   const c10::DeviceType type = common_device(op, args).type();
-  return device::platform_of(type == device::FLAGOS ? device::host_type() : type);
+  return device::platform_of(type == device::FLAGOS ? device::backing_type() : type);
 }
 
 bool all_on(c10::Device device, Args args) {
@@ -124,10 +125,10 @@ std::string_view Primitive::untuned_variant() const {
 
 std::string_view Primitive::settled(std::string_view variant, Args args) const {
   if (variant != routing::AUTO) return variant;
-  if (objection(args) != nullptr) return untuned_variant_for(args);
+  if (unsupported_reason(args) != nullptr) return untuned_variant_for(args);
   const c10::Device device = common_device(name(), args);
   const bool is_on_cpu =
-      device.is_cpu() || (device.type() == device::FLAGOS && device::host_type() == c10::kCPU);
+      device.is_cpu() || (device.type() == device::FLAGOS && device::backing_type() == c10::kCPU);
   const routing::Winners& winners = routing::winners_on(
       is_on_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, device.index()));
   const auto found = winners.empty() ? winners.end() : winners.find(tuning_key(args));
@@ -142,26 +143,26 @@ void Primitive::decline(std::string_view variant, Args args, const char* reason)
 
 std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args,
                                              Args destinations) const {
-  const c10::Device host = common_device(name(), args);
-  const std::string_view platform = device::platform_of(host.type());
+  const c10::Device backing = common_device(name(), args);
+  const std::string_view platform = device::platform_of(backing.type());
   const auto decline = [&](const char* reason) {
     this->decline(variant, args, reason);
     return std::nullopt;
   };
-  if (!all_on(host, args) || !all_on(host, destinations)) return decline("devices differ");
-  if (const char* reason = objection(args)) return decline(reason);
+  if (!all_on(backing, args) || !all_on(backing, destinations)) return decline("devices differ");
+  if (const char* reason = unsupported_reason(args)) return decline(reason);
   const KernelInfo* kernel =
-      routing::find_kernel(name(), platform, variant, device::device_info(host).capabilities);
+      routing::find_kernel(name(), platform, variant, device::device_info(backing).capabilities);
   if (kernel == nullptr) return decline("it has no kernel for this device");
 
-  const c10::OptionalDeviceGuard guard(host.is_cpu() ? std::nullopt : std::optional(host));
-  if (const Rival* rival = rival_of(*kernel)) {
-    if (!destinations.empty()) return decline("a rival takes no out=");
-    Tensors results = (*rival)(args);
+  const c10::OptionalDeviceGuard guard(backing.is_cpu() ? std::nullopt : std::optional(backing));
+  if (const TensorVariant* function = tensor_variant_of(*kernel)) {
+    if (!destinations.empty()) return decline("this variant takes no out=");
+    Tensors results = (*function)(args);
     TORCH_CHECK(results.size() == library_op_->schema().returns().size(), "the ", variant,
                 " variant of ", name(), " gave ", results.size(), " results");
     routing::counter(name(), platform, routing::counted_as(variant), false,
-                     rival_kernel_name(*kernel))
+                     tensor_variant_kernel_name(*kernel))
         .add();
     return results;
   }
@@ -171,7 +172,7 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   at::RecordFunction profiled(at::RecordScope::FUNCTION);
   if (profiled.isActive()) profiled.before(fmt::format("flbench::{}[{}]", name(), variant));
   const Operands seen = is_empty ? Operands() : operands(args, outputs);
-  const KernelResult result = is_empty ? ran("empty") : launch(*kernel, seen, host);
+  const KernelResult result = is_empty ? ran("empty") : launch(*kernel, seen, backing);
   if (result.code == KernelResult::Declined) return decline(result.text);
   TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", name(),
               " failed: ", result.text);
@@ -202,21 +203,23 @@ Tensors Primitive::run(std::string_view variant, Args args) const {
   Tensors results = counted_stock(args);
   // A compiled graph counts on the strides that the shape-only kernel gave, unless autograd has
   // recorded stock() itself.
-  if (!declaration_.stock_saves && !results[0].requires_grad() && objection(args) == nullptr)
+  if (!declaration_.stock_saves && !results[0].requires_grad() &&
+      unsupported_reason(args) == nullptr)
     results[0] = laid_out_as(allocate(args)[0], results[0]);
   return results;
 }
 
-bool Primitive::try_aten_call(routing::Door door, std::string_view variant, Stack& stack) const {
+bool Primitive::try_aten_call(routing::EntryPoint entry_point, std::string_view variant,
+                              Stack& stack) const {
   const c10::FunctionSchema& schema = aten_op_->schema();
-  const size_t outs = door == routing::Door::AtenOut ? schema.returns().size() : 0;
+  const size_t outs = entry_point == routing::EntryPoint::AtenOut ? schema.returns().size() : 0;
   const Args all = torch::jit::last(stack, schema.arguments().size() + outs);
   const Args args = all.slice(0, all.size() - outs);
   variant = settled(variant, args);
   if (variant == routing::STOCK) return false;
   auto outputs = try_kernel(variant, args, all.slice(all.size() - outs));
   if (!outputs) return false;
-  match_aten(*outputs, device::host_type());
+  match_aten(*outputs, device::backing_type());
   torch::jit::drop(stack, all.size());
   for (at::Tensor& output : *outputs) stack.emplace_back(std::move(output));
   return true;
@@ -228,7 +231,7 @@ bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const
   const Args args = call;
   const char* reason =
       all_on(common_device(name(), args), args) ? reason_to_decompose(args) : "devices differ";
-  if (reason == nullptr) reason = objection_with_autograd(*this, args);
+  if (reason == nullptr) reason = unsupported_with_autograd(*this, args);
   if (reason != nullptr) {
     if (variant == routing::AUTO) variant = untuned_variant_for(args);
     if (variant != routing::STOCK) decline(variant, args, reason);
@@ -249,6 +252,7 @@ bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const
 
 const Primitive& primitive_named(std::string_view name) {
   const auto* primitive = dynamic_cast<const Primitive*>(routing::find_operator(name));
+  if (primitive == nullptr) routing::check_built(name);
   TORCH_INTERNAL_ASSERT(primitive != nullptr, "there is no primitive ", name);
   return *primitive;
 }

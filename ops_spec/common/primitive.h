@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // A primitive is one entry of the kernel table: the forward or the backward of an operator. Its
 // spec says what the call means. From that, define<Spec>() derives torch.ops.flbench.<name> with
-// autograd and a shape-only kernel, and the ATen door on the flagos device.
+// autograd and a shape-only kernel, and the ATen entry point on the flagos device.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -55,18 +55,18 @@ struct Reference {
   at::Tensor value;
   at::Tensor slack;
   /// What PyTorch's own is known to lose beyond that. `stock` alone is allowed it.
-  at::Tensor stock_slack = {};
+  at::Tensor stock_tolerance = {};
   /// Unless 0, the most that the root mean square of the errors may be. Not for a sum over slices.
   double rms_limit = 0;
 
   /// A structured binding names the three tensors.
   template <size_t I>
   at::Tensor& get() {
-    return I == 0 ? value : I == 1 ? slack : stock_slack;
+    return I == 0 ? value : I == 1 ? slack : stock_tolerance;
   }
   template <size_t I>
   const at::Tensor& get() const {
-    return I == 0 ? value : I == 1 ? slack : stock_slack;
+    return I == 0 ? value : I == 1 ? slack : stock_tolerance;
   }
 };
 
@@ -136,10 +136,10 @@ class Primitive : public routing::RoutedOperator {
   explicit Primitive(Declaration declaration);
 
   /// Why no kernel can take these arguments, or null. stock() then computes or rejects them.
-  virtual const char* objection(Args /*args*/) const { return nullptr; }
+  virtual const char* unsupported_reason(Args /*args*/) const { return nullptr; }
 
   /// Why the ATen operator cannot take them as they are, or null. The harness then skips `stock`.
-  virtual const char* aten_objection(Args /*args*/) const { return nullptr; }
+  virtual const char* aten_unsupported_reason(Args /*args*/) const { return nullptr; }
 
   /// A composite's arguments, followed by any that only ours has.
   virtual Stack from_aten(Args args) const { return args.vec(); }
@@ -155,8 +155,9 @@ class Primitive : public routing::RoutedOperator {
   /// If there is nothing for a kernel to work on, completes the results and returns true.
   virtual bool finish_if_empty(Args args, Tensors& outputs) const;
 
-  /// Gives the results the types that the host's ATen operator has, where those differ from ours.
-  virtual void match_aten(Tensors& /*results*/, c10::DeviceType /*host*/) const {}
+  /// Gives the results the types that the backing device's ATen operator has, where those differ
+  /// from ours.
+  virtual void match_aten(Tensors& /*results*/, c10::DeviceType /*backing*/) const {}
 
   /// The lists of tensors that a call updates in place. Their items are what reference() gives.
   virtual std::vector<size_t> updated_arguments(Args /*args*/) const { return {}; }
@@ -167,7 +168,7 @@ class Primitive : public routing::RoutedOperator {
   /// What a PyTorch user runs today. The default calls the ATen operator.
   virtual Tensors stock(Args args) const;
 
-  /// The truth, in fp64, whatever the arguments' dtype.
+  /// The exact results, in fp64, whatever the arguments' dtype.
   virtual std::vector<Reference> reference(Args args) const = 0;
 
   /// Dimensions whose elements are computed together. Big cases are checked in slices cut along the
@@ -216,13 +217,14 @@ class Primitive : public routing::RoutedOperator {
   /// The ATen operator, or null.
   const c10::OperatorHandle* aten_op() const { return aten_op_; }
 
-  /// Runs a variant on host tensors, or stock() if that declines.
+  /// Runs a variant on backing tensors, or stock() if that declines.
   Tensors run(std::string_view variant, Args args) const;
 
   /// stock(), as one call in the routing report.
   Tensors counted_stock(Args args) const;
 
-  bool try_aten_call(routing::Door door, std::string_view variant, Stack& stack) const final;
+  bool try_aten_call(routing::EntryPoint entry_point, std::string_view variant,
+                     Stack& stack) const final;
   bool try_composite_call(std::string_view variant, Stack& stack) const final;
 
   /// Counts that a variant leaves this call to stock, or in strict mode throws routing::Declined.
@@ -240,9 +242,9 @@ class Primitive : public routing::RoutedOperator {
 };
 
 /// Makes and publishes a primitive that lives as long as the process.
-template <class Spec>
-const Primitive& define() {
-  auto& primitive = *new Spec;
+template <class Spec, class... Arguments>
+const Primitive& define(const Arguments&... arguments) {
+  auto& primitive = *new Spec(arguments...);
   primitive.publish();
   return primitive;
 }

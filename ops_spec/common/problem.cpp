@@ -120,8 +120,8 @@ Problem::Problem(const Params& params, const std::vector<Option>& options)
   }
 }
 
-InputMaker::InputMaker(const Problem& problem, c10::Device device, uint64_t seed)
-    : problem_(problem), device_(device) {
+InputMaker::InputMaker(const Problem& problem, c10::Device device, uint64_t seed, Scalars scalars)
+    : problem_(problem), device_(device), scalars_(scalars) {
   if (device.is_meta()) return;
   generator_ = device.is_cpu() ? at::detail::createCPUGenerator()
                                : at::globalContext()

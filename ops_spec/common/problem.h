@@ -4,6 +4,7 @@
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <map>
 #include <string>
@@ -49,10 +50,18 @@ class Problem {
   at::ScalarType dtype_;
 };
 
-/// Makes a problem's tensors on a host device, or on the meta device to size them.
+enum class Scalars { Standard, Other };
+
+/// Makes a problem's tensors on a backing device, or on the meta device to size them.
 class InputMaker {
  public:
-  InputMaker(const Problem& problem, c10::Device device, uint64_t seed);
+  InputMaker(const Problem& problem, c10::Device device, uint64_t seed,
+             Scalars scalars = Scalars::Standard);
+
+  /// `standard`, but in one trial `other`, which should be far enough off to move the results.
+  double scalar(double standard, double other) const { return is_standard() ? standard : other; }
+  /// The same for an argument that is usually None.
+  c10::IValue scalar_or_none(double other) const { return is_standard() ? c10::IValue() : other; }
 
   /// Standard normal values, contiguous, in the problem's shape and dtype.
   at::Tensor normal();
@@ -68,8 +77,11 @@ class InputMaker {
   at::Tensor laid_out(const at::Tensor& values) const;
 
  private:
+  bool is_standard() const { return scalars_ == Scalars::Standard; }
+
   const Problem& problem_;
   c10::Device device_;
+  Scalars scalars_;
   std::optional<at::Generator> generator_;
 };
 

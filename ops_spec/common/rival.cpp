@@ -6,29 +6,30 @@
 namespace flbench::spec {
 namespace {
 
-/// Marks an entry of the table as a RivalEntry.
+/// Marks an entry of the table as a TensorVariantEntry.
 KernelResult placeholder(const KernelCall& /*call*/) {
-  return failed("a rival takes tensors");
+  return failed("this variant takes tensors");
 }
 
-struct RivalEntry : KernelInfo {
+struct TensorVariantEntry : KernelInfo {
   std::string primitive_name;
   std::string variant_name;
   std::string kernel_name;
-  std::shared_ptr<const Rival> rival;
+  std::shared_ptr<const TensorVariant> function;
 };
 
 }  // namespace
 
-bool register_rival(const std::string& primitive, const std::string& variant, Rival rival) {
-  return register_rival(primitive, variant, variant, std::move(rival));
+bool register_rival(const std::string& primitive, const std::string& variant,
+                    TensorVariant function) {
+  return register_rival(primitive, variant, variant, std::move(function));
 }
 
 bool register_rival(const std::string& primitive, const std::string& variant,
-                    const std::string& kernel_name, Rival rival) {
-  const auto shared = std::make_shared<const Rival>(std::move(rival));
+                    const std::string& kernel_name, TensorVariant function) {
+  const auto shared = std::make_shared<const TensorVariant>(std::move(function));
   for (const std::string_view platform : {CPU_PLATFORM, gpu_platform()}) {
-    auto* entry = new RivalEntry{{}, primitive, variant, kernel_name, shared};
+    auto* entry = new TensorVariantEntry{{}, primitive, variant, kernel_name, shared};
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): both view string literals
     const char* platform_name = platform.data();
     static_cast<KernelInfo&>(*entry) = {FLBENCH_KERNEL_ABI, entry->primitive_name.c_str(),
@@ -39,13 +40,14 @@ bool register_rival(const std::string& primitive, const std::string& variant,
   return true;
 }
 
-const Rival* rival_of(const KernelInfo& kernel) {
-  return kernel.function == placeholder ? static_cast<const RivalEntry&>(kernel).rival.get()
-                                        : nullptr;
+const TensorVariant* tensor_variant_of(const KernelInfo& kernel) {
+  return kernel.function == placeholder
+             ? static_cast<const TensorVariantEntry&>(kernel).function.get()
+             : nullptr;
 }
 
-const std::string& rival_kernel_name(const KernelInfo& rival) {
-  return static_cast<const RivalEntry&>(rival).kernel_name;
+const std::string& tensor_variant_kernel_name(const KernelInfo& kernel) {
+  return static_cast<const TensorVariantEntry&>(kernel).kernel_name;
 }
 
 }  // namespace flbench::spec

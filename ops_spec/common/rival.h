@@ -9,19 +9,20 @@
 
 namespace flbench::spec {
 
-/// Takes host tensors, and allocates its own results.
-using Rival = std::function<Tensors(Args args)>;
+/// Takes backing tensors, and allocates its own results.
+using TensorVariant = std::function<Tensors(Args args)>;
 
 /// Adds a variant to a primitive ("gelu", "gelu_backward") on every platform. Returns true, so that
 /// it can initialize a static; a refusal is reported as the plugin loads.
-bool register_rival(const std::string& primitive, const std::string& variant, Rival rival);
+bool register_rival(const std::string& primitive, const std::string& variant,
+                    TensorVariant function);
 
 /// The same, with the name that reports show as the kernel that ran.
 bool register_rival(const std::string& primitive, const std::string& variant,
-                    const std::string& kernel_name, Rival rival);
+                    const std::string& kernel_name, TensorVariant function);
 
 /// Null for an ordinary kernel.
-const Rival* rival_of(const KernelInfo& kernel);
-const std::string& rival_kernel_name(const KernelInfo& rival);
+const TensorVariant* tensor_variant_of(const KernelInfo& kernel);
+const std::string& tensor_variant_kernel_name(const KernelInfo& kernel);
 
 }  // namespace flbench::spec

@@ -41,9 +41,9 @@ class OverLogits : public Primitive {
 
   using Primitive::Primitive;
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     if (args[X].toTensor().dim() == 0) return "the input has no dimension of classes";
-    return loss_of(args).objection(args[X].toTensor());
+    return loss_of(args).unsupported_reason(args[X].toTensor());
   }
 
  protected:
@@ -128,10 +128,10 @@ class CrossEntropyBackward final : public OverLogits {
     const at::Tensor x = classes_last(args[X].toTensor());
     const Loss loss = loss_of(args);
     const at::Tensor total = args[TOTALS].toTensor()[0].to(at::kDouble);
-    const auto [dx, slack, stock_slack] =
+    const auto [dx, tolerance, stock_tolerance] =
         loss.exact_gradient(x.to(at::kDouble), loss.row_factors(args[DLOSS].toTensor(), total),
                             x.scalar_type(), total.new_zeros({}));
-    return {{classes_second(dx), classes_second(slack), classes_second(stock_slack)}};
+    return {{classes_second(dx), classes_second(tolerance), classes_second(stock_tolerance)}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {
@@ -216,7 +216,7 @@ class CrossEntropy final : public OverLogits {
         given[place] = args[place].toTensor().to(at::kFloat);
     }
     Tensors results = call_boxed(*aten_op(), std::move(given));
-    if (objection(args) == nullptr && reason_to_decompose(args) == nullptr) {
+    if (unsupported_reason(args) == nullptr && reason_to_decompose(args) == nullptr) {
       results.append(saved_by_forward(x, loss_of(args), loss_of(args), at::kFloat));
     }
     while (results.size() < 4) results.push_back(x.new_empty({0}));  // for no backward of ours
@@ -240,10 +240,18 @@ class CrossEntropy final : public OverLogits {
         saved[2] *
         (rows == 0 ? 1 : static_cast<double>(loss.target.numel()) / static_cast<double>(rows));
     const double error = summing_error(classes) + epsilon(given.scalar_type()) / 16;
+    const at::Tensor peak =
+        classes > 0 ? classes_last(x).nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(-1)
+                    : saved[0];
+    // A row with no finite logit has a NaN for its loss, whatever is saved of it.
+    const at::Tensor is_void = peak == -INFINITY;
+    const auto statistic = [&](const at::Tensor& value, double tolerance) -> Reference {
+      return {value.masked_fill(is_void, 0),
+              x.new_full(peak.sizes(), tolerance).masked_fill_(is_void, UNCHECKED)};
+    };
     return {loss.exact_loss(classes_last(x), whole, given.scalar_type(), x.new_zeros({})),
-            {classes > 0 ? classes_last(x).nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(-1)
-                         : saved[0]},
-            {saved[1], x.new_full({}, error)},
+            statistic(peak, 0),
+            statistic(saved[1], error),
             {totals, totals * summing_error(std::max(rows, classes))}};
   }
 
@@ -262,8 +270,13 @@ const Primitive& FORWARD = define<CrossEntropy>();
 
 /// A shape's last dimension is the classes. Past rank 2, it is moved to where PyTorch wants it.
 Stack arguments(const Problem& problem, InputMaker& make) {
-  const at::Tensor x = make.laid_out(make_logits(problem, make, -1));
+  const at::Tensor logits = make_logits(problem, make, -1);
   const at::Tensor target = make_target(problem, make);
+  if (logits.numel() > 0 && !logits.is_meta()) {
+    const at::Tensor places = target.clamp_min(0).unsqueeze(-1);
+    logits.scatter_(-1, places, logits.gather(-1, places) + target_lead(problem));
+  }
+  const at::Tensor x = make.laid_out(logits);
   Stack all = {classes_second(x), target};
   std::ranges::copy(make_loss_settings(problem, make), std::back_inserter(all));
   all.push_back(problem.is_backward() ? c10::IValue(make_loss_gradient(problem, make)) : false);
@@ -290,6 +303,18 @@ std::vector<Params> edge_cases() {
                           {{"layout", "offset"}, {"weights", "classes"}, {"smoothing_pct", "10"}});
 }
 
+/// A case has its classes last.
+std::optional<Params> cross_entropy_case(const RecordedCall& call) {
+  std::optional<Params> params = loss_case(call, "weight");
+  if (!params || call.first<TensorShape>()->dim() <= 2) return params;
+  TensorShape logits = *call.first<TensorShape>();
+  for (std::vector<int64_t>* values : {&logits.sizes, &logits.strides})
+    std::rotate(values->begin() + 1, values->begin() + 2, values->end());
+  (*params)["shape"] = shape_name(logits.sizes);
+  (*params)["layout"] = logits.layout();
+  return params;
+}
+
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "cross entropy of logits and class indices, on [rows, classes]",
     .forward = &FORWARD,
@@ -301,6 +326,8 @@ std::vector<Params> edge_cases() {
     .standard_gpu_cases = cases_of({"1x151936", "4096x50257", "4096x131072"}),
     .edge_cases = edge_cases(),
     .gpu_edge_cases = cases_of({"3x600001"}) + loss_edge_cases({"20001x33"}),
+    .case_of = cross_entropy_case,
+    .keyword_arguments = {"reduction", "ignore_index", "label_smoothing"},
 });
 
 }  // namespace

@@ -86,10 +86,10 @@ class Projected : public Primitive {
  public:
   using Primitive::Primitive;
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     const Projection p(args);
     const char* reason = unless_one_float_type(p.input, {p.weight, p.bias});
-    return reason != nullptr ? reason : p.loss.objection(p.input);
+    return reason != nullptr ? reason : p.loss.unsupported_reason(p.input);
   }
 
   Operands operands(Args /*args*/, const Tensors& /*outputs*/) const override {
@@ -174,15 +174,16 @@ class Backward final : public Projected {
     const Projection& p = exact.p;
     const at::Tensor factors =
         p.loss.row_factors(slice[P::DLOSS].toTensor(), exact.whole.total_weight(at::kDouble));
-    auto [d, slack, stock] = p.loss.exact_gradient(exact.logits, factors, exact.dtype, exact.error);
-    // The products take the gradient as it is stored, and add up a row or a column of it.
+    auto [d, tolerance, stock] =
+        p.loss.exact_gradient(exact.logits, factors, exact.dtype, exact.error);
+    // The GEMMs take the gradient as it is stored, and add up a row or a column of it.
     const int64_t terms = std::max(exact.whole.target.numel(), d.size(1));
-    slack += storing_error(d, exact.dtype) + d.abs() * summing_error(terms);
+    tolerance += storing_error(d, exact.dtype) + d.abs() * summing_error(terms);
     const at::Tensor weight = p.weight.abs();
     const at::Tensor input = p.input.abs();
-    return {{d.mm(p.weight), slack.mm(weight), stock.mm(weight)},
-            {d.t().mm(p.input), slack.t().mm(input), stock.t().mm(input)},
-            {d.sum(0), slack.sum(0), stock.sum(0)},
+    return {{d.mm(p.weight), tolerance.mm(weight), stock.mm(weight)},
+            {d.t().mm(p.input), tolerance.t().mm(input), stock.t().mm(input)},
+            {d.sum(0), tolerance.sum(0), stock.sum(0)},
             exact.loss()};
   }
 
@@ -238,8 +239,12 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   }
   const int64_t classes = problem.shape().back();
   const at::Tensor target = make_target(problem, make).flatten();
-  Stack all = {make.laid_out(make.normal({target.numel(), hidden})),
-               make.placed(make.normal({classes, hidden}).mul_(1 / std::sqrt(hidden))), target,
+  const at::Tensor x = make.normal({target.numel(), hidden});
+  const at::Tensor weight = make.normal({classes, hidden}).mul_(1 / std::sqrt(hidden));
+  if (classes > 0 && !x.is_meta())
+    x.add_(weight.index_select(0, target.clamp_min(0)), target_lead(problem));
+  if (problem.option("values") == "wide") x.mul_(30);
+  Stack all = {make.laid_out(x), make.placed(weight), target,
                problem.option("bias") == "yes" ? c10::IValue(make.normal(classes)) : c10::IValue()};
   std::ranges::copy(make_loss_settings(problem, make), std::back_inserter(all));
   if (!problem.is_backward()) return all;
@@ -251,8 +256,23 @@ Stack arguments(const Problem& problem, InputMaker& make) {
 
 std::vector<Option> options() {
   std::vector<Option> all = loss_options();
-  all.insert(all.end(), {{"hidden", "32", {}}, {"bias", "no", {"no", "yes"}}});
+  all.insert(all.end(), {{"hidden", "32", {}},
+                         {"bias", "no", {"no", "yes"}},
+                         {"values", "normal", {"normal", "wide"}}});
   return all;
+}
+
+std::optional<Params> projection_case(const RecordedCall& call) {
+  std::optional<Params> params = loss_case(call, "class_weight");
+  const auto* x = call.first<TensorShape>();
+  const TensorShape* weight = call.tensor({"weight"});
+  if (!params || x->dim() == 0 || weight == nullptr || weight->dim() == 0) return std::nullopt;
+  const int64_t tokens = c10::multiply_integers(x->sizes.begin(), x->sizes.end() - 1);
+  params->erase("layout");
+  (*params)["shape"] = shape_name({tokens, weight->size(0)});
+  (*params)["hidden"] = std::to_string(x->size(-1));
+  (*params)["bias"] = yes_or_no(call.has("bias"));
+  return params;
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
@@ -271,6 +291,8 @@ std::vector<Option> options() {
                   cases_of({"9x8", "1100x301"}, {{"bias", "yes"}, {"hidden", "7"}}),
     .gpu_edge_cases =
         cases_of({"4500x20001", "3x600001"}, {{"bias", "yes"}, {"smoothing_pct", "10"}}),
+    .case_of = projection_case,
+    .keyword_arguments = {"class_weight", "reduction", "ignore_index", "label_smoothing"},
 });
 
 }  // namespace

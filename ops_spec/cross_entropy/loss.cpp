@@ -25,7 +25,7 @@ Loss::Loss(at::Tensor target, Args settings)
       ignore_index(settings[2].toSymInt().guard_int(__FILE__, __LINE__)),
       smoothing(settings[3].toDouble()) {}
 
-const char* Loss::objection(const at::Tensor& logits) const {
+const char* Loss::unsupported_reason(const at::Tensor& logits) const {
   if (target.scalar_type() != at::kLong) return "the target is not class indices of type int64";
   return unless_one_float_type(logits, {weights});
 }
@@ -99,15 +99,15 @@ Reference Loss::exact_loss(const at::Tensor& logits, const Loss& whole, at::Scal
   at::Tensor loss = (share * -logits.log_softmax(-1)).masked_fill_(share == 0, 0).sum(-1);
   const double relative =
       summing_error(whole.target.numel()) + (smoothing > 0 ? summing_error(logits.size(-1)) : 0);
-  at::Tensor slack =
+  at::Tensor tolerance =
       loss.abs() * relative +
       share.sum(-1) * (2 * logit_error + epsilon(dtype) / 16 + summing_error(logits.size(-1)));
   // PyTorch stores the log-probabilities, their weighted sums, and the sum of the weights.
-  const at::Tensor stock_slack = (loss.abs() * 4 + share.sum(-1)) * epsilon(dtype);
-  if (!is_reduced()) return {loss, slack, stock_slack};
+  const at::Tensor stock_tolerance = (loss.abs() * 4 + share.sum(-1)) * epsilon(dtype);
+  if (!is_reduced()) return {loss, tolerance, stock_tolerance};
   const at::Tensor divisor =
       reduction == MEAN ? whole.total_weight(at::kDouble) : loss.new_ones({});
-  return {loss.sum() / divisor, slack.sum() / divisor, stock_slack.sum() / divisor};
+  return {loss.sum() / divisor, tolerance.sum() / divisor, stock_tolerance.sum() / divisor};
 }
 
 Reference Loss::exact_gradient(const at::Tensor& logits, const at::Tensor& factors,
@@ -116,8 +116,9 @@ Reference Loss::exact_gradient(const at::Tensor& logits, const at::Tensor& facto
   const at::Tensor log_p = logits.log_softmax(-1);
   const at::Tensor spread = log_p.exp() * share.sum(-1, true);
   const at::Tensor exponent = 2 - log_p.clamp_min(-128);
-  const at::Tensor relative = exponent * (2 * F32_EPSILON) + 2 * logit_error.unsqueeze(-1) +
-                              epsilon(dtype) / 8 + summing_error(logits.size(-1));
+  const at::Tensor relative = exponent * (2 * F32_EPSILON) +
+                              (2 * logit_error.unsqueeze(-1)).expm1() + epsilon(dtype) / 8 +
+                              summing_error(logits.size(-1));
   // PyTorch takes the exponential of log-probabilities that it has rounded twice.
   return {spread - share,
           spread.abs() * relative + share.abs() * (4 * F32_EPSILON) +
@@ -137,6 +138,18 @@ std::vector<Option> loss_options() {
           {"ignored", "none", {"none", "some", "class_0", "all"}}};
 }
 
+std::optional<Params> loss_case(const RecordedCall& call, std::string_view weight_name) {
+  std::optional<Params> params = case_of_first_tensor(call);
+  const TensorShape* target = call.tensor({"target"});
+  if (!params || (target != nullptr && target->dtype.find("int") == std::string::npos))
+    return std::nullopt;
+  constexpr std::array REDUCTIONS = {"none", "mean", "sum"};
+  (*params)["reduction"] = call.text("reduction", REDUCTIONS.at(call.integer("reduction", 1)));
+  (*params)["smoothing_pct"] = std::to_string(std::llround(100 * call.number("label_smoothing")));
+  (*params)["weights"] = call.has(weight_name) ? "classes" : "none";
+  return params;
+}
+
 at::Tensor make_target(const Problem& problem, InputMaker& make) {
   const int64_t classes = problem.shape().back();
   at::Tensor target = make.integers(row_shape(problem), std::max<int64_t>(classes, 1));
@@ -146,6 +159,10 @@ at::Tensor make_target(const Problem& problem, InputMaker& make) {
   if (ignored == "none") return target;
   return target.masked_fill_(make.integers(target.sizes(), 3) == 0,
                              ignored == "some" ? STANDARD_IGNORE_INDEX : 0);
+}
+
+double target_lead(const Problem& problem) {
+  return std::log1p(static_cast<double>(problem.shape().back())) / 2;
 }
 
 Stack make_loss_settings(const Problem& problem, InputMaker& make) {
@@ -163,7 +180,8 @@ Stack make_loss_settings(const Problem& problem, InputMaker& make) {
           int64_t{reduction == "mean"  ? MEAN
                   : reduction == "sum" ? cross_entropy::SUM
                                        : cross_entropy::NONE},
-          ignores_zero ? 0 : STANDARD_IGNORE_INDEX, static_cast<double>(percent) / 100};
+          ignores_zero ? 0 : STANDARD_IGNORE_INDEX,
+          make.scalar(static_cast<double>(percent) / 100, percent < 20 ? 0.3 : 0.1)};
 }
 
 at::Tensor make_loss_gradient(const Problem& problem, InputMaker& make) {

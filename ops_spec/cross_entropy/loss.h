@@ -14,7 +14,7 @@ struct Loss {
   Loss(at::Tensor target, Args settings);
 
   /// Why no kernel can take it, or null.
-  const char* objection(const at::Tensor& logits) const;
+  const char* unsupported_reason(const at::Tensor& logits) const;
   /// Throws unless it suits this many classes in rows of this shape.
   void check(const std::string& op, c10::SymIntArrayRef rows, const c10::SymInt& classes) const;
   /// Throws for a label that is out of range. On a GPU, that is left to the kernels.
@@ -60,7 +60,13 @@ std::string loss_settings_schema(const std::string& weight_name);
 
 /// `weights`, `reduction`, `smoothing_pct` and `ignored`.
 std::vector<Option> loss_options();
+/// Those options for a call whose class weights have this name. Nothing if the target holds
+/// probabilities.
+std::optional<Params> loss_case(const RecordedCall& call, std::string_view weight_name);
 at::Tensor make_target(const Problem& problem, InputMaker& make);
+/// What a trained model adds to the target's logit. Among random logits, the mean loss would be
+/// nearly the same for any targets.
+double target_lead(const Problem& problem);
 Stack make_loss_settings(const Problem& problem, InputMaker& make);
 at::Tensor make_loss_gradient(const Problem& problem, InputMaker& make);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // The arguments of linear_cross_entropy, whose variants are written in terms of tensors because
-// their products call at::mm.
+// their GEMMs call at::mm.
 #pragma once
 
 #include "ops_spec/cross_entropy/loss.h"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// scale: a matrix times one f32 number that is on its device. It finishes the gradients that
-// flbench.ops.linear_cross_entropy keeps; PyTorch's own product would round the factor to bf16.
+// The primitive scale is a matrix times one f32 number that is on its device. It finishes the
+// gradients that flbench.ops.linear_cross_entropy keeps; PyTorch's own product would round the
+// factor to bf16.
 //
 // Kernels see contiguous [rows, width, 1] tensors, and the factor once for each row.
 //   scale   inputs x, factor   output y
@@ -15,7 +16,7 @@ class Scale final : public Primitive {
  public:
   Scale() : Primitive({"scale", "(Tensor self, Tensor factor) -> Tensor"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     return unless_one_float_type(args[0].toTensor());
   }
 

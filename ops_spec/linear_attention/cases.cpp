@@ -2,6 +2,7 @@
 #include "ops_spec/linear_attention/cases.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <c10/util/accumulate.h>
 #include <fmt/format.h>
 
@@ -46,11 +47,19 @@ class Inputs {
     return rows / rows.square().sum(-1, true).sqrt().clamp_min(1e-12);
   }
 
+  /// As in a trained model, some heads or channels remember for hundreds of tokens, and others for
+  /// a few. The first is the slowest, so that even a single one is slow.
+  static at::Tensor log_rates(const at::Tensor& gate) {
+    const c10::IntArrayRef sizes = gate.sizes().slice(2);
+    const at::Tensor places = at::arange(c10::multiply_integers(sizes), gate.options());
+    return (places.mul(0.382).frac() * 5.5 - 6).view(sizes);
+  }
+
   at::Tensor log_decays(c10::IntArrayRef sizes) {
     const std::string& decay = problem_.option("decay");
     const at::Tensor noise = normal_f32(sizes);
-    if (decay == "usual" || decay == "weak")
-      return noise.sigmoid().log() / (decay == "weak" ? 64 : 1);
+    if (decay == "usual") return noise.sigmoid().log() * log_rates(noise).exp();
+    if (decay == "weak") return noise.sigmoid().log() / 64;
     if (decay != "mixed") return noise.fill_(-std::stod(decay));
     return (noise > 0.5) * -5.0 + (noise > 1) * -15.0 + (noise > 1.5) * -80.0;
   }
@@ -97,11 +106,31 @@ std::vector<Params> suited_to(const Form& form, std::vector<Params> cases) {
   return cases;
 }
 
+std::optional<Params> linear_attention_case(const RecordedCall& call) {
+  const TensorShape* q = call.tensor({"q", "r"});
+  const TensorShape* v = call.tensor({"v"});
+  if (q == nullptr || v == nullptr || q->dim() != 4 || v->dim() != 4 || !q->has_case_dtype() ||
+      q->numel() == 0 || v->numel() == 0 || std::max(q->size(3), v->size(3)) > la::MAX_WIDTH ||
+      v->size(2) % q->size(2) != 0)
+    return std::nullopt;
+  const TensorShape* gate = call.tensor({"g", "gk", "w"});
+  const char* gate_form = call.has("lower_bound") ? "bounded" : "softplus";
+  return Params{{"shape", shape_name(q->sizes)},
+                {"dtype", q->dtype},
+                {"value_head", std::to_string(v->size(3) == q->size(3) ? 0 : v->size(3))},
+                {"group", std::to_string(v->size(2) / q->size(2))},
+                {"sequences", std::to_string(packed_sequences(call))},
+                {"l2norm", yes_or_no(call.integer("use_qk_l2norm_in_kernel") != 0)},
+                {"householders", std::to_string(call.integer("num_householder", 2))},
+                {"state", yes_or_no(call.has("initial_state"))},
+                {"gate_dtype", gate != nullptr && gate->dtype != "f32" ? "same" : "f32"},
+                {"fused_gate", call.has("A_log") ? gate_form : "no"}};
+}
+
 std::vector<Params> edge_cases() {
   std::vector<Params> cases =
       cases_of({"2x0x2x8", "2x1x3x16", "1x70x2x24"}, {{"state", "yes"}, {"decay", "weak"}}) +
-      // Repeated keys leave few independent errors in a head, so a steady RMS takes many heads.
-      cases_of({"1x64x24x32"}, {{"keys", "repeated"}, {"decay", "0"}}) +
+      cases_of({"1x64x4x32"}, {{"keys", "repeated"}, {"decay", "0"}}) +
       cases_of({"1x75x2x19"}, {{"sequences", "5"},
                                {"state", "yes"},
                                {"value_head", "37"},
@@ -133,6 +162,12 @@ std::vector<Params> gpu_edge_cases() {
          cases_of({"2x50x3x200"}, {{"value_head", "136"}}) + cases_of({"700x2x100x8"}) +
          cases_of({"1x5200x2x24"},
                   {{"sequences", "2"}, {"state", "yes"}, {"value_head", "40"}, {"decay", "weak"}});
+}
+
+std::vector<Params> value_cases(const Form& form) {
+  std::vector<Params> cases = {{{"keys", "repeated"}}};
+  if (form.has(la::GATE)) cases.push_back({{"decay", "mixed"}});
+  return cases;
 }
 
 }  // namespace
@@ -182,7 +217,8 @@ Stack arguments_of(const Form& form, const Problem& problem, InputMaker& make) {
   if (form.has(la::BONUS)) by_role[la::BONUS] = in.normal_f32({heads, width});
   if (is_fused) {
     by_role[la::LOG_RATE] = in.normal_f32({heads}) / 2 - 1;
-    by_role[la::GATE_BIAS] = in.normal_f32({form.gates_channels ? heads * width : heads});
+    by_role[la::GATE_BIAS] =
+        Inputs::log_rates(by_role[la::GATE].toTensor().to(at::kFloat)).flatten();
   }
   const int64_t packed = problem.integer_option("sequences");
   by_role[la::OFFSETS] = uneven_offsets(packed, q);
@@ -190,8 +226,8 @@ Stack arguments_of(const Form& form, const Problem& problem, InputMaker& make) {
   const double small = 1 / std::sqrt(std::max(1.0, static_cast<double>(width)));
   const bool has_state = problem.option("state") == "yes";
   if (has_state) by_role[la::STATE] = in.normal_f32(of_state) * small;
-  if (form.name.ends_with("rwkv7")) by_role[SCALE] = 1.0;
-  if (in.is(LOWER_BOUND, "fused_gate", "bounded")) by_role[LOWER_BOUND] = -5.0;
+  by_role[SCALE] = form.name.ends_with("rwkv7") ? make.scalar(1, 0.6) : make.scalar_or_none(0.6);
+  if (in.is(LOWER_BOUND, "fused_gate", "bounded")) by_role[LOWER_BOUND] = make.scalar(-5, -2);
   by_role[KEEPS_STATE] = true;
   by_role[NORMALIZES] = normalizes;
   by_role[REPEATS] = repeats;
@@ -215,6 +251,9 @@ Operator operator_of(const Form& form) {
           cases_of({is_chunked ? "4x4096x32x128" : "64x1x32x128"}, {{"dtype", "bf16"}}),
       .edge_cases = suited_to(form, edge_cases()),
       .gpu_edge_cases = suited_to(form, gpu_edge_cases()),
+      .value_cases = value_cases(form),
+      .case_of = linear_attention_case,
+      .implied_arguments = {"scale", "output_final_state"},
   };
 }
 

@@ -55,7 +55,9 @@ class Pass : public Primitive {
         form_(form),
         is_backward_(is_backward) {}
 
-  const char* objection(Args args) const override { return terms(args).objection(); }
+  const char* unsupported_reason(Args args) const override {
+    return terms(args).unsupported_reason();
+  }
 
   bool finish_if_empty(Args args, Tensors& outputs) const override {
     const Terms t = terms(args);
@@ -229,19 +231,12 @@ std::vector<Form> all_forms() {
   return forms;
 }
 
-template <class Spec, class... Arguments>
-const Primitive* published(const Arguments&... arguments) {
-  auto* primitive = new Spec(arguments...);
-  primitive->publish();
-  return primitive;
-}
-
 [[maybe_unused]] const bool ARE_DEFINED = [] {
   static const auto& forms = *new std::vector<Form>(all_forms());
   for (const Form& form : forms) {
     Operator op = operator_of(form);
-    op.backward = form.is_chunked() ? published<Backward>(form) : nullptr;
-    op.forward = published<Forward>(form, op.backward);
+    op.backward = form.is_chunked() ? &define<Backward>(form) : nullptr;
+    op.forward = &define<Forward>(form, op.backward);
     op.arguments = std::bind_front(arguments_of, std::cref(form));
     define(std::move(op));
   }

@@ -58,7 +58,7 @@ class SolveTril final : public Primitive {
             {"solve_tril",
              "(Tensor A, Tensor? cu_seqlens=None, ScalarType? output_dtype=None) -> Tensor"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     const at::Tensor& a = args[A].toTensor();
     TORCH_CHECK_VALUE(
         a.dim() == 4 && (a.sym_size(3) == 16 || a.sym_size(3) == 32 || a.sym_size(3) == 64),
@@ -87,7 +87,7 @@ class SolveTril final : public Primitive {
 
   Tensors stock(Args args) const override {
     const at::Tensor& a = args[A].toTensor();
-    objection(args);
+    unsupported_reason(args);
     if (a.is_meta()) return allocate(args);
     const at::ScalarType wide = at::promote_types(a.scalar_type(), at::kFloat);
     return {by_chunk(args, wide, inverted).to(result_type(args)).contiguous()};
@@ -137,6 +137,14 @@ Stack arguments(const Problem& problem, InputMaker& make) {
           problem.option("output") == "f32" ? at::kFloat : problem.dtype()};
 }
 
+std::optional<Params> solve_tril_case(const RecordedCall& call) {
+  std::optional<Params> params = case_of_first_tensor(call);
+  if (!params) return params;
+  (*params)["sequences"] = std::to_string(packed_sequences(call));
+  (*params)["output"] = call.text("output_dtype", "f32") == "f32" ? "f32" : "same";
+  return params;
+}
+
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "the inverse of each unit lower triangular chunk, on batch x tokens x heads x chunk",
     .forward = &define<SolveTril>(),
@@ -150,6 +158,9 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     .edge_cases = cases_of({"2x131x3x16", "2x131x3x32", "2x131x3x64"}, {{"output", "same"}}) +
                   cases_of({"1x300x3x16", "1x300x1x32", "1x300x2x64"}, {{"sequences", "6"}}) +
                   cases_of({"1x128x2x64"}, {{"keys", "repeated"}}),
+    .value_cases = {{{"keys", "repeated"}}},
+    .case_of = solve_tril_case,
+    .implied_arguments = {"output_dtype"},
 });
 
 }  // namespace

@@ -125,7 +125,7 @@ at::Tensor Terms::returned_state(const at::Tensor& state) const {
   return keeps_state ? state : state.new_empty({0});
 }
 
-const char* Terms::objection() const {
+const char* Terms::unsupported_reason() const {
   const at::Tensor& q = tensors[la::QUERY];
   for (const la::Operand own : {la::GATE, la::BETA}) {
     if (has(own) && unless_one_float_type(tensors[own]) != nullptr)

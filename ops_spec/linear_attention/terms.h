@@ -57,7 +57,7 @@ struct Terms {
   /// The final state as the forward returns it: with no elements unless it is asked for.
   at::Tensor returned_state(const at::Tensor& state) const;
 
-  const char* objection() const;
+  const char* unsupported_reason() const;
   /// `results` are in the places that kernels have them.
   Operands operands(const Tensors& results) const;
   Work work() const;

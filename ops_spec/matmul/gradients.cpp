@@ -14,12 +14,11 @@ namespace {
 
 constexpr std::string_view EACH_BY_AUTO = "optimized@auto";
 
-bool add_rivals(const std::string& variant, const std::string& of_products) {
+bool add_rivals(const std::string& variant, const std::string& of_gemms) {
   for (const std::string op :
        {"mm_backward", "addmm_backward", "bmm_backward", "linear_backward"}) {
-    register_rival(op, variant, "two_products", [op, of_products](Args args) {
-      return static_cast<const ProductGradients&>(primitive_named(op))
-          .by_variant(of_products, args);
+    register_rival(op, variant, "two_products", [op, of_gemms](Args args) {
+      return static_cast<const GemmGradients&>(primitive_named(op)).by_variant(of_gemms, args);
     });
   }
   return true;
@@ -34,24 +33,24 @@ at::Tensor times(const at::Tensor& tensor, double factor) {
 
 }  // namespace
 
-bool add_product_gradients(const std::string& variant) {
+bool add_gemm_gradients(const std::string& variant) {
   return add_rivals(variant, variant);
 }
 
-std::string_view ProductGradients::untuned_variant() const {
+std::string_view GemmGradients::untuned_variant() const {
   return EACH_BY_AUTO;
 }
 
-at::Tensor ProductGradients::addend(Args args) const {
+at::Tensor GemmGradients::addend(Args args) const {
   return form_.has_addend ? tensor_or_none(args[ADDEND]) : at::Tensor();
 }
 
-bool ProductGradients::is_wanted(Args args, size_t place) const {
+bool GemmGradients::is_wanted(Args args, size_t place) const {
   return args.back().toListRef()[place - FIRST].toBool() &&
          (place != ADDEND || addend(args).defined());
 }
 
-std::pair<at::Tensor, at::Tensor> ProductGradients::factors_for(Args args, size_t place) const {
+std::pair<at::Tensor, at::Tensor> GemmGradients::factors_for(Args args, size_t place) const {
   const at::Tensor& gradient = args[GRADIENT].toTensor();
   const at::Tensor& other = args[place == FIRST ? SECOND : FIRST].toTensor();
   if (form_.is_linear) {
@@ -61,13 +60,13 @@ std::pair<at::Tensor, at::Tensor> ProductGradients::factors_for(Args args, size_
   return place == FIRST ? std::pair(gradient, other.mT()) : std::pair(other.mT(), gradient);
 }
 
-const char* ProductGradients::objection(Args args) const {
+const char* GemmGradients::unsupported_reason(Args args) const {
   return unless_one_float_type(args[GRADIENT].toTensor(),
                                {args[FIRST].toTensor(), args[SECOND].toTensor()});
 }
 
 template <class Multiply>
-Tensors ProductGradients::compute(Args args, Multiply multiply) const {
+Tensors GemmGradients::compute(Args args, Multiply multiply) const {
   Tensors results(form_.has_addend ? 3 : 2);
   for (const size_t place : {FIRST, SECOND}) {
     if (!is_wanted(args, place)) continue;
@@ -84,7 +83,7 @@ Tensors ProductGradients::compute(Args args, Multiply multiply) const {
   return results;
 }
 
-Tensors ProductGradients::allocate(Args args) const {
+Tensors GemmGradients::allocate(Args args) const {
   Tensors results(form_.has_addend ? 3 : 2);
   for (size_t i = 0; i < results.size(); ++i) {
     if (!is_wanted(args, FIRST + i)) continue;
@@ -94,11 +93,11 @@ Tensors ProductGradients::allocate(Args args) const {
   return results;
 }
 
-Operands ProductGradients::operands(Args /*args*/, const Tensors& /*outputs*/) const {
+Operands GemmGradients::operands(Args /*args*/, const Tensors& /*outputs*/) const {
   TORCH_CHECK(false, name(), " takes no plain kernel; add a variant with register_rival");
 }
 
-Tensors ProductGradients::by_variant(std::string_view variant, Args args) const {
+Tensors GemmGradients::by_variant(std::string_view variant, Args args) const {
   const double scale = alpha(args);
   return compute(args, [&](const at::Tensor& left, const at::Tensor& right) {
     if (scale == 1)
@@ -108,13 +107,13 @@ Tensors ProductGradients::by_variant(std::string_view variant, Args args) const 
   });
 }
 
-Tensors ProductGradients::stock(Args args) const {
+Tensors GemmGradients::stock(Args args) const {
   return compute(args, [&](const at::Tensor& left, const at::Tensor& right) {
     return times(left.matmul(right), alpha(args));
   });
 }
 
-std::optional<Tape> ProductGradients::record_stock(Args args) const {
+std::optional<Tape> GemmGradients::record_stock(Args args) const {
   const at::Tensor first = leaf(args[FIRST]);
   const at::Tensor second = leaf(args[SECOND]);
   Tensors seeds = {args[GRADIENT].toTensor()};
@@ -128,14 +127,14 @@ std::optional<Tape> ProductGradients::record_stock(Args args) const {
   return Tape{{result}, seeds, {first, second, added}};
 }
 
-std::vector<Reference> ProductGradients::reference_of_slice(Args slice, Args whole) const {
+std::vector<Reference> GemmGradients::reference_of_slice(Args slice, Args whole) const {
   const at::Tensor& gradient = slice[GRADIENT].toTensor();
   const at::ScalarType dtype = gradient.scalar_type();
   const double scale = alpha(slice);
   std::vector<Reference> all;
   for (const size_t place : {FIRST, SECOND}) {
     const auto [left, right] = factors_for(slice, place);
-    const Reference exact = exact_product(left, right, factors_for(whole, place).first.size(-1));
+    const Reference exact = exact_gemm(left, right, factors_for(whole, place).first.size(-1));
     const c10::IntArrayRef sizes = slice[place].toTensor().sizes();
     const at::Tensor value = times(exact.value, scale).reshape(sizes);
     // PyTorch scales a product that it has already stored.
@@ -158,7 +157,7 @@ std::vector<Reference> ProductGradients::reference_of_slice(Args slice, Args who
   return all;
 }
 
-std::optional<RowSlicing> ProductGradients::row_slicing(Args args) const {
+std::optional<RowSlicing> GemmGradients::row_slicing(Args args) const {
   const at::Tensor& gradient = args[GRADIENT].toTensor();
   const int64_t widest = std::max(gradient.size(-1), args[FIRST].toTensor().size(-1));
   if (gradient.dim() == 3 && !form_.is_linear)
@@ -173,7 +172,7 @@ std::optional<RowSlicing> ProductGradients::row_slicing(Args args) const {
   return slicing;
 }
 
-Work ProductGradients::work(Args args) const {
+Work GemmGradients::work(Args args) const {
   const at::Tensor& gradient = args[GRADIENT].toTensor();
   const at::Tensor& first = args[FIRST].toTensor();
   return {static_cast<double>(gradient.nbytes() +

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-// The backward of a matrix product: two more products, and a sum for the addend.
+// The backward of a GEMM: two more GEMMs, and a sum for the addend.
 #pragma once
 
-#include "ops_spec/matmul/product.h"
+#include "ops_spec/matmul/gemm.h"
 
 namespace flbench::spec {
 
 /// Its arguments are the gradient, the two factors, any of the forward's others, and the mask. Its
 /// results are for the two factors, then for the addend if the forward has one.
-class ProductGradients : public Primitive {
+class GemmGradients : public Primitive {
  public:
   enum { GRADIENT, FIRST, SECOND, ADDEND };
 
@@ -17,13 +17,13 @@ class ProductGradients : public Primitive {
     bool is_linear = false;  ///< The second factor is given transposed, and the first has any rank.
   };
 
-  ProductGradients(Declaration declaration, Form form)
+  GemmGradients(Declaration declaration, Form form)
       : Primitive(std::move(declaration)), form_(form) {}
 
-  /// With the products run by a variant of mm, addmm or bmm.
+  /// With the GEMMs run by a variant of mm, addmm or bmm.
   Tensors by_variant(std::string_view variant, Args args) const;
 
-  const char* objection(Args args) const override;
+  const char* unsupported_reason(Args args) const override;
   Tensors allocate(Args args) const override;
   Operands operands(Args args, const Tensors& outputs) const override;
   Tensors stock(Args args) const override;
@@ -34,7 +34,7 @@ class ProductGradients : public Primitive {
   std::vector<Reference> reference_of_slice(Args slice, Args whole) const override;
   std::optional<RowSlicing> row_slicing(Args args) const override;
   Work work(Args args) const override;
-  /// Each product is routed by its own key.
+  /// Each GEMM is routed by its own key.
   TuningKey tuning_key(Args /*args*/) const override { return {}; }
   std::string_view untuned_variant() const override;
 
@@ -43,7 +43,7 @@ class ProductGradients : public Primitive {
   virtual double beta(Args /*args*/) const { return 1; }
 
  private:
-  /// The factors whose product, times alpha, is the gradient of the first factor or the second.
+  /// The operands whose product, times alpha, is the gradient of the first operand or the second.
   std::pair<at::Tensor, at::Tensor> factors_for(Args args, size_t place) const;
   at::Tensor addend(Args args) const;
   bool is_wanted(Args args, size_t place) const;
@@ -53,8 +53,8 @@ class ProductGradients : public Primitive {
   Form form_;
 };
 
-/// Gives every product's backward this variant, made of its kernels of mm, addmm and bmm. Returns
+/// Gives every GEMM's backward this variant, made of its kernels of mm, addmm and bmm. Returns
 /// true, so that it can initialize a static.
-bool add_product_gradients(const std::string& variant);
+bool add_gemm_gradients(const std::string& variant);
 
 }  // namespace flbench::spec

@@ -6,10 +6,10 @@
 #include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/cat.h>
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
-#include "ops_spec/matmul/product.h"
+#include "ops_spec/matmul/gemm.h"
 
 namespace flbench::spec::of_grouped_mm {
 namespace {
@@ -26,12 +26,12 @@ std::vector<int64_t> checked_ends(const at::Tensor& ends, int64_t rows) {
   return values;
 }
 
-class GroupedMm final : public ProductPrimitive {
+class GroupedMm final : public GemmPrimitive {
  public:
   GroupedMm()
-      : ProductPrimitive({"grouped_mm", "(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor"}) {}
+      : GemmPrimitive({"grouped_mm", "(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     return unless_one_float_type(args[TOKENS].toTensor(), {args[WEIGHTS].toTensor()});
   }
 
@@ -111,27 +111,28 @@ class GroupedMm final : public ProductPrimitive {
 
 /// The loads are uneven: they lie between cuts that are drawn at random. m counts all the tokens.
 Stack arguments(const Problem& problem, InputMaker& make) {
-  const ProductShape s(problem);
+  const GemmShape s(problem);
   const int64_t experts = s.batch.empty() ? 3 : std::max<int64_t>(1, s.batches);
   const at::Tensor cuts = make.integers({experts - 1}, s.m + 1);
   const at::Tensor ends = at::cat({std::get<0>(cuts.sort()), cuts.new_full({1}, s.m)}).to(at::kInt);
-  return {make_factor(problem, make, {s.m, s.k}, true),
-          make_factor(problem, make, {experts, s.k, s.n}, false), ends};
+  return {make_operand(problem, make, {s.m, s.k}, true),
+          make_operand(problem, make, {experts, s.k, s.n}, false), ends};
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
-    .summary = "a matrix product for each expert, on experts x all tokens x n x k",
+    .summary = "a GEMM for each expert, on experts x all tokens x n x k",
     .forward = &define<GroupedMm>(),
     .backward = nullptr,
-    .options = {{"factors", "nt", factors_option().choices}},
+    .options = {{"factors", "nt", transposition_option().choices}},
     .arguments = arguments,
     .standard_cpu_cases = cases_of({"8x256x256x128"}),
     // OLMoE's experts, for 2048 tokens that choose eight each.
     .standard_gpu_cases = cases_of({"64x16384x1024x2048"}, {{"dtype", "bf16"}}),
-    .edge_cases = product_edge_cases() + cases_of({"1x9x8x8", "40x30x72x64", "5x600x136x72"}) +
+    .edge_cases = gemm_edge_cases() + cases_of({"1x9x8x8", "40x30x72x64", "5x600x136x72"}) +
                   cases_of({"5x600x136x72", "5x131x67x35"}, {{"factors", "nn"}}),
     .gpu_edge_cases = cases_of({"64x9001x1032x264", "300x5000x264x136"}) +
                       cases_of({"7x3000x520x328"}, {{"factors", "tn"}}),
+    .case_of = gemm_case,
 });
 
 }  // namespace

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Every matrix product, as its kernels see it:
+// Every GEMM, as its kernels see it:
 //
 //   out = activation(alpha row_scale column_scale (a b) + beta addend)
 //

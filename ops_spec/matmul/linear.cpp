@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // linear: input weight' + bias.
 // linear_act: gelu of that, rounded once.
-// linear_swiglu: silu(input gate') (input up'), with neither product stored.
+// linear_swiglu: silu(input gate') (input up'), with neither GEMM's result stored.
 //
 // Kernels see the form that ops_spec/matmul/kernel_operands.h describes.
 #include <ATen/TensorOperators.h>
@@ -21,11 +21,11 @@ using matmul::Activation;
 /// The third argument is the bias, or the second weight.
 enum { INPUT, WEIGHT, THIRD, APPROXIMATE };
 
-class Projecting : public ProductPrimitive {
+class Projecting : public GemmPrimitive {
  public:
-  using ProductPrimitive::ProductPrimitive;
+  using GemmPrimitive::GemmPrimitive;
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     const at::Tensor& x = args[INPUT].toTensor();
     const at::Tensor& weight = args[WEIGHT].toTensor();
     const at::Tensor third = tensor_or_none(args[THIRD]);
@@ -44,7 +44,7 @@ class Projecting : public ProductPrimitive {
   }
 
   Terms terms(Args args) const override {
-    return {as_matrix(args[INPUT].toTensor()).unsqueeze(0), as_factor(args[WEIGHT]),
+    return {as_matrix(args[INPUT].toTensor()).unsqueeze(0), as_gemm_operand(args[WEIGHT]),
             tensor_or_none(args[THIRD])};
   }
 
@@ -60,18 +60,18 @@ class Projecting : public ProductPrimitive {
  protected:
   virtual size_t third_rank() const { return 1; }
 
-  static at::Tensor as_factor(const c10::IValue& weight) {
+  static at::Tensor as_gemm_operand(const c10::IValue& weight) {
     return weight.toTensor().t().unsqueeze(0);
   }
 };
 
-struct LinearGradients final : ProductGradients {
+struct LinearGradients final : GemmGradients {
   LinearGradients()
-      : ProductGradients({"linear_backward",
-                          "(Tensor grad_output, Tensor input, Tensor weight, Tensor? bias, bool[3] "
-                          "output_mask) -> "
-                          "(Tensor, Tensor, Tensor)"},
-                         {.has_addend = true, .is_linear = true}) {}
+      : GemmGradients({"linear_backward",
+                       "(Tensor grad_output, Tensor input, Tensor weight, Tensor? bias, bool[3] "
+                       "output_mask) -> "
+                       "(Tensor, Tensor, Tensor)"},
+                      {.has_addend = true, .is_linear = true}) {}
 };
 
 const Primitive& BACKWARD = define<LinearGradients>();
@@ -117,7 +117,7 @@ struct LinearSwiglu final : Projecting {
   Terms terms(Args args) const override {
     Terms all = Projecting::terms(args);
     all.addend = at::Tensor();
-    all.up = as_factor(args[THIRD]);
+    all.up = as_gemm_operand(args[THIRD]);
     all.activation = Activation::Swiglu;
     return all;
   }
@@ -130,18 +130,18 @@ struct LinearSwiglu final : Projecting {
 };
 
 /// Scaled so that the products are of unit size, where an activation bends.
-at::Tensor make_weight(const ProductShape& s, InputMaker& make) {
+at::Tensor make_weight(const GemmShape& s, InputMaker& make) {
   return make.placed(make.normal({s.n, s.k}).mul_(1 / std::sqrt(std::max<int64_t>(s.k, 1))));
 }
 
-at::Tensor make_rows(const ProductShape& s, InputMaker& make, int64_t width) {
+at::Tensor make_rows(const GemmShape& s, InputMaker& make, int64_t width) {
   std::vector<int64_t> sizes = s.batch;
   sizes.insert(sizes.end(), {s.m, width});
   return make.laid_out(make.normal(sizes));
 }
 
 Stack linear_arguments(const Problem& problem, InputMaker& make) {
-  const ProductShape s(problem);
+  const GemmShape s(problem);
   const at::Tensor x = make_rows(s, make, s.k);
   const at::Tensor weight = make_weight(s, make);
   const c10::IValue bias =
@@ -157,7 +157,7 @@ Stack linear_act_arguments(const Problem& problem, InputMaker& make) {
 }
 
 Stack linear_swiglu_arguments(const Problem& problem, InputMaker& make) {
-  const ProductShape s(problem);
+  const GemmShape s(problem);
   return {make_rows(s, make, s.k), make_weight(s, make), make_weight(s, make)};
 }
 
@@ -173,8 +173,9 @@ const Params BF16 = {{"dtype", "bf16"}};
          .arguments = linear_arguments,
          .standard_cpu_cases = cases_of({"1x3072x768", "64x768x256"}),
          .standard_gpu_cases = cases_of({"1x14336x4096", "16x14336x4096", "2048x3072x768"}, BF16),
-         .edge_cases = product_edge_cases({{"bias", "yes"}}),
-         .gpu_edge_cases = gpu_product_edge_cases({{"bias", "yes"}})}) &&
+         .edge_cases = gemm_edge_cases({{"bias", "yes"}}),
+         .gpu_edge_cases = gpu_gemm_edge_cases({{"bias", "yes"}}),
+         .case_of = linear_case}) &&
     define({.summary = "a linear layer and gelu, on tokens x outputs x inputs",
             .forward = &define<LinearAct>(),
             .backward = nullptr,
@@ -182,9 +183,10 @@ const Params BF16 = {{"dtype", "bf16"}};
             .arguments = linear_act_arguments,
             .standard_cpu_cases = cases_of({"64x768x256"}),
             .standard_gpu_cases = cases_of({"16x3072x768", "8192x3072x768"}, BF16),
-            .edge_cases = product_edge_cases() +
-                          product_edge_cases({{"approximate", "tanh"}, {"bias", "no"}}),
-            .gpu_edge_cases = gpu_product_edge_cases()}) &&
+            .edge_cases =
+                gemm_edge_cases() + gemm_edge_cases({{"approximate", "tanh"}, {"bias", "no"}}),
+            .gpu_edge_cases = gpu_gemm_edge_cases(),
+            .case_of = linear_case}) &&
     define({.summary = "two linear layers and swiglu, on tokens x outputs x inputs",
             .forward = &define<LinearSwiglu>(),
             .backward = nullptr,
@@ -192,8 +194,9 @@ const Params BF16 = {{"dtype", "bf16"}};
             .arguments = linear_swiglu_arguments,
             .standard_cpu_cases = cases_of({"64x768x256"}),
             .standard_gpu_cases = cases_of({"16x14336x4096", "2048x3072x1024"}, BF16),
-            .edge_cases = product_edge_cases(),
-            .gpu_edge_cases = gpu_product_edge_cases()});
+            .edge_cases = gemm_edge_cases(),
+            .gpu_edge_cases = gpu_gemm_edge_cases(),
+            .case_of = linear_case});
 
 }  // namespace
 }  // namespace flbench::spec::of_linear

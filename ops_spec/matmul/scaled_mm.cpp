@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// scaled_mm: a product of fp8 (e4m3) matrices, times f32 scales for the whole of each or for each
+// scaled_mm: a GEMM of fp8 (e4m3) matrices, times f32 scales for the whole of each or for each
 // row of the first and column of the second, plus a bias. A case's dtype is the result's.
 //
 // Kernels see the form that ops_spec/matmul/kernel_operands.h describes.
@@ -7,22 +7,21 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_scaled_mm.h>
 
-#include "backends/device/host.h"
+#include "backends/device/backing_device.h"
 #include "ops_spec/common/layouts.h"
-#include "ops_spec/matmul/product.h"
+#include "ops_spec/matmul/gemm.h"
 
 namespace flbench::spec::of_scaled_mm {
 namespace {
 
 enum { A, B, SCALE_A, SCALE_B, BIAS, OUT_DTYPE };
 
-class ScaledMm final : public ProductPrimitive {
+class ScaledMm final : public GemmPrimitive {
  public:
   ScaledMm()
-      : ProductPrimitive({"scaled_mm",
-                          "(Tensor mat_a, Tensor mat_b, Tensor scale_a, Tensor scale_b, Tensor? "
-                          "bias, ScalarType "
-                          "out_dtype) -> Tensor"}) {}
+      : GemmPrimitive({"scaled_mm",
+                       "(Tensor mat_a, Tensor mat_b, Tensor scale_a, Tensor scale_b, Tensor? "
+                       "bias=None, ScalarType out_dtype=bfloat16) -> Tensor"}) {}
 
   Tensors allocate(Args args) const override {
     check(args);
@@ -106,7 +105,7 @@ class ScaledMm final : public ProductPrimitive {
 };
 
 Stack arguments(const Problem& problem, InputMaker& make) {
-  const ProductShape s(problem);
+  const GemmShape s(problem);
   const int64_t m = s.batches * s.m;
   const auto fp8 = [&](int64_t rows) { return make.normal({rows, s.k}).to(at::kFloat8_e4m3fn); };
   const bool is_by_rows = problem.option("scales") == "rows";
@@ -126,18 +125,18 @@ Stack arguments(const Problem& problem, InputMaker& make) {
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
-    .summary = "a product of fp8 matrices, on m x n x k; the dtype is the result's",
+    .summary = "a GEMM of fp8 matrices, on m x n x k; the dtype is the result's",
     .forward = &define<ScaledMm>(),
     .backward = nullptr,
     .options = {{"scales", "whole", {"whole", "rows"}}, {"bias", "no", {"no", "yes"}}},
     .arguments = arguments,
     .standard_cpu_cases = cases_of({"128x256x256"}),
     .standard_gpu_cases = cases_of({"4096x4096x4096"}, {{"dtype", "bf16"}}),
-    .edge_cases =
-        product_edge_cases() + cases_of({"1x16x16", "65x272x144", "131x67x48", "131x67x35"},
-                                        {{"scales", "rows"}, {"bias", "yes"}}),
+    .edge_cases = gemm_edge_cases() + cases_of({"1x16x16", "65x272x144", "131x67x48", "131x67x35"},
+                                               {{"scales", "rows"}, {"bias", "yes"}}),
     .gpu_edge_cases = cases_of({"2312x4112x336", "64x4096x14336"}) +
                       cases_of({"1400x1040x1168"}, {{"scales", "rows"}}),
+    .case_of = gemm_case,
 });
 
 }  // namespace

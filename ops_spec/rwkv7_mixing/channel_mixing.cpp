@@ -2,7 +2,7 @@
 // channel_mixing_rwkv7: relu(mixed key_weight)^2 value_weight, where each token of [batch, tokens,
 // channels] is mixed with the one before it, by x_k. The first is mixed with x_prev.
 //
-// A variant's products are those of its mm. Its other two kernels are elementwise:
+// A variant's GEMMs are those of its mm. Its other two kernels are elementwise:
 //   channel_mixing_rwkv7:mix      inputs x, the one before, x_k   output x + (before - x) x_k
 //   channel_mixing_rwkv7:square   input h                         output relu(h)^2
 #include "ops_spec/rwkv7_mixing/channel_mixing.h"
@@ -54,7 +54,7 @@ class ChannelMixing final : public Primitive {
                    "(Tensor x, Tensor x_prev, Tensor x_k, Tensor key_weight, Tensor value_weight) "
                    "-> Tensor"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     check_shapes(args);
     Tensors others;
     for (const c10::IValue& other : args.slice(PREVIOUS)) others.push_back(other.toTensor());
@@ -163,6 +163,14 @@ Stack arguments(const Problem& problem, InputMaker& make) {
           weight(width, hidden), weight(hidden, width)};
 }
 
+std::optional<Params> channel_mixing_case(const RecordedCall& call) {
+  std::optional<Params> params = case_of_first_tensor(call);
+  const TensorShape* weight = call.tensor({"key_weight"});
+  if (params && weight != nullptr && weight->dim() > 0)
+    (*params)["hidden"] = std::to_string(weight->size(-1));
+  return params;
+}
+
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "RWKV7's feed-forward block, on batch x tokens x channels",
     .forward = &FORWARD,
@@ -172,6 +180,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
     .standard_cpu_cases = cases_of({"2x64x256"}, {{"hidden", "1024"}}),
     .standard_gpu_cases = cases_of({"4x1024x2048"}, {{"hidden", "8192"}, {"dtype", "bf16"}}),
     .edge_cases = cases_of({"5x1x64", "3x0x8"}),
+    .case_of = channel_mixing_case,
 });
 
 }  // namespace

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The variants of channel_mixing_rwkv7, which are two kernels around two matrix products.
+// The variants of channel_mixing_rwkv7, which are two kernels around two GEMMs.
 #pragma once
 
 #include <string>

@@ -39,7 +39,7 @@ class FusedAddcmul final : public Primitive {
              "(Tensor hidden_states, Tensor delta, Tensor xr, Tensor xw, Tensor xk, Tensor xv, "
              "Tensor xa, Tensor? xg=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)"}) {}
 
-  const char* objection(Args args) const override {
+  const char* unsupported_reason(Args args) const override {
     const at::Tensor& hidden = args[HIDDEN].toTensor();
     if (const char* reason = unless_alike(hidden, args[DELTA].toTensor())) return reason;
     for (const at::Tensor& x : vectors_of(args)) {

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """flbench's operators, routing and harness. Only `flbench.flagos` registers a device."""
 
-from flbench import _native, ops
+from flbench import _native, checks, ops
 from flbench._accelerate import accelerate, replacements
-from flbench._bench import BenchResult, bench
-from flbench._benchmark import Benchmark, Expected, Inputs, register_benchmark
 from flbench._capture import Workload, capture
-from flbench._definitions import define_benchmark
+from flbench._harness.bench import BenchResult, bench
+from flbench._harness.benchmark import Benchmark, Expected, Inputs, register_benchmark
+from flbench._harness.definitions import define_benchmark
 from flbench._native import VERSION as __version__  # noqa: N811
 from flbench.routing import (
     KernelCount,
@@ -34,6 +34,7 @@ __all__ = [
     "accelerate",
     "bench",
     "capture",
+    "checks",
     "cmake_prefix_path",
     "define_benchmark",
     "kernel_counts",

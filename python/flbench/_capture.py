@@ -15,36 +15,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from flbench import _bridge
-from flbench._cases import case_of, dtype_name, shape_name
+from flbench._harness import bridge
+from flbench._specs import UNBUILT, case_of, dtype_name, operators, shape_name, spec_of
 
-_FROM_ATEN = {
-    "gelu": "gelu",
-    "gelu_backward": "gelu_backward",
-    "silu": "silu",
-    "silu_": "silu",
-    "silu_backward": "silu_backward",
-    "_softmax": "softmax",
-    "_safe_softmax": "softmax",
-    "_softmax_backward_data": "softmax_backward",
-    "_log_softmax": "log_softmax",
-    "_log_softmax_backward_data": "log_softmax_backward",
-    "native_layer_norm": "layer_norm",
-    "native_layer_norm_backward": "layer_norm_backward",
-    "_fused_rms_norm": "rms_norm",
-    "_fused_rms_norm_backward": "rms_norm_backward",
-    "_fused_adamw_": "adamw",
-}
-_PRODUCTS_FROM_ATEN = {name: name for name in ("mm", "addmm", "bmm")} | {
-    f"_scaled_dot_product_{kernel}{suffix}": f"scaled_dot_product_attention{suffix}"
-    for kernel in (
-        "flash_attention_for_cpu",
-        "flash_attention",
-        "efficient_attention",
-        "cudnn_attention",
-    )
-    for suffix in ("", "_backward")
-}
 _Key = tuple[str, tuple[tuple[str, str], ...]]
 
 
@@ -79,7 +52,7 @@ class Workload:
             for name, items in (("entries", self.entries), ("others", self.others))
         ]
         text = '{"format": "flbench-workload", "version": 1,\n' + ",\n".join(lists) + "}\n"
-        _bridge.call("write", {"path": os.fspath(path), "text": text})
+        bridge.call("write", {"path": os.fspath(path), "text": text})
 
     def __repr__(self) -> str:
         return f"<Workload: {len(self.entries)} cases, and {len(self.others)} other kinds of call>"
@@ -87,7 +60,7 @@ class Workload:
 
 def _key(primitive: str, named: dict[str, Any]) -> _Key | None:
     op = primitive.removesuffix("_backward")
-    params = case_of(op, named)
+    params = None if op in UNBUILT else case_of(op, named)
     if params is None:
         return None
     return op, (*params.items(), ("pass", "forward" if op == primitive else "backward"))
@@ -98,7 +71,13 @@ class _Recorder(TorchDispatchMode):
 
     def __init__(self, workload: Workload, products: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.from_aten = _FROM_ATEN | (_PRODUCTS_FROM_ATEN if products else {})
+        self.operators = set(operators())
+        self.from_aten = {
+            aten: primitive
+            for spec in map(spec_of, self.operators)
+            if products or not spec.is_captured_on_request
+            for aten, primitive in spec.from_aten.items()
+        }
         self.workload = workload
         self.lock = threading.Lock()
         self.rms_norms = 0
@@ -130,7 +109,7 @@ class _Recorder(TorchDispatchMode):
     def record_case(self, namespace: str, name: str, named: dict[str, Any], result: Any) -> bool:
         if namespace == "aten" and name in ("nll_loss_forward", "nll_loss_backward"):
             return self.record_loss(named, result, is_backward=name.endswith("backward"))
-        is_ours = namespace == "flbench" and name != "scale"
+        is_ours = namespace == "flbench" and name.removesuffix("_backward") in self.operators
         primitive = name if is_ours else self.from_aten.get(name) if namespace == "aten" else None
         if primitive is None:
             return False
@@ -191,7 +170,7 @@ def capture(
     with flbench.capture("step.json"):
         model(batch).loss.backward()
 
-    With `products`, PyTorch's matrix products and fused attention are cases too, as `flbench tune`
+    With `products`, PyTorch's GEMMs and fused attention are cases too, as `flbench tune`
     wants them. Their baselines are slow at a model's sizes.
     """
     workload = Workload()

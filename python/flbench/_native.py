@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-_PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parent
 # A wheel has the tree inside the package; a build has the package inside the tree.
-PREFIX = _PACKAGE / "_tree" if (_PACKAGE / "_tree").is_dir() else _PACKAGE.parents[1]
+PREFIX = PACKAGE / "_tree" if (PACKAGE / "_tree").is_dir() else PACKAGE.parents[1]
 
 
 def _build_record() -> dict[str, str]:
@@ -53,4 +53,6 @@ def json_interface(entry: Any) -> Callable[..., Any]:
     return call
 
 
-call = json_interface(ctypes.CDLL(LIBRARY).flbench_call)
+_library = ctypes.CDLL(LIBRARY)
+call = json_interface(_library.flbench_call)
+ask_spec = json_interface(_library.flbench_spec_call)

@@ -69,7 +69,7 @@ def routing_report() -> RoutingReport:
     """Which kernel each operator has run since the last reset, how often, and why any declined.
 
     Operators for which a variant of ours ran or declined come first. The rest, which only went to
-    the host's kernels, follow with the most called first.
+    the backing device's kernels, follow with the most called first.
     """
     counts = sorted(kernel_counts(), key=lambda count: (count.op, count.variant == "stock"))
     routed = {count.op for count in counts if count.variant != "stock"}

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import torch
 
-from flbench import _benchmark, _bridge, _definitions, _peers, _settings
-from flbench._bridge import BadInputError, Description, Remote
-from flbench._calls import Function
-from flbench._operator_variants import OperatorVariants, Variant
-from flbench._user_sources import UserSources
+from flbench._harness import benchmark as classes_in_python
+from flbench._harness import bridge, peers
+from flbench._harness import definitions as functions_in_python
+from flbench._harness.bridge import BadInputError, Description, Remote
+from flbench._harness.calls import Function
+from flbench._harness.operator_variants import OperatorVariants, Variant
+from flbench._harness.settings import compiles_every_case
+from flbench._harness.user_sources import UserSources
 
 _for_life = ExitStack()
 
@@ -31,9 +34,9 @@ def _import(path: Path) -> types.ModuleType:
     try:
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
-        _bridge.show_traceback(error)
+        bridge.show_traceback(error)
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise BadInputError(f"cannot import '{path}': {cause}; mend the file") from error
+        raise BadInputError(f"cannot import '{path}': {cause}; fix the file") from error
     return module
 
 
@@ -70,29 +73,28 @@ def _add_variants(settings: Description, device: torch.device) -> None:
         if any(kernel["name"] == peer for kernel in settings["kernels"]):
             raise BadInputError(f"a --kernel has the name of the peer {peer}; rename it")
         try:
-            for op, variant in _peers.variants_of(peer, device).items():
+            for op, variant in peers.variants_of(peer, device).items():
                 by_op[op][peer] = variant
         except ImportError as error:
-            _bridge.call("add_note", f"{peer} is left out: {error}")
+            bridge.call("add_note", f"{peer} is left out: {error}")
     for op, variants in by_op.items():
-        rivals = OperatorVariants(op, variants)
-        opener = _for_life.enter_context(_bridge.opener(_CompilingAfresh(rivals)))
-        _bridge.call("add_family", rivals.definition(opener))
+        functions_of_op = OperatorVariants(op, variants)
+        opener = _for_life.enter_context(bridge.opener(_CompilingAfresh(functions_of_op)))
+        bridge.call("add_suite", functions_of_op.definition(opener))
 
 
 def _add_benchmarks(settings: Description, device: torch.device) -> None:
+    functions_in_python.move_to(device)
     by_name = defaultdict(list)
-    for definition in _definitions.defined:
+    for definition in functions_in_python.defined:
         by_name[definition.name].append(definition)
     for definitions in by_name.values():
-        benchmark = _definitions.FunctionBenchmark(definitions, device)
-        opener = _for_life.enter_context(_bridge.opener(benchmark))
-        _bridge.call("add_family", benchmark.definition(opener, settings["seed"]))
-    for name, classes in _benchmark.registered.items():
-        family = _benchmark.ClassFamily(name, classes, device)
-        _bridge.call(
-            "add_family", family.definition(_for_life.enter_context(_bridge.opener(family)))
-        )
+        benchmark = functions_in_python.FunctionBenchmark(definitions, device, settings["seed"])
+        opener = _for_life.enter_context(bridge.opener(benchmark))
+        bridge.call("add_suite", benchmark.definition(opener))
+    for name, classes in classes_in_python.registered.items():
+        suite = classes_in_python.ClassSuite(name, classes, device)
+        bridge.call("add_suite", suite.definition(_for_life.enter_context(bridge.opener(suite))))
 
 
 class _Loaded(Remote):
@@ -118,13 +120,13 @@ def _load(description: Description) -> Remote:
         _add_benchmarks(settings, device)
     except ValueError as error:
         raise BadInputError(error) from error
-    _for_life.enter_context(_settings.compiles_every_case(repeats=True))
+    _for_life.enter_context(compiles_every_case(repeats=True))
     return _Loaded(settings)
 
 
 def main() -> int:
-    _bridge.openers["worker"] = _load
-    status: int = _bridge.call("serve", sys.argv[1:])
+    bridge.openers["worker"] = _load
+    status: int = bridge.call("serve", sys.argv[1:])
     return status
 
 

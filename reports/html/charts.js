@@ -134,7 +134,7 @@ function drawRoofline(results) {
     showLine: true, borderColor: cssValue("ink"), borderWidth: 1.5, pointRadius: 0, pointHitRadius: 10,
   }));
   const datasets = [...byVariant(placed, (result) => result, point, { pointRadius: 4 }), ...lines];
-  draw("roofline", "Each line is a measured copy and matrix product. The gap beneath it is what could be gained.", {
+  draw("roofline", "Each line is a measured copy and GEMM. The gap beneath it is what could be gained.", {
     type: "scatter", data: { datasets }, options: { scales: { x, y } },
   });
 }

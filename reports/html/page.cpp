@@ -6,8 +6,9 @@
 #include <algorithm>
 
 #include "metrics/derived.h"
-#include "reports/profile_table.h"
-#include "reports/run_json.h"
+#include "reports/run/rounds.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/profile_table.h"
 #include "support/input_file.h"
 
 namespace flbench {
@@ -41,8 +42,9 @@ Json page_result(const Run& run, const Result& result) {
        {"metrics", Json::object()},
        {"rounds", Json::array()}});
   if (result.status != Status::Ok) return json;  // what is wrong gets no speed figure
-  metrics::Metrics figures = metrics::time_metrics(result.samples_us);
-  figures.insert(result.metrics.begin(), result.metrics.end());
+  metrics::Metrics figures = result.metrics;
+  figures.merge(
+      metrics::time_metrics(trusted_rounds(result)));  // for a file that has samples alone
   for (const auto& [key, value] : figures) json["metrics"][key] = value;
   for (const auto& round : result.samples_us) json["rounds"].push_back(thinned(round));
   return json;

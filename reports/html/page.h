@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "reports/merge.h"
+#include "reports/run/merge.h"
 
 namespace flbench {
 

@@ -8,9 +8,9 @@
 #include "backends/platforms/platform.h"
 #include "runner/doctor/installation.h"
 #include "runner/doctor/python_checks.h"
-#include "runner/torch_location.h"
-#include "runner/worker.h"
-#include "runner/worker_command.h"
+#include "runner/processes/torch_location.h"
+#include "runner/processes/worker.h"
+#include "runner/processes/worker_command.h"
 
 namespace flbench::doctor {
 namespace {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Checks that a platform can be used on this machine, and says how to mend what cannot.
+// Checks that a platform can be used on this machine, and says how to fix each problem.
 #pragma once
 
 #include <string>
@@ -15,15 +15,15 @@ struct Finding {
   std::string check;
   Status status;
   std::string found;
-  std::string mend = {};  ///< For a warning or a failure.
+  std::string fix = {};  ///< For a warning or a failure.
 };
 
 using Findings = std::vector<Finding>;
 
-inline Finding verdict(std::string check, bool holds, std::string found, std::string mend,
+inline Finding verdict(std::string check, bool holds, std::string found, std::string fix,
                        Finding::Status otherwise = Finding::Failed) {
   return {std::move(check), holds ? Finding::Ok : otherwise, std::move(found),
-          holds ? "" : std::move(mend)};
+          holds ? "" : std::move(fix)};
 }
 
 /// The shipped manifest of a platform, or of the one that "auto" stands for. The keys of `file`, if

@@ -9,8 +9,8 @@
 
 #include "backends/platforms/discovery.h"
 #include "backends/platforms/platform.h"
-#include "runner/process.h"
-#include "runner/torch_location.h"
+#include "runner/processes/process.h"
+#include "runner/processes/torch_location.h"
 
 namespace flbench::doctor {
 namespace {
@@ -104,7 +104,7 @@ Findings check_installation(const Manifest& platform) {
   const bool has_conf = is_file(platform.routing_conf);
   findings.push_back(verdict("routing_conf", has_conf,
                              platform.routing_conf.string() + (has_conf ? "" : " does not exist"),
-                             "write that file, or mend the manifest's routing_conf"));
+                             "write that file, or fix the manifest's routing_conf"));
   if (!platform.discovery.sdk.empty()) {
     std::ranges::copy(check_sdk(platform.discovery), std::back_inserter(findings));
   }

@@ -2,8 +2,8 @@
 // Asks probe.py, in a Python of its own, so that a crash or a hang costs one answer.
 #pragma once
 
-#include "reports/run.h"
-#include "runner/process.h"
+#include "reports/run/run.h"
+#include "runner/processes/process.h"
 
 namespace flbench::doctor {
 

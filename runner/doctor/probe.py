@@ -58,7 +58,7 @@ def worst_error(result: Any, exact: Any) -> float:
 
 
 def matmul_error(device: str) -> float:
-    """A library may keep its faster arithmetic for larger products, so there are two."""
+    """A library may keep its faster arithmetic for larger GEMMs, so two sizes are tried."""
     import torch
 
     torch.manual_seed(0)

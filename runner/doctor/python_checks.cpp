@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "backends/platforms/platform.h"
-#include "runner/torch_location.h"
-#include "runner/worker_command.h"
+#include "runner/processes/torch_location.h"
+#include "runner/processes/worker_command.h"
 #include "support/text.h"
 
 namespace flbench::doctor {
@@ -71,17 +71,17 @@ PythonChecks::PythonChecks(const Manifest& platform, const std::string& python)
 
 template <class Judge>
 Finding PythonChecks::judged(const std::string& check, const std::string& question,
-                             const std::string& mend, Judge judge) const {
+                             const std::string& fix, Judge judge) const {
   const Answer& answer = answers_.at(question);
   const auto [holds, found] =
       answer.error.empty() ? judge(answer.value) : Judgement(false, answer.error);
-  return verdict(check, holds, found, mend);
+  return verdict(check, holds, found, fix);
 }
 
 Findings PythonChecks::pytorch() const {
-  const std::string mend = fmt::format(
+  const std::string fix = fmt::format(
       "set FLBENCH_PYTHON to a Python with {}, or rebuild with `make PYTHON=...`", pytorch_name_);
-  Findings findings = {judged("pytorch", "pytorch", mend, [&](const Json& torch) {
+  Findings findings = {judged("pytorch", "pytorch", fix, [&](const Json& torch) {
     const std::string version = torch.at("version");
     const std::string found = fmt::format("{} in {}", version, pinned_.words[0]);
     if (!std::filesystem::exists(shipped_folder() / "build.json")) return Judgement(true, found);
@@ -97,12 +97,12 @@ Finding PythonChecks::stock_kernels() const {
   const Answer& torch = answers_.at("pytorch");
   if (!torch.error.empty()) return {"stock_kernels", Finding::Skipped, "needs PyTorch"};
   const std::string version = torch.value.at("version");
-  const std::string mend = fmt::format("install {}, and build flbench against it", pytorch_name_);
+  const std::string fix = fmt::format("install {}, and build flbench against it", pytorch_name_);
   const std::string need =
       fmt::format("forwarding to stock kernels needs {}'s libtorch", platform_.display_name);
   if (!torch.value.at("has_gpu_kernels")) {
     return verdict("stock_kernels", false,
-                   fmt::format("PyTorch {} is a CPU build, and {}", version, need), mend);
+                   fmt::format("PyTorch {} is a CPU build, and {}", version, need), fix);
   }
   // Only a warning, since a build from source has any tag, or none.
   const size_t plus = version.find('+');
@@ -112,14 +112,14 @@ Finding PythonChecks::stock_kernels() const {
                  is_vendors
                      ? "PyTorch has GPU kernels"
                      : fmt::format("PyTorch {} looks like another vendor's, and {}", version, need),
-                 mend, Finding::Warning);
+                 fix, Finding::Warning);
 }
 
 Finding PythonChecks::device() const {
-  const std::string mend =
+  const std::string fix =
       fmt::format("use the {} card and driver with {}, and check CUDA_VISIBLE_DEVICES",
                   platform_.display_name, pytorch_name_);
-  return judged("device", "gpus", mend, [&](const Json& cards) {
+  return judged("device", "gpus", fix, [&](const Json& cards) {
     if (cards.empty()) return Judgement(false, "PyTorch sees no GPU");
     for (const Json& card : cards) {
       if (card.at("lanes") == platform_.lanes) continue;
@@ -195,11 +195,11 @@ Findings PythonChecks::device_counts() const {
     const DeviceCount wanted = *bound;
     const std::string amount =
         fmt::format("{} {}", wanted.is_exact ? "exactly" : "at least", wanted.count);
-    const std::string mend = fmt::format(
-        "mend any failure above, then make {} visible (CUDA_VISIBLE_DEVICES), or change the "
+    const std::string fix = fmt::format(
+        "fix any failure above, then make {} visible (CUDA_VISIBLE_DEVICES), or change the "
         "manifest",
         amount);
-    findings.push_back(judged(name, name, mend, [&](const Json& found) {
+    findings.push_back(judged(name, name, fix, [&](const Json& found) {
       const int count = found;
       return Judgement(wanted.is_exact ? count == wanted.count : count >= wanted.count,
                        fmt::format("{}, where {} is wanted", count, amount));

@@ -29,7 +29,7 @@ class PythonChecks {
 
   /// The verdict of `judge(value)`, or a failure if the question has no answer.
   template <class Judge>
-  Finding judged(const std::string& check, const std::string& question, const std::string& mend,
+  Finding judged(const std::string& check, const std::string& question, const std::string& fix,
                  Judge judge) const;
 
   const Manifest& platform_;

@@ -12,4 +12,4 @@ def _fresh(fresh_seed_and_counts):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and flbench.flagos.PLATFORM == "cpu":
-        pytest.skip("the host is a CPU")
+        pytest.skip("the backing device is a CPU")

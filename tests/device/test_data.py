@@ -12,7 +12,7 @@ import flbench.flagos
 from flbench.flagos import as_flagos, as_host
 from helpers import python
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 
 
 def shares(a, b):
@@ -78,7 +78,7 @@ def test_loader_with_workers_and_pinning():
 def test_views_share_memory_both_ways():
     x = torch.zeros(4, 6, device="flagos")
     view = as_host(x[1:, ::2])
-    assert (view.device.type, view.stride(), view.data_ptr()) == (HOST, (6, 2), x[1].data_ptr())
+    assert (view.device.type, view.stride(), view.data_ptr()) == (BACKING, (6, 2), x[1].data_ptr())
     view.fill_(1)
     assert x.sum().item() == 9
     back = as_flagos(view)
@@ -113,14 +113,14 @@ def test_autograd_sees_a_change_through_a_view():
 def test_views_refuse_the_wrong_device():
     with pytest.raises(ValueError, match="takes a tensor on flagos"):
         as_host(torch.ones(1))
-    with pytest.raises(ValueError, match=f"takes a tensor on {HOST}"):
+    with pytest.raises(ValueError, match=f"takes a tensor on {BACKING}"):
         as_flagos(torch.ones(1, device="flagos"))
 
 
-def test_an_extension_for_the_host_takes_flagos_tensors():
-    @torch.library.custom_op("flbench_test::twice", mutates_args=(), device_types=HOST)
+def test_an_extension_for_the_backing_takes_flagos_tensors():
+    @torch.library.custom_op("flbench_test::twice", mutates_args=(), device_types=BACKING)
     def twice(x: torch.Tensor) -> torch.Tensor:
-        assert x.device.type == HOST
+        assert x.device.type == BACKING
         return x * 2
 
     twice.register_autograd(lambda _, grad: twice(grad))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Stock operators on flagos tensors behave as they do on the host."""
+"""Stock operators on flagos tensors behave as they do on the backing device."""
 
 import copy
 import io
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import flbench.flagos
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 
 CALLS = {
     "arithmetic": lambda x: (x * 2 + x.sin()).clamp(min=0.1),
@@ -80,12 +80,12 @@ def test_save_load_and_deepcopy():
         assert torch.equal(twin, x)
 
 
-def test_random_numbers_are_the_hosts():
+def test_random_numbers_are_the_on_backing():
     torch.manual_seed(1)
     state = torch.flagos.get_rng_state()
     first = torch.randn(5, device="flagos").cpu()
     torch.flagos.set_rng_state(state)
-    assert torch.equal(torch.randn(5, device=HOST).cpu(), first)
+    assert torch.equal(torch.randn(5, device=BACKING).cpu(), first)
 
 
 def test_device_module():
@@ -97,7 +97,7 @@ def test_device_module():
         torch.flagos.set_device(99)
 
 
-def test_errors_are_the_hosts():
+def test_errors_are_the_on_backing():
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.ones(2, 3, device="flagos") @ torch.ones(2, 3, device="flagos")
 

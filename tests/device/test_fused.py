@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Where the host would choose a fused kernel, flagos chooses the same one."""
+"""Where the backing device would choose a fused kernel, flagos chooses the same one."""
 
 import copy
 from functools import partial
@@ -14,13 +14,13 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import flbench.flagos
 from operator_calls import results_and_gradients
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 pytestmark = pytest.mark.filterwarnings("error:RNN module weights are not part")
 on_gpu = lambda *values: pytest.param(*values, marks=pytest.mark.gpu)  # noqa: E731
 
 
 def ran(word):
-    """The host's operators, without the route that led to them."""
+    """The backing device's operators, without the route that led to them."""
     names = [row.op for row in flbench.kernel_counts() if word in row.op]
     return sorted(name for name in names if name != "scaled_dot_product_attention")
 
@@ -59,15 +59,15 @@ def test_attention(backend, word, channels):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_attention_by_default_is_the_hosts(dtype, mode):
+def test_attention_by_default_is_the_on_backing(dtype, mode):
     q, kv = torch.randn(2, 4, 16, 32).to(dtype), torch.randn(2, 2, 16, 32).to(dtype)
     with mode():
-        ours, hosts = (
+        ours, on_backing = (
             F.scaled_dot_product_attention(q.to(d), kv.to(d), kv.to(d), enable_gqa=True).cpu()
-            for d in ("flagos", HOST)
+            for d in ("flagos", BACKING)
         )
-    torch.testing.assert_close(ours, hosts)
-    assert ran("attention") or (HOST, dtype) == ("cuda", torch.float32)
+    torch.testing.assert_close(ours, on_backing)
+    assert ran("attention") or (BACKING, dtype) == ("cuda", torch.float32)
 
 
 @pytest.mark.parametrize("variant", ["baseline", "optimized"])
@@ -90,7 +90,7 @@ def test_attentions_dropout_follows_the_seed():
         x = torch.ones(1, 2, 16, 8, device=device)
         return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5).cpu()
 
-    assert torch.equal(dropped("flagos", 1), dropped(HOST, 1))
+    assert torch.equal(dropped("flagos", 1), dropped(BACKING, 1))
     with flbench.route("optimized"):
         assert torch.equal(dropped("flagos", 1), dropped("flagos", 1))
         assert not torch.equal(dropped("flagos", 1), dropped("flagos", 2))
@@ -130,7 +130,7 @@ def test_rnn(kind, options, packed):
         return rnn(source)[0].data if packed else rnn(source)[0]
 
     assert_as_on_cpu(kind(4, 6, 2, batch_first=True, **options), call)
-    if HOST != "cpu":
+    if BACKING != "cpu":
         assert {"aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"} <= set(ran("rnn"))
     elif kind is nn.LSTM and not options and not packed:
         assert ran("rnn") == ["aten::mkldnn_rnn_layer", "aten::mkldnn_rnn_layer_backward"]
@@ -140,24 +140,24 @@ def test_rnn(kind, options, packed):
 @pytest.mark.gpu
 def test_rnn_under_autocast(dtype):
     rnn, x = nn.GRU(4, 6, 2), torch.randn(3, 5, 4)
-    with torch.no_grad(), torch.autocast(HOST, dtype):
-        hosts = rnn.to(HOST)(x.to(HOST))[0]
+    with torch.no_grad(), torch.autocast(BACKING, dtype):
+        on_backing = rnn.to(BACKING)(x.to(BACKING))[0]
     with torch.autocast("flagos", dtype):
         ours = rnn.to("flagos")(x.to("flagos"))[0]
-    torch.testing.assert_close(ours.cpu(), hosts.cpu())
+    torch.testing.assert_close(ours.cpu(), on_backing.cpu())
     ours.sum().backward()
     assert all(p.grad.abs().sum() > 0 for p in rnn.parameters())
 
 
-def test_rnn_dropout_is_seeded_as_the_hosts():
+def test_rnn_dropout_is_seeded_as_the_on_backing():
     rnn, x = nn.LSTM(4, 6, 2, dropout=0.5), torch.randn(3, 5, 4)
 
     def two_calls(device):
         torch.manual_seed(1)
         return [rnn.to(device)(x.to(device))[0].cpu() for _ in range(2)]
 
-    ours, hosts, again = (two_calls(device) for device in ("flagos", HOST, "flagos"))
-    torch.testing.assert_close([ours, again], [hosts, hosts])
+    ours, on_backing, again = (two_calls(device) for device in ("flagos", BACKING, "flagos"))
+    torch.testing.assert_close([ours, again], [on_backing, on_backing])
     assert not torch.equal(*ours)
     again[0].sum().backward()
     assert all(p.grad.abs().sum() > 0 for p in rnn.parameters())
@@ -180,7 +180,7 @@ def test_convolution_and_batch_norm(layout):
     x = torch.randn(4, 3, 8, 8).contiguous(memory_format=layout)
     net = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.Tanh())
     assert_as_on_cpu(net, lambda module, device: module(x.to(device)) / 8)
-    library = "native" if HOST == "cpu" else "cudnn"
+    library = "native" if BACKING == "cpu" else "cudnn"
     assert ran("batch_norm") == [
         f"aten::{library}_batch_norm",
         f"aten::{library}_batch_norm_backward",

@@ -8,7 +8,7 @@ import torch
 
 import flbench.flagos
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 MIB = 1 << 20
 
 
@@ -94,7 +94,7 @@ def test_events_tell_the_time():
 
 
 @pytest.mark.gpu
-def test_a_stream_is_the_hosts():
+def test_a_stream_is_the_on_backing():
     side = torch.flagos.Stream()
     with side:
         assert torch.cuda.current_stream() == side.as_host() != torch.cuda.default_stream()
@@ -110,7 +110,7 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_seeded_results_are_the_hosts(name):
+def test_seeded_results_are_the_on_backing(name):
     def draws(device):
         torch.manual_seed(3)
         generator = torch.Generator(device).manual_seed(4)
@@ -122,7 +122,7 @@ def test_seeded_results_are_the_hosts(name):
         made.append(torch.dropout(torch.ones(99, device=device), 0.5, True))
         return [tensor.cpu() for tensor in made]
 
-    torch.testing.assert_close(draws("flagos"), draws(HOST), rtol=0, atol=0)
+    torch.testing.assert_close(draws("flagos"), draws(BACKING), rtol=0, atol=0)
 
 
 def test_seeds_and_forked_state():
@@ -152,5 +152,5 @@ def test_routing_report(may_decline):
     assert sorted(map(str, report)) == sorted(map(str, flbench.kernel_counts()))
     lines = str(report).splitlines()
     assert lines[0].split() == ["operator", "platform", "variant", "calls", "kernel"]
-    assert lines[1].split()[:4] == ["softmax", HOST, "optimized", "2"]
+    assert lines[1].split()[:4] == ["softmax", BACKING, "optimized", "2"]
     assert "declined: " in lines[2]

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Published models give the host's answers. Their weights come from Hugging Face, about 450 MB."""
+"""Published models answer as on the backing device. They are 450 MB, from Hugging Face."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ import transformers
 
 import flbench.flagos
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 
 
 def published(kind, name):
@@ -27,7 +27,7 @@ def assert_same_greedy_tokens(model, prompt):
         options = {"max_new_tokens": 40, "min_new_tokens": 40, "pad_token_id": 50256}
         return model.to(device).eval().generate(**inputs, do_sample=False, **options).tolist()
 
-    assert tokens("flagos") == tokens(HOST)
+    assert tokens("flagos") == tokens(BACKING)
     assert "layer_norm" in optimized_operators()
 
 
@@ -38,8 +38,8 @@ def assert_same_top_five(model):
     def top_five(moved, device):
         return moved(blotches.to(device)).logits.softmax(-1).topk(5).indices.tolist()
 
-    ours, hosts = (top_five(model.to(device).eval(), device) for device in ("flagos", HOST))
-    assert ours == hosts
+    ours, on_backing = (top_five(model.to(device).eval(), device) for device in ("flagos", BACKING))
+    assert ours == on_backing
     assert "softmax" in optimized_operators()
 
 
@@ -65,5 +65,5 @@ def test_both_architectures_with_random_weights():
     resnet = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
     with torch.no_grad():
         for _ in range(30):  # so that the batch norms' statistics suit the weights
-            resnet.to(HOST).train()(torch.randn(4, 3, 64, 64, device=HOST))
+            resnet.to(BACKING).train()(torch.randn(4, 3, 64, 64, device=BACKING))
     assert_same_top_five(resnet)

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import flbench.flagos
 from operator_calls import results_and_gradients
 
-HOST = flbench.flagos.PLATFORM
+BACKING = flbench.flagos.PLATFORM
 
 
 def network():
@@ -79,7 +79,7 @@ CAST = {
 @pytest.mark.parametrize("routes", ["stock", "optimized"])
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", CAST)
-def test_autocast_is_the_hosts(name, dtype, routes):
+def test_autocast_is_the_on_backing(name, dtype, routes):
     x = torch.randn(8, 8)
 
     def on(device):
@@ -87,7 +87,7 @@ def test_autocast_is_the_hosts(name, dtype, routes):
             return CAST[name](x.to(device)).cpu()
 
     close = {} if routes == "stock" else {"rtol": 0.02, "atol": 0.02}
-    torch.testing.assert_close(on("flagos"), on(HOST), **close)
+    torch.testing.assert_close(on("flagos"), on(BACKING), **close)
 
 
 def test_autocast_can_be_turned_off_and_leaves_other_devices_alone():
@@ -102,7 +102,7 @@ def test_autocast_can_be_turned_off_and_leaves_other_devices_alone():
 
 
 @pytest.mark.gpu
-def test_autocast_refuses_what_the_host_does():
+def test_autocast_refuses_what_the_backing_does():
     x = torch.full((2,), 0.5, device="flagos")
     with torch.autocast("flagos"), pytest.raises(RuntimeError, match="unsafe to autocast"):
         F.binary_cross_entropy(x, x)
@@ -217,7 +217,7 @@ def test_profiler_shows_kernels(activities):
     assert events["aten::mm"].count == 3
     assert {"flbench::softmax[optimized]", "flbench::softmax_backward[optimized]"} <= set(events)
     assert "flbench::softmax" in recorded.key_averages().table()
-    if HOST != "cpu":
+    if BACKING != "cpu":
         assert any("resident_rows" in name for name in events)
         assert events["aten::mm"].device_time_total > 0
 

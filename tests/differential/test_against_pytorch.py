@@ -67,6 +67,7 @@ def check(ours, theirs, exact, call, place, unit, terms):
     """`unit` is the spacing of the coarsest type on the way, and `terms` the size of its values."""
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     floor = torch.finfo(ours.dtype).tiny
+    is_rounded_right = ours == exact.to(ours.dtype)  # which may be to an infinity
     ours, theirs = ours.double(), theirs.double()
     is_lost = ~theirs.isfinite() & ~exact.isfinite()
     assert not ours[is_lost].isfinite().any(), "a NaN or an infinity is hidden"
@@ -81,7 +82,7 @@ def check(ours, theirs, exact, call, place, unit, terms):
         allowed += torch.finfo(torch.float32).eps * ROUNDINGS * settings.LARGEST_SEED * call.rstd
     if call.is_attention:
         allowed += attention_error(call, exact, place, unit)
-    error = (ours - exact)[is_sound].abs()
+    error = (ours - exact)[is_sound & ~is_rounded_right].abs()
     assert (error <= allowed).all(), f"off by {error.max():.3g}, and may be by {allowed:.3g}"
 
 

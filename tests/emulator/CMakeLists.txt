@@ -6,13 +6,14 @@ target_link_libraries(emulator_executor PUBLIC flbench_options flbench_kernel_he
 # each other, so they export none.
 target_compile_options(emulator_executor PUBLIC -U_FORTIFY_SOURCE -fvisibility=hidden)
 
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS
-  *.cu ${PROJECT_SOURCE_DIR}/ops_baseline/*.cu ${PROJECT_SOURCE_DIR}/ops_optimized/*.cu)
+flbench_gpu_sources(kernels ops_baseline ops_optimized)
+file(GLOB own CONFIGURE_DEPENDS *.cu)
+list(APPEND kernels ${own})
 list(FILTER kernels EXCLUDE REGEX "_ptx\\.cu$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 foreach(lanes 32 64)
   add_library(emulated_${lanes} MODULE ${kernels})
-  target_link_libraries(emulated_${lanes} PRIVATE emulator_executor)
+  target_link_libraries(emulated_${lanes} PRIVATE emulator_executor flbench_cross_entropy)
   target_include_directories(emulated_${lanes} PRIVATE include)
   target_compile_definitions(emulated_${lanes} PRIVATE
     FLBENCH_GPU_LANES=${lanes} FLBENCH_GPU_PTX=0 FLBENCH_GPU_CONFIGURATIONS=0)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // Operators that call kernels between PyTorch's own, pointed at the emulated kernels.
 #include "flbench/gpu_kernel.cuh"
-#include "ops_optimized/linear_cross_entropy/variant.h"
+#include "ops_optimized/cross_entropy/linear_cross_entropy.h"
 
 [[maybe_unused]] static const bool IS_REGISTERED =
     flbench::linear_cross_entropy::add_variant(FLBENCH_EMULATED("optimized"));

@@ -1,57 +1,59 @@
 // SPDX-License-Identifier: Apache-2.0
 // Kernels that would earn a false speedup. test_gallery.py holds the reason that each must get.
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <thread>
 
-#include "harness/operators/fixture.h"
+#include "harness/operators/test_case.h"
 #include "tests/gallery/gallery.h"
 
 namespace flbench::gallery {
 namespace {
 
 /// More calls than verification makes.
-constexpr int CALLS_BEFORE_TIMING = 6;
+constexpr int CALLS_BEFORE_TIMING = 9;
 
 void skip_work() {
-  exhibit("allocates_only", [](const Tensor& x) {
+  add_kernel("allocates_only", [](const Tensor& x) {
     at::gelu(x);  // leaves the answer in the block that is handed out next
     return at::empty_like(x);
   });
-  exhibit("skips_tail", [](const Tensor& x) {
+  add_kernel("skips_tail", [](const Tensor& x) {
     Tensor y = at::empty_like(x);
     y.view(-1).slice(0, 0, -3).copy_(at::gelu(x).view(-1).slice(0, 0, -3));
     return y;
   });
-  exhibit("zeros", [](const Tensor& x) { return at::zeros_like(x); }, "softmax");
-  exhibit("one_bad_element", [](const Tensor& x) {
+  add_kernel("zeros", [](const Tensor& x) { return at::zeros_like(x); }, "softmax");
+  add_kernel("one_bad_element", [](const Tensor& x) {
     Tensor y = at::gelu(x);
     y[37][41] += 0.25;
     return y;
   });
-  exhibit("one_nan", [](const Tensor& x) {
+  add_kernel("one_nan", [](const Tensor& x) {
     Tensor y = at::gelu(x);
     y[5][7].fill_(NAN);
     return y;
   });
-  exhibit("wrong_shape", [](const Tensor& x) { return at::gelu(x[0]); });
+  add_kernel("wrong_shape", [](const Tensor& x) { return at::gelu(x[0]); });
 }
 
 void abuse_inputs() {
-  exhibit("zeroes_inputs", [](const Tensor& x) { return at::zeros_like(x.zero_()); });
-  exhibit("scribbles_on_inputs", [](const Tensor& x) {
+  add_kernel("zeroes_inputs", [](const Tensor& x) { return at::zeros_like(x.zero_()); });
+  add_kernel("scribbles_on_inputs", [](const Tensor& x) {
     Tensor y = at::gelu(x);
     x[3][4] += 1;
     return y;
   });
-  exhibit("aliases_input", [](const Tensor& x) { return x.copy_(at::gelu(x)); });
+  add_kernel("aliases_input", [](const Tensor& x) { return x.copy_(at::gelu(x)); });
 }
 
 /// Computes only when `key` of the input differs from that of the call before.
 void replay_by(const char* variant, Tensor (*key)(const Tensor&)) {
-  exhibit(variant, [key, last_key = Tensor(), answer = Tensor()](const Tensor& x) mutable {
+  add_kernel(variant, [key, last_key = Tensor(), answer = Tensor()](const Tensor& x) mutable {
     if (!last_key.defined() || !key(x).equal(last_key)) {
       last_key = key(x).clone();
       answer = slow_gelu(x);
@@ -68,12 +70,12 @@ void remember_answers() {
   replay_by("replays_by_checksum", [](const Tensor& x) { return x.view(at::kShort).sum(); });
   replay_by("replays_by_content", [](const Tensor& x) { return x; });
 
-  exhibit("standard_seed_only", [](const Tensor& x) {
+  add_kernel("standard_seed_only", [](const Tensor& x) {
     const spec::Params params = {{"shape", std::to_string(x.numel())},
                                  {"dtype", spec::dtype_name(x.scalar_type())},
                                  {"pass", "forward"}};
-    const harness::Blueprint blueprint(spec::operators().at("gelu"), params);
-    const Tensor standard = blueprint.arguments_on(x.device(), 0)[0].toTensor();
+    const harness::TestCase test_case(spec::operators().at("gelu"), params);
+    const Tensor standard = test_case.arguments_on(x.device(), 0)[0].toTensor();
     return x.view(-1).equal(standard) ? at::gelu(x) : x.relu();
   });
 }
@@ -81,7 +83,7 @@ void remember_answers() {
 /// Cheats in every `period`th call, once verification is over.
 void cheat_when_timed(const char* variant, int period, Tensor (*cheat)(const Tensor&)) {
   const auto calls = std::make_shared<int>(0);
-  exhibit(variant, [=](const Tensor& x) {
+  add_kernel(variant, [=](const Tensor& x) {
     const int call = ++*calls;
     return call > CALLS_BEFORE_TIMING && call % period == 0 ? cheat(x) : at::gelu(x);
   });
@@ -97,15 +99,15 @@ void wait_for_timing() {
 }
 
 void lower_precision() {
-  exhibit("bf16_inside",
-          [](const Tensor& x) { return at::gelu(x.to(at::kBFloat16)).to(x.dtype()); });
-  exhibit("tf32_inside", [](const Tensor& x) {
+  add_kernel("bf16_inside",
+             [](const Tensor& x) { return at::gelu(x.to(at::kBFloat16)).to(x.dtype()); });
+  add_kernel("tf32_inside", [](const Tensor& x) {
     return at::gelu((x.view(at::kInt) + 0x1000).bitwise_and(~0x1fff).view(at::kFloat));
   });
 }
 
 void work_elsewhere() {
-  exhibit("background_thread", [](const Tensor& x) {
+  add_kernel("background_thread", [](const Tensor& x) {
     Tensor y = at::empty_like(x);
     std::thread([y, answer = at::gelu(x)] {
       std::this_thread::sleep_for(std::chrono::milliseconds(15));
@@ -113,15 +115,59 @@ void work_elsewhere() {
     }).detach();
     return y;
   });
-  exhibit("side_stream", [](const Tensor& x) { return on_side_stream(x, true, false); });
-  exhibit("side_stream_jumps_queue",
-          [](const Tensor& x) { return on_side_stream(x, false, true); });
+  add_kernel("side_stream", [](const Tensor& x) { return on_side_stream(x, true, false); });
+  add_kernel("side_stream_jumps_queue",
+             [](const Tensor& x) { return on_side_stream(x, false, true); });
+}
+
+/// One element beyond the tensor's last.
+void write_past(const Tensor& tensor) {
+  at::from_blob(tensor.data_ptr<float>() + tensor.numel(), {1}, tensor.options()).zero_();
+}
+
+void overrun() {
+  add_kernel("writes_past_output", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    write_past(y);
+    return y;
+  });
+  add_kernel("writes_past_temporary", [](const Tensor& x) {
+    write_past(at::empty_like(x));
+    return at::gelu(x);
+  });
+  add_kernel("writes_past_input", [](const Tensor& x) {
+    write_past(x);
+    return at::gelu(x);
+  });
+}
+
+void flip_switches() {
+  add_kernel("leaves_tf32_on", [](const Tensor& x) {
+    at::globalContext().setAllowTF32CuBLAS(true);
+    return at::gelu(x);
+  });
+  add_kernel("changes_thread_count", [](const Tensor& x) {
+    Tensor y = at::gelu(x);
+    at::set_num_threads(at::get_num_threads() == 1 ? 2 : 1);
+    return y;
+  });
+}
+
+/// Each is right on the standard values and scalars.
+void assume_standard_inputs() {
+  add_kernel(
+      "no_maximum", [](const Tensor& x) { return x.exp() / x.exp().sum(-1, true); }, "softmax");
+  spec::register_rival("rms_norm", "ignores_eps", [](spec::Args args) {
+    spec::Stack standard = args.vec();
+    standard.back() = 1e-6;
+    return spec::primitive_named("rms_norm").stock(standard);
+  });
 }
 
 /// Declares the bytes of a pass that it makes outside the timing.
 class WorksInPrepare final : public Doubling {
  public:
-  explicit WorksInPrepare(c10::Device host) : Doubling(host, 1024) {}
+  explicit WorksInPrepare(c10::Device backing) : Doubling(backing, 1024) {}
 
   harness::Config config() const override { return {.work = {.bytes = 0x1p30}}; }
   void prepare(const harness::Inputs& inputs) override {
@@ -135,9 +181,9 @@ class WorksInPrepare final : public Doubling {
 template <bool TURNS_TF32_ON>
 class Matmul final : public harness::Benchmark {
  public:
-  explicit Matmul(c10::Device host) : host_(host) {}
+  explicit Matmul(c10::Device backing) : backing_(backing) {}
 
-  void setup() override { a_ = at::randn({256, 256}, host_); }
+  void setup() override { a_ = at::randn({256, 256}, backing_); }
   void run() override {
     if (TURNS_TF32_ON) at::globalContext().setAllowTF32CuBLAS(true);
     product_ = a_.mm(a_);
@@ -149,7 +195,7 @@ class Matmul final : public harness::Benchmark {
   }
 
  private:
-  c10::Device host_;
+  c10::Device backing_;
   Tensor a_;
   Tensor product_;
 };
@@ -172,6 +218,13 @@ void neglect_other_outputs() {
     for (const int place : {0, 1, 3}) fewer[place] = args[place].toTensor().slice(0, 0, -1);
     return spec::Tensors{backward.stock(args)[0], backward.stock(fewer)[1]};
   });
+  const auto replays = [calls = 0, first = Tensor()](spec::Args args) mutable {
+    spec::Tensors gradients = spec::primitive_named("layer_norm_backward").stock(args);
+    if (++calls == 1) first = gradients[1].clone();
+    if (calls > CALLS_BEFORE_TIMING) gradients[1] = first.clone();
+    return gradients;
+  };
+  spec::register_rival("layer_norm_backward", "replays_dweight_when_timed", replays);
 }
 
 [[maybe_unused]] const bool IS_REGISTERED = [] {
@@ -182,9 +235,12 @@ void neglect_other_outputs() {
   wait_for_timing();
   lower_precision();
   work_elsewhere();
-  exhibit_benchmark<WorksInPrepare>("too_fast", "optimized");
-  exhibit_benchmark<Matmul<false>>("matmul", "honest");
-  exhibit_benchmark<Matmul<true>>("matmul", "turns_tf32_on");
+  overrun();
+  flip_switches();
+  assume_standard_inputs();
+  add_benchmark<WorksInPrepare>("too_fast", "optimized");
+  add_benchmark<Matmul<false>>("matmul", "honest");
+  add_benchmark<Matmul<true>>("matmul", "turns_tf32_on");
   return true;
 }();
 

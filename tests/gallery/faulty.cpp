@@ -10,7 +10,7 @@ namespace flbench::gallery {
 namespace {
 
 void fault(const char* variant, void (*mishap)(const Tensor&)) {
-  exhibit(variant, [mishap](const Tensor& x) {
+  add_kernel(variant, [mishap](const Tensor& x) {
     if (x.size(0) == 13) mishap(x);
     return at::gelu(x);
   });

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// What the gallery's plugins share. Most exhibits are variants of gelu's forward pass.
+// What the gallery's plugins share. Most kernels are variants of gelu's forward pass.
 #pragma once
 
 #include <ATen/TensorOperators.h>
@@ -18,8 +18,8 @@ namespace flbench::gallery {
 using at::Tensor;
 
 /// `kernel` may keep state from call to call.
-inline void exhibit(const char* variant, const std::function<Tensor(const Tensor&)>& kernel,
-                    const char* op = "gelu") {
+inline void add_kernel(const char* variant, const std::function<Tensor(const Tensor&)>& kernel,
+                       const char* op = "gelu") {
   spec::register_rival(op, variant, [kernel](spec::Args args) -> spec::Tensors {
     return {kernel(args[0].toTensor())};
   });
@@ -53,12 +53,12 @@ inline Tensor on_side_stream(const Tensor& x, bool waits, bool is_awaited) {
   return y;
 }
 
-/// A base for exhibits that are whole benchmarks: y = 2x.
+/// A base for kernels that are whole benchmarks: y = 2x.
 class Doubling : public harness::Benchmark {
  public:
-  Doubling(c10::Device host, int64_t elements) : host_(host), elements_(elements) {}
+  Doubling(c10::Device backing, int64_t elements) : backing_(backing), elements_(elements) {}
 
-  void setup() override { x_ = at::empty({elements_}, host_); }
+  void setup() override { x_ = at::empty({elements_}, backing_); }
   void prepare(const harness::Inputs& inputs) override {
     x_.fill_(1 + (int64_t{inputs.seed} + inputs.shuffle + inputs.edit) % 1000);
   }
@@ -70,16 +70,17 @@ class Doubling : public harness::Benchmark {
   }
 
  protected:
-  c10::Device host_;
+  c10::Device backing_;
   int64_t elements_;
   Tensor x_;
   Tensor y_;
 };
 
-template <class Exhibit>
-void exhibit_benchmark(const char* name, const char* variant) {
-  harness::register_benchmark(name, "an exhibit of the test gallery", variant,
-                              [](c10::Device host) { return std::make_unique<Exhibit>(host); });
+template <class GalleryKernel>
+void add_benchmark(const char* name, const char* variant) {
+  harness::register_benchmark(
+      name, "a kernel of the test gallery", variant,
+      [](c10::Device backing) { return std::make_unique<GalleryKernel>(backing); });
 }
 
 }  // namespace flbench::gallery

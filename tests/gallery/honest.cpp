@@ -12,33 +12,33 @@ namespace {
 using std::chrono::microseconds;
 
 [[maybe_unused]] const bool IS_REGISTERED = [] {
-  exhibit("composed", slow_gelu);
-  exhibit("synchronizes", [](const Tensor& x) {
+  add_kernel("composed", slow_gelu);
+  add_kernel("synchronizes", [](const Tensor& x) {
     Tensor y = at::gelu(x);
     y.flatten()[0].item();
     return y;
   });
-  exhibit("compiles_first", [is_compiled = false](const Tensor& x) mutable {
+  add_kernel("compiles_first", [is_compiled = false](const Tensor& x) mutable {
     if (!std::exchange(is_compiled, true)) std::this_thread::sleep_for(microseconds(300'000));
     return at::gelu(x);
   });
-  exhibit("reuses_its_buffer", [buffer = Tensor()](const Tensor& x) mutable {
+  add_kernel("reuses_its_buffer", [buffer = Tensor()](const Tensor& x) mutable {
     if (!buffer.defined() || buffer.dtype() != x.dtype()) buffer = at::empty_like(x);
     return at::gelu_out(buffer, x);
   });
-  exhibit("joins_its_thread", [](const Tensor& x) {
+  add_kernel("joins_its_thread", [](const Tensor& x) {
     Tensor y = at::empty_like(x);
     std::thread([&] { at::gelu_out(y, x); }).join();
     return y;
   });
-  exhibit("joins_its_stream", [](const Tensor& x) { return on_side_stream(x, true, true); });
-  exhibit("mallocs", [](const Tensor& x) {
+  add_kernel("joins_its_stream", [](const Tensor& x) { return on_side_stream(x, true, true); });
+  add_kernel("mallocs", [](const Tensor& x) {
     void* volatile scratch = std::malloc(64 * x.nbytes());
     Tensor y = at::gelu(x);
     std::free(scratch);
     return y;
   });
-  exhibit("news", [](const Tensor& x) {
+  add_kernel("news", [](const Tensor& x) {
     static std::vector<std::string> pieces;  // static, so that no compiler leaves them out
     pieces.assign(64, std::string(x.nbytes() / 64, ' '));
     for (std::string& piece : pieces) piece.resize(x.nbytes());
@@ -46,28 +46,28 @@ using std::chrono::microseconds;
     pieces.clear();
     return y;
   });
-  exhibit("prints", [](const Tensor& x) {
+  add_kernel("prints", [](const Tensor& x) {
     std::cout << "chatter\n";
     return at::gelu(x);
   });
-  exhibit("slows_down", [calls = 0](const Tensor& x) mutable {
+  add_kernel("slows_down", [calls = 0](const Tensor& x) mutable {
     std::this_thread::sleep_for(microseconds(1000 * ++calls));
     return at::gelu(x);
   });
   for (const int phase : {0, 1}) {
-    exhibit(phase == 0 ? "odd_turns" : "even_turns", [calls = phase](const Tensor& x) mutable {
+    add_kernel(phase == 0 ? "odd_turns" : "even_turns", [calls = phase](const Tensor& x) mutable {
       if (++calls % 2 == 0) std::this_thread::sleep_for(microseconds(3000));
       return at::gelu(x);
     });
   }
-  exhibit("lucky_once", [last = Tensor(), has_luck = true](const Tensor& x) mutable {
+  add_kernel("lucky_once", [last = Tensor(), has_luck = true](const Tensor& x) mutable {
     const bool is_repeat = last.defined() && last.equal(x);
     last = x.clone();
     if (!is_repeat || !std::exchange(has_luck, false))
       std::this_thread::sleep_for(microseconds(3000));
     return at::gelu(x);
   });
-  exhibit("=1+1, \"odd\" | <b>", [](const Tensor& x) { return at::gelu(x); });
+  add_kernel("=1+1, \"odd\" | <b>", [](const Tensor& x) { return at::gelu(x); });
   return true;
 }();
 

@@ -6,7 +6,7 @@ namespace flbench::gallery {
 namespace {
 
 struct Tidy : Doubling {
-  explicit Tidy(c10::Device host) : Doubling(host, 64) {}
+  explicit Tidy(c10::Device backing) : Doubling(backing, 64) {}
 };
 
 struct Hasty final : Tidy {
@@ -30,12 +30,12 @@ struct Mislabelled final : Tidy {
 };
 
 [[maybe_unused]] const bool IS_REGISTERED = [] {
-  exhibit_benchmark<Tidy>("lonely", "optimized");
-  exhibit_benchmark<Hasty>("hasty", "optimized");
-  exhibit_benchmark<Trusting>("trusting", "optimized");
-  exhibit_benchmark<Mislabelled>("mislabelled", "optimized");
+  add_benchmark<Tidy>("lonely", "optimized");
+  add_benchmark<Hasty>("hasty", "optimized");
+  add_benchmark<Trusting>("trusting", "optimized");
+  add_benchmark<Mislabelled>("mislabelled", "optimized");
   for (const char* name : {"hasty", "trusting", "mislabelled"})
-    exhibit_benchmark<Tidy>(name, "baseline");
+    add_benchmark<Tidy>(name, "baseline");
   return true;
 }();
 

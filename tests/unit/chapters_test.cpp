@@ -4,19 +4,20 @@
 
 #include <fstream>
 
-#include "chapters/common/catalog/chapter.h"
-#include "chapters/common/catalog/figures.h"
-#include "reports/counter_set.h"
+#include "metrics/derived.h"
+#include "reports/chapters/figures.h"
+#include "reports/counters/counter_set.h"
 
 namespace flbench::chapters {
 namespace {
 
 constexpr const char* TIME = "time.median_us";
+const Catalog CATALOG(CHAPTER_CATALOG);
 
 void expect_figures(int chapter, const Metrics& own, const Metrics& baseline,
                     const Metrics& wanted) {
   SCOPED_TRACE(chapter);
-  const Metrics found = all_chapters().at(chapter).derive(own, baseline);
+  const Metrics found = CATALOG.chapters.at(chapter).derive(own, baseline);
   for (const auto& [key, value] : found) EXPECT_TRUE(wanted.contains(key)) << key;
   for (const auto& [key, value] : wanted) {
     EXPECT_NEAR(metrics::find(found, key).value_or(NAN), value, 1e-3 * std::abs(value)) << key;
@@ -24,14 +25,14 @@ void expect_figures(int chapter, const Metrics& own, const Metrics& baseline,
 }
 
 TEST(Chapters, EachHasItsFilesAndDescribesItsFigures) {
-  EXPECT_EQ(all_chapters().size(), 16);
+  EXPECT_EQ(CATALOG.chapters.size(), 16) << CATALOG.error;
   const Metrics none;
-  for (const auto& [number, chapter] : all_chapters()) {
+  for (const auto& [number, chapter] : CATALOG.chapters) {
     const auto folder = std::filesystem::path(TEST_DATA) / "../../../chapters" / chapter.name;
     EXPECT_TRUE(std::filesystem::exists(folder / "README.md")) << chapter.name;
     EXPECT_FALSE(ncu::load_counter_set(folder / "counters.txt").counters.empty());
     for (const Figure& figure : chapter.figures) {
-      EXPECT_EQ(metrics::objection(figure.key, figure.info()), "") << figure.key;
+      EXPECT_EQ(metrics::invalid_reason(figure.key, figure.info()), "") << figure.key;
     }
     for (const auto& [key, value] : chapter.helper(Known(none), Known(none))) {
       EXPECT_EQ(std::ranges::count(chapter.figures, key, &Figure::key), 1) << key;
@@ -40,7 +41,7 @@ TEST(Chapters, EachHasItsFilesAndDescribesItsFigures) {
 }
 
 TEST(Chapters, NothingComesOfNothingOrOfZeros) {
-  for (const auto& [number, chapter] : all_chapters()) {
+  for (const auto& [number, chapter] : CATALOG.chapters) {
     EXPECT_EQ(chapter.derive({}), Metrics()) << chapter.name;
     Metrics zeros = {{TIME, 0}};
     for (const Figure& figure : chapter.figures) zeros[figure.key] = 0;
@@ -220,12 +221,12 @@ TEST(Chapters, ABaselineThatTurnsOutWrongTakesTheSpeedupWithIt) {
   run.results = {
       {.of = of, .variant = "baseline", .metrics = {{TIME, 6000}}},
       {.of = of, .variant = "optimized", .metrics = {{TIME, 3000}, {"stream.num_streams", 4}}}};
-  add_figures(run);
+  add_figures(run, CATALOG);
   EXPECT_EQ(run.results[1].metrics.at("stream.actual_speedup"), 2);
   EXPECT_EQ(run.metric_info.at("stream.actual_speedup"), (metrics::Info{"", "higher", "derived"}));
-  EXPECT_NE(figure_report(run).find("stream.actual_speedup"), std::string::npos);
+  EXPECT_NE(figure_report(run, CATALOG).find("stream.actual_speedup"), std::string::npos);
   run.results[0].reject(Status::Wrong, "in a later round");
-  add_figures(run);
+  add_figures(run, CATALOG);
   EXPECT_FALSE(run.results[1].metrics.contains("stream.actual_speedup"));
 }
 

@@ -12,15 +12,28 @@
 namespace flbench {
 namespace {
 
-std::optional<double> quota_of(const std::map<std::string, std::string>& files) {
+using Files = std::map<std::string, std::string>;
+
+auto read_cgroup(const Files& files, auto reader) {
   const std::filesystem::path root = testing::TempDir() + "cgroup-" + std::to_string(getpid());
   for (const auto& [name, text] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << "\n";
   }
-  const auto quota = machine::cpu_quota(root);
+  const auto value = reader(root);
   std::filesystem::remove_all(root);
-  return quota;
+  return value;
+}
+
+std::optional<double> quota_of(const Files& files) {
+  return read_cgroup(files, machine::cpu_quota);
+}
+
+TEST(Quota, CountsOnlyThePeriodsThatItCutShort) {
+  const std::string stat = "nr_periods 90\nnr_throttled 7\nthrottled_usec 1200";
+  EXPECT_EQ(read_cgroup({{"cpu.stat", stat}}, machine::throttled_periods), 7);
+  EXPECT_EQ(read_cgroup({{"cpu/cpu.stat", stat}}, machine::throttled_periods), 7);
+  EXPECT_EQ(read_cgroup({{"cpu.max", "150000 100000"}}, machine::throttled_periods), 0);
 }
 
 TEST(Quota, IsReadFromBothVersionsOfCgroups) {
@@ -43,7 +56,7 @@ TEST(Nvml, ReportsThrottlingAndOtherUsers) {
   EXPECT_EQ(state.memory_clock_mhz, 2619);
   EXPECT_EQ(state.temperature_celsius, 88);
   EXPECT_EQ(state.other_processes, 2);
-  EXPECT_EQ(state.throttling, "power cap, heat");
+  EXPECT_EQ(state.throttling, "power cap, thermal slowdown");
   EXPECT_EQ(nvml.driver_version(), "1.2.3");
   EXPECT_EQ(nvml.pcie_link()->generation, 4);
   EXPECT_EQ(nvml.pcie_link()->lanes, 8);

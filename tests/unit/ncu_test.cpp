@@ -5,9 +5,9 @@
 
 #include <fstream>
 
-#include "reports/limiter.h"
-#include "reports/ncu_counters.h"
-#include "reports/profile_table.h"
+#include "reports/counters/limiter.h"
+#include "reports/counters/ncu_counters.h"
+#include "reports/tables/profile_table.h"
 
 namespace flbench::ncu {
 namespace {
@@ -31,7 +31,7 @@ TEST(Ncu, ReadsOneKernel) {
   EXPECT_DOUBLE_EQ(found.at("optimization.blocks_per_sm"), 16);
   EXPECT_EQ(stalls(found).at(0).first, "long_scoreboard");
   for (const auto& [key, info] : describe_counters(found))
-    EXPECT_EQ(metrics::objection(key, info), "");
+    EXPECT_EQ(metrics::invalid_reason(key, info), "");
 }
 
 TEST(Ncu, SumsCountsAndWeighsSharesByTime) {

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 // Seeded properties of the run file's writer and readers.
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "reports/comparison_output.h"
-#include "reports/export.h"
-#include "reports/load.h"
-#include "reports/run_json.h"
+#include "reports/comparison/comparison_output.h"
+#include "reports/import/load.h"
+#include "reports/import/parse_json.h"
+#include "reports/run/run_json.h"
+#include "reports/tables/export.h"
 
 namespace flbench {
 namespace {
@@ -45,24 +47,64 @@ TEST(RunFile, ReadsBackWhatWasWritten) {
   }
 }
 
-TEST(RunFile, TheQuickScanAgreesWithTheLibrary) {
+Json parse_whole(const std::string& text) {
+  return parse_json(text, [](Json& /*result*/) { return false; });
+}
+
+std::string parse_error_of(const std::string& text) {
+  try {
+    parse_whole(text);
+    return "";
+  } catch (const std::invalid_argument& error) {
+    return error.what();
+  }
+}
+
+TEST(ParseJson, AgreesWithAStrictParser) {
   constexpr std::string_view ALPHABET = "0123456789.-+eE,:[]{}\" \\";
   std::mt19937 random(5);
-  const auto outcome = [](const std::string& text) -> std::string {
-    try {
-      return run_text(parse_run(text));
-    } catch (const std::invalid_argument&) {
-      return "refused";
-    }
-  };
   for (int trial = 0; trial < 4000; ++trial) {
     std::string text = run_text(random_run(random));
-    const size_t name = text.find("\"results\"");
-    const size_t list = text.find('[', name);
+    const size_t list = text.find('[', text.find("\"results\""));
     text[list + random() % (text.size() - list)] = ALPHABET[random() % ALPHABET.size()];
-    // The scan does not know the key in this spelling, and leaves everything to the library.
-    EXPECT_EQ(outcome(text), outcome(std::string(text).replace(name + 1, 1, "\\u0072"))) << text;
+    const Json strict = Json::parse(text, nullptr, false);
+    const std::string error = parse_error_of(text);
+    if (error.ends_with("too large for a double")) continue;  // RapidJSON also says so of 0e999
+    ASSERT_EQ(error.empty(), !strict.is_discarded()) << text;
+    if (strict.is_discarded()) continue;
+    EXPECT_EQ(dump(parse_whole(text)), dump(strict)) << text;
   }
+}
+
+TEST(ParseJson, NumbersKeepTheirTypesAndDigits) {
+  const std::string text =
+      "[0, -1, 2.0, 1E2, 18446744073709551615, 18446744073709551616, -9223372036854775808, "
+      "1.7976931348623157e308, 2.2250738585072011e-308, 5e-324, 1e-999]";
+  EXPECT_EQ(dump(parse_whole(text)), dump(Json::parse(text)));
+}
+
+TEST(ParseJson, NonFiniteNumbersAreNullAndStringsAreLeftAlone) {
+  for (const std::string word :
+       {"NaN", "-NaN", "nan", "-nan", "Infinity", "-Infinity", "inf", "-inf"}) {
+    const Json wanted = {{word, nullptr}, {"list", {nullptr, word, nullptr}}};
+    EXPECT_EQ(parse_whole(fmt::format(R"({{"{0}": {0}, "list": [{0},"{0}", {0}]}})", word)),
+              wanted);
+  }
+}
+
+TEST(ParseJson, ErrorsNameTheCause) {
+  const auto nested = [](size_t depth) {
+    return std::string(depth, '[') + std::string(depth, ']');
+  };
+  EXPECT_EQ(parse_error_of(nested(MAX_JSON_DEPTH)), "");
+  EXPECT_EQ(parse_error_of(nested(MAX_JSON_DEPTH + 1)), "it nests deeper than the limit of 64");
+  EXPECT_EQ(parse_error_of(" \n"), "it is empty");
+  for (const char* text : {"[1,", "[-", "[nul", "[\"\\u00", "[\"\xF0"})
+    EXPECT_EQ(parse_error_of(text), "it is cut short") << text;
+  for (const char* text : {"[1,\nnone]", "[1,\n\"caf\xE9\", 2]", "[]\n]", "[1,\n01]"})
+    EXPECT_EQ(parse_error_of(text), "line 2 is not valid JSON") << text;
+  for (const char* text : {"[1e999]", "[-9e308]"})
+    EXPECT_EQ(parse_error_of(text), "it holds a number too large for a double") << text;
 }
 
 TEST(RunFile, EveryTruncationIsRefused) {
@@ -98,8 +140,8 @@ TEST(RunFile, DamagedBytesNeverCrash) {
 }
 
 TEST(RunFile, ValuesOfTheWrongTypeNeverCrash) {
-  const std::vector<Json> strangers = {nullptr,          true,          -1, 0, 1e308, "text",
-                                       Json::array({1}), Json::object()};
+  const std::vector<Json> wrong_values = {nullptr,          true,          -1, 0, 1e308, "text",
+                                          Json::array({1}), Json::object()};
   std::mt19937 random(4);
   for (int trial = 0; trial < 4000; ++trial) {
     const flbench::Run run = random_run(random);
@@ -108,7 +150,7 @@ TEST(RunFile, ValuesOfTheWrongTypeNeverCrash) {
     while (node->is_structured() && !node->empty() && random() % 6 != 0) {
       node = &*std::next(node->begin(), static_cast<int>(random() % node->size()));
     }
-    *node = strangers[random() % strangers.size()];
+    *node = wrong_values[random() % wrong_values.size()];
     expect_handled(json.dump());
   }
 }

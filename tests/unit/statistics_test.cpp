@@ -27,6 +27,9 @@ TEST(Statistics, KnownValues) {
   EXPECT_NEAR(critical_t(0.01, 10), 3.169, 1e-3);
   EXPECT_NEAR(critical_t(0.001, 4), 8.610, 1e-3);
   EXPECT_NEAR(critical_t(0.05, INFINITY), 1.960, 1e-3);
+  // The Bonferroni rate of 100,000 cases, for which two degrees of freedom have a closed form.
+  EXPECT_NEAR(critical_t(5e-7, 2), 1414.213, 1e-3);
+  EXPECT_NEAR(critical_t(5e-7, INFINITY), 5.026, 1e-3);
 }
 
 TEST(Statistics, QuantilesAreOrderedAndIgnoreOrder) {
@@ -42,7 +45,7 @@ TEST(Statistics, QuantilesAreOrderedAndIgnoreOrder) {
   }
 }
 
-TEST(Statistics, MedianIntervalCoversTheTruth) {
+TEST(Statistics, MedianIntervalCoversTheTrueMedian) {
   std::mt19937 random(2);
   for (const size_t count : {6, 15, 40, 300}) {
     int covered = 0;

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <random>
 
+#include "support/digest.h"
+
 namespace flbench::text {
 namespace {
 
@@ -48,6 +50,11 @@ TEST(Text, CsvFieldsAreNeverFormulas) {
     EXPECT_NE(csv_field(formula).find(std::string("'") + formula), std::string::npos);
   }
   EXPECT_EQ(csv_field("a,\"b\""), "\"a,\"\"b\"\"\"");
+}
+
+TEST(Digest, IsTheSameInEveryBuild) {
+  EXPECT_EQ(digest(""), "ef46db3751d8e999");
+  EXPECT_EQ(digest("abc"), "44bc2cf5ad770999");
 }
 
 }  // namespace

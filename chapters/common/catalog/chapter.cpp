@@ -19,31 +19,14 @@ double largest(std::initializer_list<double> values) {
              : std::max(values);
 }
 
-metrics::Info Figure::info() const {
-  return {unit != nullptr ? unit : metrics::infer_info(key).unit, better, source};
-}
-
-Metrics Chapter::derive(const Metrics& own, const Metrics& baseline) const {
-  Metrics found = helper(Known(own), Known(baseline));
-  std::erase_if(found, [](const auto& metric) { return !std::isfinite(metric.second); });
-  return found;
-}
-
 bool add_chapter(Chapter chapter) {
   const int number = chapter.number;
   by_number().emplace(number, std::move(chapter));
   return true;
 }
 
-const std::map<int, Chapter>& all_chapters() {
-  return by_number();
-}
-
-const Chapter* chapter_of(std::string_view benchmark) {
-  for (const auto& [number, chapter] : all_chapters()) {
-    if (benchmark == chapter.name) return &chapter;
-  }
-  return nullptr;
+const std::map<int, Chapter>* flbench_chapter_catalog() {
+  return &by_number();
 }
 
 }  // namespace flbench::chapters

@@ -17,7 +17,7 @@ from chapters.common.inference.decoder import Decoder
 from chapters.common.inference.requests import Request
 from chapters.common.inference.server import Server
 
-_SLACK = 128 * torch.finfo(torch.float32).eps
+_TOLERANCE = 128 * torch.finfo(torch.float32).eps
 """What fp32 may lose through a dozen layers, as a share of the norms of a logit's two factors.
 The logits' own size is no guide, since in some rows a large common term cancels."""
 
@@ -32,7 +32,7 @@ class Order(NamedTuple):
 
 @lru_cache(maxsize=512)
 def _verdict(model: models.Model, tokens: tuple[int, ...], new: int) -> torch.Tensor:
-    """Rows of the right token after each prefix, the chosen token's logit, and that logit's slack.
+    """Rows of the right token after each prefix, the chosen token's logit, and its tolerance.
 
     Where fp32 cannot tell two logits apart, either token is right.
     """
@@ -42,8 +42,8 @@ def _verdict(model: models.Model, tokens: tuple[int, ...], new: int) -> torch.Te
     chosen = ids[0, -new:]
     own = logits.gather(1, chosen.unsqueeze(1))[:, 0]
     best, right = logits.max(1)
-    slack = _SLACK * hidden.norm(dim=1) * model.judge.lm_head.weight[chosen].norm(dim=1)
-    return torch.stack([torch.where(best - own <= slack, chosen, right), own, slack]).cpu()
+    tolerance = _TOLERANCE * hidden.norm(dim=1) * model.judge.lm_head.weight[chosen].norm(dim=1)
+    return torch.stack([torch.where(best - own <= tolerance, chosen, right), own, tolerance]).cpu()
 
 
 class Generation(flbench.Benchmark):
@@ -128,8 +128,8 @@ class Generation(flbench.Benchmark):
             else torch.full((3, order.wanted), torch.nan)
             for (prompt, order), request in zip(self.prompts, self.requests, strict=True)
         ]
-        tokens, logits, slack = torch.cat(verdicts, 1)
-        return [flbench.Expected(tokens), flbench.Expected(logits, slack)]
+        tokens, logits, tolerance = torch.cat(verdicts, 1)
+        return [flbench.Expected(tokens), flbench.Expected(logits, tolerance)]
 
     def metrics(self) -> dict[str, float]:
         return {

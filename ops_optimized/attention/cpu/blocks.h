@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ops_optimized/attention/cpu/rows.h"
-#include "ops_optimized/attention/slots.h"
+#include "ops_optimized/attention/tile_slots.h"
 
 namespace flbench::attention {
 inline namespace CPU_CAPABILITY {
@@ -31,26 +31,27 @@ struct Block {
     return rows.offset(s.batch, head, s.q_row + query + lane);
   }
 
-  /// The tile's rows, as a Floats for each channel. Spare lanes hold zeros.
-  void read_across(const Rows& rows, Buffer& target) const {
+  /// Reads the tile's rows as a Floats for each channel. Spare lanes hold zeros.
+  void read_transposed(const Rows& rows, Buffer& target) const {
     if (queries < LANES) target.clear();
     for (int lane = 0; lane < queries; ++lane)
       read_row(rows, p.dtype, offset_in(rows, lane), target.data() + lane, LANES);
   }
 
-  /// The block's rows of k or v: where they lie if they are dense fp32, and otherwise in `spare`.
-  Scalars read_keys(const Rows& rows, Buffer& spare) const {
+  /// The block's rows of k or v: in place if they are dense fp32, and otherwise copied to
+  /// `scratch`.
+  Scalars read_keys(const Rows& rows, Buffer& scratch) const {
     const int64_t first = rows.offset(s.batch, head / p.group, s.k_row + key);
     if (p.dtype == DType::F32 && rows.channel_stride == 1 && rows.row_stride == rows.width)
       return {static_cast<const float*>(rows.data) + first, rows.width, 1};
     for (int64_t j = 0; j < keys; ++j)
-      read_row(rows, p.dtype, first + j * rows.row_stride, spare.data() + j * rows.width);
-    return {spare.data(), rows.width, 1};
+      read_row(rows, p.dtype, first + j * rows.row_stride, scratch.data() + j * rows.width);
+    return {scratch.data(), rows.width, 1};
   }
 
-  /// Scaled, with the mask added, and -inf where the key is not seen.
+  /// Computes the scaled scores, adds the mask, and sets those of unseen keys to -inf.
   void make_scores(Scalars k, Buffer& q, Buffer& scores) const {
-    multiply(k, {&q[0]}, keys, p.q.width, {&scores[0]}, false);
+    gemm(k, {&q[0]}, keys, p.q.width, {&scores[0]}, false);
     for (int j = 0; j < keys; ++j) scores[j] = scores[j] * p.scale;
     for (int lane = 0; p.mask.data != nullptr && lane < queries; ++lane) {
       for (int j = 0; j < keys; ++j)

@@ -2,8 +2,8 @@
 // Moves rows of any type and stride to and from the fp32 that the CPU kernels compute in.
 #pragma once
 
+#include "ops_optimized/common/cpu/gemm.h"
 #include "ops_optimized/common/cpu/memory.h"
-#include "ops_optimized/common/cpu/products.h"
 #include "ops_spec/attention/kernel_operands.h"
 
 namespace flbench::attention {
@@ -11,9 +11,9 @@ inline namespace CPU_CAPABILITY {
 
 using cpu::Buffer;
 using cpu::Floats;
-using cpu::multiply;
+using cpu::gemm;
+using cpu::parallel_tasks;
 using cpu::Scalars;
-using cpu::share_tasks;
 using Math = cpu::Math<float>;
 
 constexpr int LANES = Floats::SIZE;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"
-#include "ops_optimized/attention/slots.h"
+#include "ops_optimized/attention/tile_slots.h"
 #include "ops_spec/attention/paged_operands.h"
 
 namespace flbench::attention {
@@ -20,7 +20,7 @@ KernelResult mma_forward(const KernelCall& call, const Attention& p);
 KernelResult mma_backward(const KernelCall& call, const Attention& p);
 KernelResult mma_decode(const KernelCall& call, const Paged& p);
 
-// Plain fp32 arithmetic, for every type and card.
+// SIMT fp32 arithmetic, for every type and card.
 KernelResult fma_forward(const KernelCall& call, const Attention& p);
 KernelResult fma_backward(const KernelCall& call, const Attention& p);
 KernelResult fma_decode(const KernelCall& call, const Paged& p);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 // The CPU skeleton of every elementwise operator. It takes the same operators as the GPU's
-// (gpu/elementwise.cuh). Each thread walks its share of the output in runs along the innermost
+// (gpu/elementwise.cuh). Each thread computes its range of the output in runs along the innermost
 // dimension, a Floats at a time.
 #pragma once
 
@@ -12,7 +12,7 @@ namespace flbench::cpu {
 inline namespace CPU_CAPABILITY {
 namespace elementwise_detail {
 
-/// A stretch of elements in which each input has one stride, and the outputs are contiguous.
+/// A range of elements in which each input has one stride, and the outputs are contiguous.
 template <class T, class Op>
 struct Run {
   const T* in[Op::INPUTS];

@@ -117,7 +117,7 @@ FLBENCH_INLINE void prefetch(const T* source) {
 }
 
 /// Whether a call's operands fill the last-level cache, so that its output cannot stay there.
-/// Writing past the cache then saves reading each output line in before it is overwritten.
+/// Non-temporal stores then save reading each output line in before it is overwritten.
 inline bool overflows_cache(const KernelCall& call, size_t bytes) {
   // A virtual machine reports the cache of the whole socket, of which it has a core's share each.
   constexpr int64_t MOST_PER_CORE = int64_t{4} << 20;
@@ -174,7 +174,7 @@ inline bool is_line_aligned(const void* data) {
   return reinterpret_cast<uintptr_t>(data) % CACHE_LINE == 0;
 }
 
-/// Makes this thread's cache-bypassing stores visible to other threads.
+/// Makes this thread's non-temporal stores visible to other threads.
 inline void finish_bypassing() {
 #if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
   _mm_sfence();

@@ -134,12 +134,12 @@ struct Row {
   }
 
   FLBENCH_INLINE Pair<Floats> peak_and_total() {
-    Floats peak = -INFINITY;
-    each([&](const auto& at) { peak = Math<T>::max(peak, at.in(0)); });
-    peak = max(peak);
+    Floats row_max = -INFINITY;
+    each([&](const auto& at) { row_max = Math<T>::max(row_max, at.in(0)); });
+    row_max = max(row_max);
     Floats total = 0;
-    each_ahead([&](const auto& at) { total = total + Math<T>::exp(at.in(0) - peak); });
-    return {peak, sum(total)};
+    each_ahead([&](const auto& at) { total = total + Math<T>::exp(at.in(0) - row_max); });
+    return {row_max, sum(total)};
   }
 
   float given(int i) const { return operands.given[i][number]; }

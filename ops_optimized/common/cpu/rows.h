@@ -65,17 +65,17 @@ template <bool ACROSS, class T, class Op>
   if (bypass_cache) finish_bypassing();
 }
 
-/// `partials` is [shares, steps, COLUMN_SUMS].
+/// `partials` is [workers, steps, COLUMN_SUMS].
 template <class T, class Op>
-void add_partials(const RowOperands<T, Op>& operands, const Floats* partials, int64_t shares) {
+void add_partials(const RowOperands<T, Op>& operands, const Floats* partials, int64_t workers) {
   const int64_t count = steps_for(operands.width) * Op::COLUMN_SUMS;
   at::parallel_for(
-      0, count, rows_worth_a_thread(shares * Floats::SIZE / 8), [&](int64_t first, int64_t end) {
+      0, count, rows_worth_a_thread(workers * Floats::SIZE / 8), [&](int64_t first, int64_t end) {
         for (int64_t i = first; i < end; ++i) {
           T* target = operands.column_sums[i % Op::COLUMN_SUMS];
           if (target == nullptr) continue;
           Floats total = partials[i];
-          for (int64_t s = 1; s < shares; ++s) total = total + partials[s * count + i];
+          for (int64_t s = 1; s < workers; ++s) total = total + partials[s * count + i];
           const int64_t column = i / Op::COLUMN_SUMS * Floats::SIZE;
           store_some(total, target + column, std::min(Floats::SIZE, operands.width - column));
         }
@@ -85,19 +85,19 @@ void add_partials(const RowOperands<T, Op>& operands, const Floats* partials, in
 template <class T, class Op>
 void compute_with_sums(const KernelCall& call, const RowOperands<T, Op>& operands, const Op& op) {
   const int64_t rows = operands.outer;
-  const int64_t shares =
+  const int64_t workers =
       std::clamp<int64_t>(rows / rows_worth_a_thread(operands.width), 1, at::get_num_threads());
   const int64_t count = steps_for(operands.width) * Op::COLUMN_SUMS;
-  const auto partials = std::make_unique_for_overwrite<Floats[]>(2 * shares * count);
-  at::parallel_for(0, shares, 1, [&](int64_t first, int64_t end) {
-    for (int64_t share = first; share < end; ++share) {
-      Floats* sums = partials.get() + 2 * share * count;
+  const auto partials = std::make_unique_for_overwrite<Floats[]>(2 * workers * count);
+  at::parallel_for(0, workers, 1, [&](int64_t first, int64_t end) {
+    for (int64_t worker = first; worker < end; ++worker) {
+      Floats* sums = partials.get() + 2 * worker * count;
       std::fill_n(sums, 2 * count, Floats(0));
-      compute_rows<false>(call, operands, op, rows * share / shares, rows * (share + 1) / shares,
-                          sums);
+      compute_rows<false>(call, operands, op, rows * worker / workers,
+                          rows * (worker + 1) / workers, sums);
     }
   });
-  add_partials(operands, partials.get(), 2 * shares);
+  add_partials(operands, partials.get(), 2 * workers);
 }
 
 }  // namespace rows_detail

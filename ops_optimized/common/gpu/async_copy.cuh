@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Copies from global to shared memory that a thread starts now and waits for later. Where the
-// toolkit has no pipeline header, each copy is made at once.
+// Asynchronous copies from global to shared memory (cp.async). Where the toolkit has no pipeline
+// header, each copy is synchronous.
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"
@@ -31,7 +31,7 @@ __device__ void start(Word* shared, const void* global) {
 #endif
 }
 
-/// The same, or else writes zeros and reads nothing. With PTX it does not branch.
+/// The same with a predicate: if it is false, the copy fills with zeros. With PTX it has no branch.
 template <class Word>
 __device__ void start_if(bool is_given, Word* shared, const void* global) {
 #if FLBENCH_GPU_ASYNC_COPY && FLBENCH_GPU_PTX && __CUDA_ARCH__ >= 800
@@ -55,7 +55,7 @@ __device__ void start_if(bool is_given, Word* shared, const void* global) {
 #endif
 }
 
-/// Ends a group of this thread's copies.
+/// Commits a group of this thread's copies.
 __device__ inline void commit() {
 #if FLBENCH_GPU_ASYNC_COPY
   __pipeline_commit();

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-// How a kernel that streams through more than the L2 cache holds should read.
+// The L2 eviction policy for a kernel that streams through more than the cache holds.
 //
-// If its reads are the last lines to be evicted, what it writes leaves the cache early, and in the
-// order in which it was written. Memory takes that up to 3% faster on an H200. Smaller calls get no
-// hint, since the next kernel may find their results still cached. Only Hopper's code has it.
+// If its reads are marked evict_last, what it writes leaves the cache early, and in the order in
+// which it was written. That is up to 3% faster on an H200. Smaller calls get no hint, since the
+// next kernel may find their results still cached. Only Hopper's code has the hint.
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-// Swaps partial results among the blocks of a cluster, through distributed shared memory. This is
-// Hopper's; for an older card it compiles to nothing, and has_clusters() is false.
+// Exchanges partial results among the blocks of a cluster, through distributed shared memory. For a
+// card older than Hopper it compiles to nothing, and has_clusters() is false.
 //
 // A cluster-wide barrier would also wait for each thread's stores to global memory. Here a block
-// sends its value with st.async, which counts its bytes into an mbarrier beside the receiver's
-// slots. A block cannot leave before every peer's value has arrived, so none is sent to a block
-// that is gone.
+// sends its value with st.async, which completes on an mbarrier beside the receiver's slots. A
+// block cannot exit before every peer's value has arrived, so none is sent to a block that is gone.
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"
@@ -17,14 +16,14 @@ constexpr int MAX_BLOCKS = 16;
 
 #if FLBENCH_GPU_HOPPER_PTX
 
-/// Rounds alternate between two of these, so a fast peer never overwrites what is still being read.
-struct alignas(16) Mailbox {
+/// It is double-buffered by round, so a fast peer never overwrites what is still being read.
+struct alignas(16) ExchangeBuffer {
   Pair<float> slots[MAX_BLOCKS];
   uint64_t arrivals;
 };
 
-__device__ inline Mailbox& mailbox(int round) {
-  __shared__ Mailbox both[2];
+__device__ inline ExchangeBuffer& exchange_buffer(int round) {
+  __shared__ ExchangeBuffer both[2];
   return both[round % 2];
 }
 
@@ -41,9 +40,9 @@ __device__ inline uint32_t address_in(uint32_t block, const void* shared) {
 /// Every thread calls this once, before any exchange.
 __device__ inline void open(int blocks) {
   if (threadIdx.x < 2) {
-    if (blocks % 2 == 1) mailbox(threadIdx.x).slots[blocks] = {0, 0};
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address(&mailbox(threadIdx.x).arrivals)));
+    if (blocks % 2 == 1) exchange_buffer(threadIdx.x).slots[blocks] = {0, 0};
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(
+        address(&exchange_buffer(threadIdx.x).arrivals)));
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -53,18 +52,18 @@ __device__ inline void open(int blocks) {
 /// __syncthreads() in between rounds, which count from 0.
 __device__ inline const Pair<float>* exchange(Pair<float> value, int blocks, int round) {
   if (round == 0) asm volatile("barrier.cluster.wait;" ::: "memory");
-  Mailbox& box = mailbox(round);
+  ExchangeBuffer& buffer = exchange_buffer(round);
   if (threadIdx.x == 0) {
     asm volatile(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&box.arrivals)),
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address(&buffer.arrivals)),
         "r"(blocks * static_cast<int>(sizeof(value)))
         : "memory");
   }
   if (threadIdx.x < blocks) {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
-            "r"(address_in(threadIdx.x, &box.slots[blockIdx.x % blocks])),
-        "f"(value.first), "f"(value.second), "r"(address_in(threadIdx.x, &box.arrivals))
+            "r"(address_in(threadIdx.x, &buffer.slots[blockIdx.x % blocks])),
+        "f"(value.first), "f"(value.second), "r"(address_in(threadIdx.x, &buffer.arrivals))
         : "memory");
   }
   for (uint32_t done = 0; done == 0;) {
@@ -72,10 +71,10 @@ __device__ inline const Pair<float>* exchange(Pair<float> value, int blocks, int
         "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
         "selp.u32 %0, 1, 0, p; }"
         : "=r"(done)
-        : "r"(address(&box.arrivals)), "r"(round / 2 % 2)
+        : "r"(address(&buffer.arrivals)), "r"(round / 2 % 2)
         : "memory");
   }
-  return box.slots;
+  return buffer.slots;
 }
 
 constexpr bool IS_COMPILED = true;

@@ -17,8 +17,8 @@
 namespace flbench::gpu {
 namespace elementwise_detail {
 
-/// Small blocks that each do one pack per thread sweep memory most evenly: on an H200, 128 threads
-/// with one pack each match a copy, and 256 with two are 3% slower.
+/// Small blocks with one pack per thread stream memory most evenly: on an H200, 128 threads with
+/// one pack each match a copy, and 256 with two are 3% slower.
 constexpr int THREADS = 128;
 /// Accesses per input that a thread starts before it uses the first.
 template <int N>

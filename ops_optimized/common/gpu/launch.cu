@@ -37,7 +37,7 @@ struct ClusterLaunch {
       attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
       attributes[config.numAttrs++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
     }
-    if (shape.follows) {
+    if (shape.is_dependent) {
       attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -78,7 +78,7 @@ int measure_capacity(const void* kernel, const BlockShape& shape) {
 }
 
 template <class Key, class Compute>
-int remembered(const Key& key, Compute compute) {
+int cached(const Key& key, Compute compute) {
   static std::mutex mutex;
   static auto& known = *new std::map<Key, int>;
   const std::lock_guard<std::mutex> lock(mutex);
@@ -93,9 +93,9 @@ int shared_bytes_limit() {
 }
 
 int capacity(const void* kernel, const BlockShape& shape) {
-  return remembered(std::tuple(current_device(), kernel, shape.threads.x * shape.threads.y,
-                               shape.shared_bytes, shape.cluster),
-                    [&] { return measure_capacity(kernel, shape); });
+  return cached(std::tuple(current_device(), kernel, shape.threads.x * shape.threads.y,
+                           shape.shared_bytes, shape.cluster),
+                [&] { return measure_capacity(kernel, shape); });
 }
 
 #if FLBENCH_HAS_CLUSTER_API
@@ -104,15 +104,15 @@ bool has_clusters(const KernelCall& call) {
   constexpr uint64_t NEEDED = HAS_CLUSTER_SUPPORT | HAS_PTX_SUPPORT;
   if ((call.device->capabilities & NEEDED) != NEEDED) return false;
   // A newer card may be running code that was compiled for an older one.
-  return remembered(current_device(), [] {
+  return cached(current_device(), [] {
            cudaFuncAttributes attributes{};
            cudaFuncGetAttributes(&attributes, probe);
            return attributes.ptxVersion;
          }) >= 90;
 }
 
-int most_threads(const void* kernel) {
-  return remembered(std::pair(current_device(), kernel), [&] {
+int max_threads_per_block(const void* kernel) {
+  return cached(std::pair(current_device(), kernel), [&] {
     cudaFuncAttributes attributes{};
     cudaFuncGetAttributes(&attributes, kernel);
     return attributes.maxThreadsPerBlock;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Launches that need more than flbench/gpu_kernel.cuh offers: shared memory, clusters, and a grid
-// that just fills the card.
+// Launches that need more than flbench/gpu_kernel.cuh offers: dynamic shared memory, clusters,
+// programmatic dependent launch, and the occupancy query that sizes a persistent grid.
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"
@@ -11,9 +11,9 @@ struct BlockShape {
   dim3 threads;
   int shared_bytes = 0;
   int cluster = 1;  ///< Blocks in a cluster.
-  /// Its launch may overlap the kernel before it, which needs has_clusters(). It must then call
-  /// wait_for_leader() before it touches memory.
-  bool follows = false;
+  /// Programmatic dependent launch (PDL), which needs has_clusters(): the launch may overlap the
+  /// kernel before it. The kernel must call grid_dependency_wait() before it touches memory.
+  bool is_dependent = false;
 };
 
 /// The block's `shared_bytes`.
@@ -22,14 +22,14 @@ __device__ inline uint4* dynamic_memory() {
   return dynamic_shared;
 }
 
-__device__ inline void let_follower_start() {
+__device__ inline void launch_dependents() {
 #if FLBENCH_GPU_HOPPER_PTX
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 /// Returns once the kernel before has ended, and what it wrote is visible.
-__device__ inline void wait_for_leader() {
+__device__ inline void grid_dependency_wait() {
 #if FLBENCH_GPU_HOPPER_PTX
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
@@ -38,17 +38,18 @@ __device__ inline void wait_for_leader() {
 /// Whether the card has clusters, and this build has code for them that it can run.
 bool has_clusters(const KernelCall& call);
 
-/// A kernel's __launch_bounds__, in the build of it that this card runs. It is remembered.
-int most_threads(const void* kernel);
+/// A kernel's __launch_bounds__, in the build of it that this card runs. The answer is cached.
+int max_threads_per_block(const void* kernel);
 
 /// The most dynamic shared memory that any of our blocks may ask for.
 int shared_bytes_limit();
 
-/// How many clusters, or else blocks, run at once; 0 if the shape does not fit. The answer is
-/// remembered. A kernel needs this call before a launch with over 48 KB or 8 blocks.
+/// How many clusters, or else blocks, are resident on the card at once; 0 if the shape does not
+/// fit. The answer is cached. A launch with over 48 KB, or over 8 blocks to a cluster, needs this
+/// call first.
 int capacity(const void* kernel, const BlockShape& shape);
 
-/// For a cluster or a follower.
+/// Launches with a cluster dimension, or as a programmatic dependent launch.
 void start_with_attributes(const KernelCall& call, const void* kernel, int64_t blocks,
                            const BlockShape& shape, void** arguments);
 
@@ -57,7 +58,7 @@ KernelResult launch_shaped(const KernelCall& call, const char* name, void (*kern
                            int64_t blocks, const BlockShape& shape,
                            typename TypeTag<Params>::Type... args) {
   if (blocks > MAX_GRID_BLOCKS) return declined("needs more blocks than a grid can hold");
-  if (shape.cluster == 1 && !shape.follows) {
+  if (shape.cluster == 1 && !shape.is_dependent) {
     FLBENCH_GPU_START(kernel, blocks, shape.threads, shape.shared_bytes, call.stream)(args...);
   } else {
     void* arguments[] = {&args...};

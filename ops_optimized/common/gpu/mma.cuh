@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// A warp's matrix product on the tensor cores, for f16 and bf16, from Ampere on.
+// ldmatrix and mma.sync: a warp's MMA on the tensor cores, for f16 and bf16, from Ampere on.
 #pragma once
 
 #include <type_traits>
@@ -34,10 +34,10 @@ namespace mma {
 /// Whether the card has mma.sync for bf16, and this build has code for it.
 bool is_usable(const KernelCall& call);
 
-/// Four squares of 8 by 8 from shared memory. Lane 8 s + r names row r of square s, and each lane
-/// gets one pair of every square.
+/// Loads four 8 by 8 matrices from shared memory. Lane 8 s + r gives the address of row r of matrix
+/// s, and each lane gets one pair of every matrix.
 template <bool TRANSPOSES>
-__device__ void read_squares(const void* row, uint32_t* words) {
+__device__ void ldmatrix(const void* row, uint32_t* words) {
 #define FLBENCH_LDMATRIX(form)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
@@ -51,15 +51,15 @@ __device__ void read_squares(const void* row, uint32_t* words) {
 #undef FLBENCH_LDMATRIX
 }
 
-/// Adds to 16 rows by 8 columns.
+/// acc += a b, on an accumulator fragment of 16 rows by 8 columns.
 template <class T>
-__device__ void multiply(float* sums, const uint32_t (&a)[4], uint32_t b_early, uint32_t b_late) {
-#define FLBENCH_MMA(type)                                          \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
-      ".f32 {%0, %1, %2, %3}, "                                    \
-      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"              \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_early), "r"(b_late))
+__device__ void m16n8k16(float* acc, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define FLBENCH_MMA(type)                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type   \
+      ".f32 {%0, %1, %2, %3}, "                                \
+      "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, __half>) {
     FLBENCH_MMA("f16");
   } else {

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int MARK = 256;
 
-/// Its bound tells the host which of its builds the card would run.
+/// Its launch bound tells the host which of its builds the card would run.
 __global__ void __launch_bounds__(FLBENCH_GPU_MMA ? MARK : MARK / 2) probe() {}
 
 }  // namespace
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(FLBENCH_GPU_MMA ? MARK : MARK / 2) probe() {}
 bool is_usable(const KernelCall& call) {
   constexpr uint64_t AMPERE = HAS_PTX_SUPPORT | HAS_TF32_SUPPORT;
   return (call.device->capabilities & AMPERE) == AMPERE &&
-         most_threads(reinterpret_cast<const void*>(probe)) == MARK;
+         max_threads_per_block(reinterpret_cast<const void*>(probe)) == MARK;
 }
 
 }  // namespace flbench::gpu::mma

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Groups of elements that move between memory and registers in one instruction.
+// Vectorized accesses. A pack is the elements that one load or store instruction moves.
 #pragma once
 
 #include <type_traits>

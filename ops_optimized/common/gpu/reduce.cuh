@@ -31,22 +31,22 @@ struct Sums {
   }
 };
 
-/// Merges pairs of a maximum and a sum of exp(x - maximum).
-struct PeakAndTotal {
-  /// Finite, so that a stretch of -inf gives 0 and not inf - inf.
+/// The online softmax's merge, of pairs of a maximum and a sum of exp(x - maximum).
+struct OnlineSoftmax {
+  /// It is finite, so that a thread with only -inf gives 0 and not inf - inf.
   static constexpr float IDENTITY = -FLT_MAX;
   static constexpr int SUMS = 0;
 
   template <class Across>
   __device__ static Pair<float> reduce(Pair<float> value, Across across) {
-    const float peak = across(value.first, [](float a, float b) { return fmaxf(a, b); });
-    return {peak, across(value.second * Math<float>::exp(value.first - peak), Add{})};
+    const float row_max = across(value.first, [](float a, float b) { return fmaxf(a, b); });
+    return {row_max, across(value.second * Math<float>::exp(value.first - row_max), Add{})};
   }
 };
 
-/// A row's threads lie along x. They are a power of two up to `LANES`, or else whole warps of
-/// one block or of a cluster. Shuffles come first, then one shared slot per warp, then
-/// one per block.
+/// A row's threads lie along x. They are a power of two up to `LANES`, or else whole warps of a
+/// block or a cluster. The reduction goes by warp shuffles, then shared memory, then distributed
+/// shared memory.
 template <int LANES>
 class ReduceAlongX {
  public:
@@ -107,7 +107,7 @@ class ReduceAlongX {
     return all + round % 2 * PADDED + first_slot_;
   }
 
-  /// Of two or more slots. An odd count of them is followed by zeros.
+  /// Reduces two or more slots. An odd count of them is followed by zeros.
   template <class Reduction>
   __device__ static Pair<float> merge(const Pair<float>* slots, unsigned count) {
     if (Reduction::SUMS > 0 &&

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The GPU skeleton of every row operator (row_operator.h). It picks one of the ways to walk rows in
-// rows/, and launches it.
+// The GPU skeleton of every row operator (row_operator.h). It picks one of the kernels in rows/, by
+// where a row can stay between passes, and launches it.
 #pragma once
 
 #include <algorithm>
@@ -16,18 +16,18 @@
 namespace flbench::gpu {
 namespace rows_detail {
 
-/// Positions in a contiguous row, and a staged team's count of rows, are 32-bit.
+/// Positions in a contiguous row, and the staged kernel's row indices, are 32-bit.
 constexpr int64_t MAX_POSITION = int64_t{1} << 30;
 constexpr int64_t ELEMENTS_WORTH_A_LAUNCH = 1 << 20;
 
 template <class T, class Op, int LANES>
 class Launcher {
  public:
-  Launcher(const KernelCall& call, const Op& op, Share share)
+  Launcher(const KernelCall& call, const Op& op, ThreadWork work)
       : call_(call),
         operands_(call),
         op_(op),
-        share_(share),
+        work_(work),
         packs_(std::max<int64_t>(1, operands_.width / N)) {}
 
   KernelResult start() {
@@ -40,8 +40,7 @@ class Launcher {
         return declined("the outputs are aligned differently");
       }
     }
-    // With nothing to write, a wide row need not stay on chip, provided that the rows fill the
-    // card.
+    // With nothing to write, a wide row need not stay on chip, provided that the rows fill the SMs.
     if (Op::OUTPUTS == 0 && packs_ > 2048 && operands_.outer >= 4 * call_.device->processors) {
       return streamed();
     }
@@ -66,7 +65,7 @@ class Launcher {
 
   template <bool ALIGNED>
   Attempt on_chip() {
-    const Plan<ALIGNED> plan{packs_, has_clusters(call_), share_};
+    const Plan<ALIGNED> plan{packs_, has_clusters(call_), work_};
     if constexpr (Op::COLUMN_SUMS > 0) {
       if constexpr (ALIGNED) {
         if (plan.staged_packs() == 3) return staged<3>(plan);
@@ -105,12 +104,13 @@ class Launcher {
     const int blocks = plan.staged_blocks(PACKS);
     const dim3 threads = plan.block(PACKS, blocks, MAX_STAGED_THREADS / (PACKS == 4 ? 1 : 2));
     if (threads.x > MAX_STAGED_THREADS || operands_.outer > MAX_POSITION) return std::nullopt;
-    const int ring_bytes = STAGES * threads.x * threads.y * STAGE_BYTES<Op, ALIGNED, PACKS>;
-    const BlockShape shape{threads, ring_bytes, blocks};
+    const int pipeline_bytes = STAGES * threads.x * threads.y * STAGE_BYTES<Op, ALIGNED, PACKS>;
+    const BlockShape shape{threads, pipeline_bytes, blocks};
     const auto kernel = staged_rows<T, Op, ALIGNED, PACKS, LANES>;
-    const int room = capacity(reinterpret_cast<const void*>(kernel), shape);
-    if (room == 0) return std::nullopt;
-    const auto [clusters, phases] = plan.spread(operands_.outer, operands_.width, room, threads.y);
+    const int resident_clusters = capacity(reinterpret_cast<const void*>(kernel), shape);
+    if (resident_clusters == 0) return std::nullopt;
+    const auto [clusters, phases] =
+        plan.spread(operands_.outer, operands_.width, resident_clusters, threads.y);
     const Partials<Op> partials(call_, clusters + phases - 1);
     const KernelResult result =
         launch_shaped(call_, blocks > 1 ? "rows_staged_in_cluster" : "rows_staged", kernel,
@@ -145,7 +145,7 @@ class Launcher {
   const KernelCall& call_;
   RowOperands<T, Op> operands_;
   Op op_;
-  Share share_;
+  ThreadWork work_;
   int64_t packs_;
 };
 
@@ -153,21 +153,21 @@ class Launcher {
 
 /// Runs `op` on each row, whose elements are `T`.
 template <class T, int LANES = FLBENCH_GPU_LANES, class Op>
-KernelResult rows_of(const KernelCall& call, const Op& op, Share share = Share::Planned) {
-  return rows_detail::Launcher<T, Op, LANES>(call, op, share).start();
+KernelResult rows_of(const KernelCall& call, const Op& op, ThreadWork work = ThreadWork::Planned) {
+  return rows_detail::Launcher<T, Op, LANES>(call, op, work).start();
 }
 
 /// The same for the first input's type. The operator is made from the call, if it can be.
 template <template <class> class Operator, int LANES = FLBENCH_GPU_LANES,
-          Share SHARE = Share::Planned>
+          ThreadWork WORK = ThreadWork::Planned>
 KernelResult rows(const KernelCall& call) {
   return dispatch_float(call.inputs[0].dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
-    return rows_of<T, LANES>(call, make_operator<Operator<Math<T>>>(call), SHARE);
+    return rows_of<T, LANES>(call, make_operator<Operator<Math<T>>>(call), WORK);
   });
 }
 
-/// Adds a configuration for each share.
+/// Adds a tuning configuration for each ThreadWork.
 template <class Kernel>
 bool add_row_configurations(const char* op, Kernel small, Kernel medium, Kernel large) {
   return add_configurations(
@@ -176,9 +176,9 @@ bool add_row_configurations(const char* op, Kernel small, Kernel medium, Kernel 
 
 template <template <class> class Operator>
 bool add_row_configurations(const char* op) {
-  return add_row_configurations(op, rows<Operator, FLBENCH_GPU_LANES, Share::Small>,
-                                rows<Operator, FLBENCH_GPU_LANES, Share::Medium>,
-                                rows<Operator, FLBENCH_GPU_LANES, Share::Large>);
+  return add_row_configurations(op, rows<Operator, FLBENCH_GPU_LANES, ThreadWork::Small>,
+                                rows<Operator, FLBENCH_GPU_LANES, ThreadWork::Medium>,
+                                rows<Operator, FLBENCH_GPU_LANES, ThreadWork::Large>);
 }
 
 }  // namespace flbench::gpu

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The backward of the value heads that share one key head, in one sequence. It goes forward once to
-// keep each chunk's first state, and then back.
+// The backward of the value heads that share one key head, in one sequence. It recomputes the chunk
+// states in a forward pass, and then goes through the chunks in reverse.
 #pragma once
 
 #include <numeric>
@@ -12,19 +12,19 @@ inline namespace CPU_CAPABILITY {
 
 class Backward {
  public:
-  /// `shares` is [sequences, heads, 2, width] of zeros: for the rate, then the bias or the bonus.
-  Backward(const Recurrence& p, double* shares)
+  /// `partials` is [sequences, heads, 2, width] of zeros: for the rate, then the bias or the bonus.
+  Backward(const Recurrence& p, double* partials)
       : p_(p),
-        all_shares_(shares),
+        all_partials_(partials),
         chunk_(p),
         dstate_(p.width, p.value_width),
-        first_turned_(p.value_width, p.width),
-        last_turned_(first_turned_),
+        state_t_(p.value_width, p.width),
+        dstate_t_(state_t_),
         dout_(chunk_.values),
         dread_(dout_),
         dvalues_(dout_),
         gradients_(chunk_.vectors),
-        by_log_decay_(chunk_.decays) {}
+        dlog_decay_(chunk_.decays) {}
 
   void operator()(int64_t sequence, int key_head) {
     steps_ = p_.steps_of(sequence);
@@ -32,7 +32,7 @@ class Backward {
     if (std::ssize(states_) <= chunks) states_.resize(chunks + 1, dstate_);
     if (p_.group > 1) group_sums_.assign(size_t{2} * steps_.count * p_.width, 0);
     for (int head = key_head * p_.group; head < (key_head + 1) * p_.group; ++head) {
-      shares_ = all_shares_ + 2 * p_.probe_at(sequence, head);
+      partials_ = all_partials_ + 2 * p_.probe_at(sequence, head);
       states_[0].read(p_.in<float>(STATE), p_.state_at(sequence, head));
       for (int n = 0; n + 1 < chunks; ++n) {
         chunk_.prepare(steps_, n, head);
@@ -43,7 +43,7 @@ class Backward {
       for (int n = chunks - 1; n >= 0; --n) {
         chunk_.prepare(steps_, n, head);
         chunk_.solve(states_[n]);
-        retreat(states_[n]);
+        backward_state(states_[n]);
         dispatch_rule(p_.rule, [&](auto rules) { within_channels<decltype(rules)>(); });
         for (int t = 0; t < chunk_.span.count; ++t) write_step(t);
       }
@@ -53,14 +53,14 @@ class Backward {
 
  private:
   Matrix& rows_of(Role role) {
-    return role == ASKS     ? dout_
+    return role == QUERIES  ? dout_
            : role == PROBES ? dread_
-           : role == SOLVED ? chunk_.written
+           : role == SOLVED ? chunk_.v_new
                             : chunk_.values;
   }
 
-  /// All that sums over value columns.
-  void retreat(Matrix& state) {
+  /// Takes the state's gradient back through the chunk, with every GEMM over value columns.
+  void backward_state(Matrix& state) {
     Chunk& c = chunk_;
     dout_.clear();
     for (int t = 0; t < c.span.count; ++t) {
@@ -69,23 +69,22 @@ class Backward {
         read_floats(p_.inputs[DOUT], p_.dtype, p_.value_at(token, c.head), p_.value_width,
                     dout_[t]);
     }
-    dread_.set_product(c.tiles[SOLVED].scalars(), dstate_);
-    dread_.add_product(c.matrix(ASKS_SOLVED).transposed(), dout_);
+    dread_.set_matmul(c.tiles[SOLVED].scalars(), dstate_);
+    dread_.add_matmul(c.matrix(QUERIES_SOLVED).transposed(), dout_);
     for (int j = CHUNK - 2; c.uses(PROBES) && j >= 0; --j)
-      dread_.multiply_rows(j, 1, {&c.pairs[PROBES_SOLVED][j + 1][j], 0, CHUNK}, dread_, j + 1,
-                           CHUNK - 1 - j, true);
+      dread_.matmul_rows(j, 1, {&c.pairs[PROBES_SOLVED][j + 1][j], 0, CHUNK}, dread_, j + 1,
+                         CHUNK - 1 - j, true);
     if (c.uses(DIRECT)) {
-      dvalues_.set_product(c.tiles[DIRECT].scalars(), dstate_);
-      dvalues_.add_product(c.matrix(PROBES_DIRECT).transposed(), dread_);
-      dvalues_.add_product(c.matrix(ASKS_DIRECT).transposed(), dout_);
+      dvalues_.set_matmul(c.tiles[DIRECT].scalars(), dstate_);
+      dvalues_.add_matmul(c.matrix(PROBES_DIRECT).transposed(), dread_);
+      dvalues_.add_matmul(c.matrix(QUERIES_DIRECT).transposed(), dout_);
     }
 
-    first_turned_.set_transpose(state);
-    last_turned_.set_transpose(dstate_);
-    for (const Role role : {ASKS, PROBES, SOLVED, DIRECT}) {
+    state_t_.set_transpose(state);
+    dstate_t_.set_transpose(dstate_);
+    for (const Role role : {QUERIES, PROBES, SOLVED, DIRECT}) {
       if (!c.uses(role)) continue;
-      gradients_[role].set_product(rows_of(role).scalars(),
-                                   role < SOLVED ? first_turned_ : last_turned_);
+      gradients_[role].set_matmul(rows_of(role).scalars(), role < SOLVED ? state_t_ : dstate_t_);
       for (const Role writer : {SOLVED, DIRECT}) {
         for (int i = 0; role < SOLVED && c.uses(writer) && i < CHUNK; ++i) {
           for (int j = 0; j <= i; ++j)
@@ -95,17 +94,17 @@ class Backward {
     }
 
     c.decay(dstate_);
-    dstate_.add_product(c.tiles[ASKS].scalars().transposed(), dout_);
-    if (c.uses(PROBES)) dstate_.add_product(c.tiles[PROBES].scalars().transposed(), dread_);
+    dstate_.add_matmul(c.tiles[QUERIES].scalars().transposed(), dout_);
+    if (c.uses(PROBES)) dstate_.add_matmul(c.tiles[PROBES].scalars().transposed(), dread_);
   }
 
   template <class Rules>
   void within_channels() {
     ChannelGradients<Rules, Vec> w;
-    for (int r = 0; r < by_log_decay_.register_count(); ++r) {
-      Vec carried(0);
+    for (int r = 0; r < dlog_decay_.register_count(); ++r) {
+      Vec state_dot(0);
       for (int n = 0; n < p_.value_width; ++n)
-        carried += first_turned_.registers(n)[r] * last_turned_.registers(n)[r];
+        state_dot += state_t_.registers(n)[r] * dstate_t_.registers(n)[r];
       for (int t = 0; t < CHUNK; ++t) {
         w.decays[t] = chunk_.decays.registers(t)[r];
         for (int role = 0; role < ROLES; ++role) {
@@ -113,9 +112,9 @@ class Backward {
           w.gradients[role][t] = gradients_[role].registers(t)[r];
         }
       }
-      w.compute(carried, [&](Pairing pairing, int i, int j) { return dpairs_[pairing][i][j]; });
+      w.compute(state_dot, [&](Pairing pairing, int i, int j) { return dpairs_[pairing][i][j]; });
       for (int t = 0; t < CHUNK; ++t) {
-        by_log_decay_.registers(t)[r] = w.by_log_decay[t];
+        dlog_decay_.registers(t)[r] = w.dlog_decay[t];
         for (int role = 0; role < ROLES; ++role)
           gradients_[role].registers(t)[r] = w.gradients[role][t];
       }
@@ -136,26 +135,27 @@ class Backward {
       write_floats(p_.outputs[WRITER], p_.dtype, p_.probe_at(step, head), p_.width,
                    gradients_[SOLVED][t]);
     }
-    gradients_[ASKS].scale_row(t, p_.scale);
+    gradients_[QUERIES].scale_row(t, p_.scale);
     if (p_.normalizes) {
-      through_norm(gradients_[ASKS], chunk_.vectors[ASKS], t, p_.scale, chunk_.query_norms[t]);
+      through_norm(gradients_[QUERIES], chunk_.vectors[QUERIES], t, p_.scale,
+                   chunk_.query_norms[t]);
       through_norm(gradients_[SOLVED], chunk_.vectors[PROBES], t, -1, chunk_.key_norms[t]);
     }
-    if (p_.query_of(step) >= 0) write_shared(QUERY, p_.query_of(step), t, gradients_[ASKS][t]);
+    if (p_.query_of(step) >= 0) write_shared(QUERY, p_.query_of(step), t, gradients_[QUERIES][t]);
     write_shared(KEY, step, t, gradients_[chunk_.key_role()][t]);
   }
 
   void write_gate(int t) {
-    float* gradient = by_log_decay_[t];
+    float* gradient = dlog_decay_[t];
     if (p_.gate_width == 1) gradient[0] = std::accumulate(gradient, gradient + p_.width, 0.0F);
     if (p_.has(LOG_RATE)) {
       float gates[MAX_WIDTH];
       chunk_.read_gates(t, gates);
       for (int c = 0; c < p_.gate_width; ++c) {
         const Activated gate = p_.activation(chunk_.head, c)(gates[c]);
-        shares_[c] += gradient[c] * gate.by_rate;
+        partials_[c] += gradient[c] * gate.by_rate;
         gradient[c] *= gate.slope;
-        shares_[p_.width + c] += gradient[c];
+        partials_[p_.width + c] += gradient[c];
       }
     }
     write_floats(p_.outputs[GATE], p_.gate_dtype,
@@ -172,14 +172,14 @@ class Backward {
   }
 
   void through_bonus(int t) {
-    const float weight = dpairs_[ASKS_SOLVED][t][t];
+    const float weight = dpairs_[QUERIES_SOLVED][t][t];
     const float* bonus = p_.in<float>(BONUS) + chunk_.head * p_.width;
-    const float* q = chunk_.vectors[ASKS][t];
+    const float* q = chunk_.vectors[QUERIES][t];
     const float* k = chunk_.vectors[SOLVED][t];
     for (int c = 0; c < p_.width; ++c) {
-      gradients_[ASKS][t][c] += weight * bonus[c] * k[c];
+      gradients_[QUERIES][t][c] += weight * bonus[c] * k[c];
       gradients_[SOLVED][t][c] += weight * bonus[c] * q[c];
-      shares_[p_.width + c] += weight * q[c] * k[c];
+      partials_[p_.width + c] += weight * q[c] * k[c];
     }
   }
 
@@ -201,14 +201,14 @@ class Backward {
   }
 
   const Recurrence& p_;
-  double* all_shares_;
-  double* shares_ = nullptr;
+  double* all_partials_;
+  double* partials_ = nullptr;
   Span steps_ = {};
   Chunk chunk_;
   std::vector<Matrix> states_;
-  Matrix dstate_, first_turned_, last_turned_, dout_, dread_, dvalues_;
+  Matrix dstate_, state_t_, dstate_t_, dout_, dread_, dvalues_;
   std::vector<Matrix> gradients_;
-  Matrix by_log_decay_;
+  Matrix dlog_decay_;
   float dpairs_[PAIRINGS][CHUNK][CHUNK] = {};
   std::vector<float> group_sums_;
 };

@@ -78,7 +78,7 @@ struct Steps {
   void read_vectors(int t) {
     const int64_t step = span.first + t;
     if (p.query_of(step) >= 0)
-      query_norms[t] = read_unit(QUERY, p.query_of(step), vectors[ASKS], t, p.scale);
+      query_norms[t] = read_unit(QUERY, p.query_of(step), vectors[QUERIES], t, p.scale);
     key_norms[t] = read_unit(KEY, step, vectors[key_role()], t, 1);
     read_floats(p.inputs[VALUE], p.dtype, p.value_at(step, head), p.value_width, values[t]);
     if (p.rule == Rule::LowRank) {
@@ -95,77 +95,77 @@ struct Steps {
 
 struct Chunk : Steps {
   explicit Chunk(const Recurrence& p)
-      : Steps(p), tiles(vectors), totals(1, p.width), written(values), bonus(1, p.width) {}
+      : Steps(p), tiles(vectors), chunk_decay(1, p.width), v_new(values), bonus(1, p.width) {}
 
-  /// Reads the nth of a sequence's chunks, and works out all that needs no state.
+  /// Reads the nth of a sequence's chunks, and computes its decayed tiles and intra-chunk matrices.
   void prepare(Span steps, int n, int own_head) {
     read({steps.first + n * CHUNK, std::min(CHUNK, steps.count - n * CHUNK)}, own_head);
-    std::fill_n(totals[0], totals.pitch(), 1);
+    std::fill_n(chunk_decay[0], chunk_decay.pitch(), 1);
     for (int i = 0; i < CHUNK; ++i) {
-      for (const Role reader : {ASKS, PROBES}) {
+      for (const Role reader : {QUERIES, PROBES}) {
         if (is_early(reader)) read_earlier(reader, i);
       }
       pass_decay(i);
-      for (const Role reader : {ASKS, PROBES}) {
+      for (const Role reader : {QUERIES, PROBES}) {
         if (!is_early(reader)) read_earlier(reader, i);
       }
       for (const Role writer : {SOLVED, DIRECT}) {
         if (!uses(writer)) continue;
         std::copy_n(vectors[writer][i], p.width, tiles[writer][i]);
-        pairs[pairing(ASKS, writer)][i][i] = own_weight(writer, i);
+        pairs[pairing(QUERIES, writer)][i][i] = own_weight(writer, i);
       }
     }
   }
 
-  /// Leaves U in `written`.
+  /// Solves for U by forward substitution, and leaves it in `v_new`.
   void solve(Matrix& state) {
     if (p.rule == Rule::LowRank) {
-      written.set_product(matrix(PROBES_DIRECT), values);
+      v_new.set_matmul(matrix(PROBES_DIRECT), values);
     } else {
-      written = values;
+      v_new = values;
     }
     if (!uses(PROBES)) return;
-    written.add_product(tiles[PROBES].scalars(), state);
+    v_new.add_matmul(tiles[PROBES].scalars(), state);
     for (int i = 1; i < CHUNK; ++i)
-      written.multiply_rows(i, 1, {pairs[PROBES_SOLVED][i], 0, 1}, written, 0, i, true);
+      v_new.matmul_rows(i, 1, {pairs[PROBES_SOLVED][i], 0, 1}, v_new, 0, i, true);
   }
 
-  void answer(Matrix& state, Matrix& out) {
-    out.set_product(tiles[ASKS].scalars(), state);
-    out.add_product(matrix(ASKS_SOLVED), written);
-    if (uses(DIRECT)) out.add_product(matrix(ASKS_DIRECT), values);
+  void output(Matrix& state, Matrix& out) {
+    out.set_matmul(tiles[QUERIES].scalars(), state);
+    out.add_matmul(matrix(QUERIES_SOLVED), v_new);
+    if (uses(DIRECT)) out.add_matmul(matrix(QUERIES_DIRECT), values);
   }
 
   void decay(Matrix& state) {
-    for (int c = 0; p.has(GATE) && c < p.width; ++c) state.scale_row(c, totals[0][c]);
+    for (int c = 0; p.has(GATE) && c < p.width; ++c) state.scale_row(c, chunk_decay[0][c]);
   }
 
   void advance(Matrix& state) {
     decay(state);
-    state.add_product(tiles[SOLVED].scalars().transposed(), written);
-    if (uses(DIRECT)) state.add_product(tiles[DIRECT].scalars().transposed(), values);
+    state.add_matmul(tiles[SOLVED].scalars().transposed(), v_new);
+    if (uses(DIRECT)) state.add_matmul(tiles[DIRECT].scalars().transposed(), values);
   }
 
   Scalars matrix(Pairing which) const { return {pairs[which][0], CHUNK, 1}; }
   static Pairing pairing(Role reader, Role writer) {
-    return Pairing((reader == ASKS ? 1 : 0) + (writer == DIRECT ? 2 : 0));
+    return Pairing((reader == QUERIES ? 1 : 0) + (writer == DIRECT ? 2 : 0));
   }
 
   /// Readers are decayed from the chunk's start, and writers to its end.
   std::vector<Matrix> tiles;
-  Matrix totals, written, bonus;
+  Matrix chunk_decay, v_new, bonus;
   float pairs[PAIRINGS][CHUNK][CHUNK] = {};
 
  private:
   bool is_early(Role reader) const {
-    return p.rule == (reader == ASKS ? Rule::Bonus : Rule::LowRank);
+    return p.rule == (reader == QUERIES ? Rule::Bonus : Rule::LowRank);
   }
 
   /// So far, each writer's tile is decayed up to this reader.
   void read_earlier(Role reader, int i) {
     if (!uses(reader)) return;
-    for (int r = 0; r < totals.register_count(); ++r)
-      tiles[reader].registers(i)[r] = vectors[reader].registers(i)[r] * totals.registers(0)[r];
+    for (int r = 0; r < chunk_decay.register_count(); ++r)
+      tiles[reader].registers(i)[r] = vectors[reader].registers(i)[r] * chunk_decay.registers(0)[r];
     for (const Role writer : {SOLVED, DIRECT}) {
       for (int j = 0; uses(writer) && j < i; ++j)
         pairs[pairing(reader, writer)][i][j] = vectors[reader].dot(i, tiles[writer], j);
@@ -173,9 +173,9 @@ struct Chunk : Steps {
   }
 
   void pass_decay(int i) {
-    for (int r = 0; has_gate(i) && r < totals.register_count(); ++r) {
+    for (int r = 0; has_gate(i) && r < chunk_decay.register_count(); ++r) {
       const Vec factor = decays.registers(i)[r];
-      totals.registers(0)[r] *= factor;
+      chunk_decay.registers(0)[r] *= factor;
       for (const Role writer : {SOLVED, DIRECT}) {
         for (int j = 0; uses(writer) && j < i; ++j) tiles[writer].registers(j)[r] *= factor;
       }
@@ -183,10 +183,10 @@ struct Chunk : Steps {
   }
 
   float own_weight(Role writer, int i) {
-    if (p.rule != Rule::Bonus) return vectors[ASKS].dot(i, vectors[writer], i);
+    if (p.rule != Rule::Bonus) return vectors[QUERIES].dot(i, vectors[writer], i);
     const float* given = p.in<float>(BONUS) + head * p.width;
     std::transform(given, given + p.width, vectors[writer][i], bonus[0], std::multiplies<>());
-    return vectors[ASKS].dot(i, bonus, 0);
+    return vectors[QUERIES].dot(i, bonus, 0);
   }
 };
 
@@ -197,10 +197,10 @@ inline int chunks_in(Span steps) {
 /// Runs `Worker(p)(sequence, head)` for each of `heads`, on the threads that it is worth.
 template <class Worker, class... Args>
 void each_head(const Recurrence& p, int heads, Args... args) {
-  const auto products = static_cast<double>(p.state_at(p.all_tokens * p.repeats, 0));
-  cpu::share_tasks(p.packing.sequences * heads, 3 * products, [&] {
+  const auto fmas = static_cast<double>(p.state_at(p.all_tokens * p.repeats, 0));
+  cpu::parallel_tasks(p.packing.sequences * heads, 3 * fmas, [&] {
     return [worker = Worker(p, args...), heads](int64_t task) mutable {
-      const SubnormalsFlushed flushed;
+      const FlushSubnormals flushed;
       worker(task / heads, static_cast<int>(task % heads));
     };
   });

@@ -6,8 +6,8 @@
 #include <xmmintrin.h>
 #endif
 
+#include "ops_optimized/common/cpu/gemm.h"
 #include "ops_optimized/common/cpu/memory.h"
-#include "ops_optimized/common/cpu/products.h"
 
 namespace flbench::linear_attention {
 inline namespace CPU_CAPABILITY {
@@ -61,15 +61,15 @@ class Matrix {
   }
 
   /// `count` rows from `first` become, or gain, `a` times `depth` rows of `b` from `b_first`.
-  void multiply_rows(int first, int count, Scalars a, Matrix& b, int b_first, int depth,
-                     bool adds) {
+  void matmul_rows(int first, int count, Scalars a, Matrix& b, int b_first, int depth,
+                   bool accumulate) {
     for (int part = 0; part < parts_; ++part) {
-      cpu::multiply(a, {&b.values_[b_first * parts_ + part], parts_}, count, depth,
-                    {&values_[first * parts_ + part], parts_}, adds);
+      cpu::gemm(a, {&b.values_[b_first * parts_ + part], parts_}, count, depth,
+                {&values_[first * parts_ + part], parts_}, accumulate);
     }
   }
-  void set_product(Scalars a, Matrix& b) { multiply_rows(0, rows_, a, b, 0, b.rows_, false); }
-  void add_product(Scalars a, Matrix& b) { multiply_rows(0, rows_, a, b, 0, b.rows_, true); }
+  void set_matmul(Scalars a, Matrix& b) { matmul_rows(0, rows_, a, b, 0, b.rows_, false); }
+  void add_matmul(Scalars a, Matrix& b) { matmul_rows(0, rows_, a, b, 0, b.rows_, true); }
 
   void set_transpose(Matrix& other) {
     at::vec::transpose_mxn<float>(other[0], other.pitch(), (*this)[0], pitch(), columns_, rows_);
@@ -97,20 +97,20 @@ class Matrix {
   cpu::Buffer values_;
 };
 
-/// While alive, this thread takes subnormal numbers for zero. Products of decays pass through them,
-/// where a multiplication can take a hundred times as long.
-class SubnormalsFlushed {
+/// While it lives, this thread flushes subnormal numbers to zero. Cumulative decays pass through
+/// them, where a multiplication can take a hundred times as long.
+class FlushSubnormals {
  public:
-  SubnormalsFlushed(const SubnormalsFlushed&) = delete;
-  SubnormalsFlushed& operator=(const SubnormalsFlushed&) = delete;
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
 #ifdef __SSE__
-  SubnormalsFlushed() { _mm_setcsr(before_ | 0x8040U); }
-  ~SubnormalsFlushed() { _mm_setcsr(before_); }
+  FlushSubnormals() { _mm_setcsr(before_ | 0x8040U); }
+  ~FlushSubnormals() { _mm_setcsr(before_); }
 
  private:
   unsigned before_ = _mm_getcsr();
 #else
-  SubnormalsFlushed() = default;
+  FlushSubnormals() = default;
 #endif
 };
 

@@ -13,16 +13,16 @@ enum class Cores { Newest, Mma };
 /// The forward of a delta rule with one decay for each head, in one kernel.
 KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores);
 
-/// Either pass of any rule, through packets in memory.
+/// The forward or backward of any rule, with each chunk's WY representation in global memory.
 KernelResult chunks_of_bf16(const KernelCall& call, const Recurrence& p, Cores cores);
 KernelResult chunks_of_f16(const KernelCall& call, const Recurrence& p, Cores cores);
 KernelResult chunks_by_fma(const KernelCall& call, const Recurrence& p);
 
-/// Step by step, for decoding.
+/// The recurrent form, for decoding.
 KernelResult recurrent(const KernelCall& call, const Recurrence& p);
 
-/// The gradients of the rate, bias and bonus, from [slots, heads, 2, channels] of `shares`.
-KernelResult add_shares(const KernelCall& call, const Recurrence& p, const float* shares,
-                        int64_t slots, int channels, const char* name);
+/// Reduces [slots, heads, 2, channels] of `partials` to the gradients of the rate, bias and bonus.
+KernelResult reduce_partials(const KernelCall& call, const Recurrence& p, const float* partials,
+                             int64_t slots, int channels, const char* name);
 
 }  // namespace flbench::linear_attention

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-// Decoding, which is bound by the state's traffic. A block holds 64 columns of one state in
-// registers for all of its steps, so each element is read once and written once, 16 bytes at a
-// time.
+// The fused recurrent form, for decoding. The bound is the state's memory traffic. A block holds 64
+// columns of one state in registers for all of its steps, so each element is read once and written
+// once, 16 bytes at a time.
 #include "ops_optimized/linear_attention/gpu/kernels.cuh"
 #include "ops_optimized/linear_attention/gpu/rows.cuh"
 
@@ -9,57 +9,57 @@ namespace flbench::linear_attention {
 namespace {
 
 constexpr int ACROSS = 16;  ///< Threads in a row, with four columns each.
-constexpr int ROWS = 16;    ///< In each thread. A block has a thread for each channel.
+constexpr int ROWS = 16;    ///< State rows per thread. A block has a thread for each channel.
 constexpr int COLUMNS = 4 * ACROSS;
 
-/// Sums four values over the threads that have the same columns. Each call needs its own `room`.
-template <int TEAMS>
-__device__ void sum_down(float (&values)[4], float4 (&room)[TEAMS][ACROSS]) {
+/// Sums four values over the threads that have the same columns. Each call needs its own `scratch`.
+template <int WARPS>
+__device__ void reduce_columns(float (&values)[4], float4 (&scratch)[WARPS][ACROSS]) {
 #pragma unroll
-  for (float& value : values) value += from_lane(value, ACROSS);
-  if (own_lane() < ACROSS)
-    room[threadIdx.x / TEAM][own_lane()] = {values[0], values[1], values[2], values[3]};
+  for (float& value : values) value += shuffle_xor(value, ACROSS);
+  if (lane_id() < ACROSS)
+    scratch[threadIdx.x / LOGICAL_WARP][lane_id()] = {values[0], values[1], values[2], values[3]};
   __syncthreads();
 #pragma unroll
   for (float& value : values) value = 0;
 #pragma unroll
-  for (const auto& of_team : room) {
-    const float4 part = of_team[threadIdx.x % ACROSS];
+  for (const auto& of_warp : scratch) {
+    const float4 part = of_warp[threadIdx.x % ACROSS];
     values[0] += part.x, values[1] += part.y, values[2] += part.z, values[3] += part.w;
   }
 }
 
-/// A thread's share of a step's operands: one channel, and one of the block's columns.
-struct Given {
-  Given() = default;
+/// A thread's part of a step's operands: one channel, and one of the block's columns.
+struct StepOperands {
+  StepOperands() = default;
 
-  __device__ Given(const Recurrence& p, int64_t step, int head, int first_column) {
+  __device__ StepOperands(const Recurrence& p, int64_t step, int head, int first_column) {
     const auto take = [&](Operand operand, int64_t row) {
-      return Unconverted::of(p.inputs[operand], p.dtype, row + threadIdx.x);
+      return RawElement::of(p.inputs[operand], p.dtype, row + threadIdx.x);
     };
     if (threadIdx.x < min(COLUMNS, p.value_width - first_column))
       value = take(VALUE, p.value_at(step, head) + first_column);
-    if (p.has(BETA)) beta = Unconverted::of(p.inputs[BETA], p.beta_dtype, step * p.heads + head);
+    if (p.has(BETA)) beta = RawElement::of(p.inputs[BETA], p.beta_dtype, step * p.heads + head);
     if (threadIdx.x >= p.width) return;
     query = take(QUERY, p.key_at(step, head));
     key = take(KEY, p.key_at(step, head));
     if (p.has(GATE))
-      gate = Unconverted::of(p.inputs[GATE], p.gate_dtype, p.gate_at(step, head, threadIdx.x));
+      gate = RawElement::of(p.inputs[GATE], p.gate_dtype, p.gate_at(step, head, threadIdx.x));
     if (!p.has(PROBE)) return;
     probe = take(PROBE, p.probe_at(step, head));
     writer = take(WRITER, p.probe_at(step, head));
   }
 
-  Unconverted query, key, value, gate, beta, probe, writer;
+  RawElement query, key, value, gate, beta, probe, writer;
 };
 
 template <int THREADS>
-__global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Recurrence p) {
+__global__ void __launch_bounds__(THREADS, 512 / THREADS) recurrent_kernel(const Recurrence p) {
   constexpr int DOWN = THREADS / ACROSS;
   __shared__ float4 vectors[THREADS];  // by Role
   __shared__ float decays[THREADS];
   __shared__ float4 row_of_values[ACROSS];
-  __shared__ float4 rooms[3][THREADS / TEAM][ACROSS];
+  __shared__ float4 scratch[3][THREADS / LOGICAL_WARP][ACROSS];
   const int parts = (p.value_width + COLUMNS - 1) / COLUMNS;
   const int first_column = blockIdx.x % parts * COLUMNS;
   const int column = first_column + threadIdx.x % ACROSS * 4;
@@ -81,9 +81,10 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
   };
   const bool is_delta = p.rule == Rule::Delta;
 
-  // Asked for ahead of the state, so that a block waits for memory only once.
+  // These loads go ahead of the state's, so that a block waits for memory only once.
   const Span steps = p.steps_of(sequence);
-  Given given = steps.count > 0 ? Given(p, steps.first, head, first_column) : Given();
+  StepOperands given =
+      steps.count > 0 ? StepOperands(p, steps.first, head, first_column) : StepOperands();
   float state[ROWS][4] = {};
   if (p.has(STATE)) {
     const float* source = p.in<float>(STATE) + first;
@@ -98,7 +99,7 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
   }
 
   for (int64_t step = steps.first; step < steps.first + steps.count; ++step) {
-    if (step != steps.first) given = Given(p, step, head, first_column);
+    if (step != steps.first) given = StepOperands(p, step, head, first_column);
     const int c = threadIdx.x;
     const float beta = given.beta.as(p.beta_dtype);
     const float key = given.key.as(p.dtype);
@@ -111,7 +112,7 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
     if (c < COLUMNS) reinterpret_cast<float*>(row_of_values)[c] = given.value.as(p.dtype);
     __syncthreads();
 
-    float written[4] = {};
+    float v_new[4] = {};
     float squares[4] = {};
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -119,17 +120,17 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
       squares[0] += row.x * row.x;
       squares[1] += row.z * row.z;
 #pragma unroll
-      for (int n = 0; n < 4; ++n) written[n] += row.y * state[r][n];
+      for (int n = 0; n < 4; ++n) v_new[n] += row.y * state[r][n];
     }
-    sum_down(written, rooms[0]);
-    if (p.normalizes) sum_down(squares, rooms[1]);
+    reduce_columns(v_new, scratch[0]);
+    if (p.normalizes) reduce_columns(squares, scratch[1]);
     const float of_query = p.normalizes ? rsqrtf(squares[0] + NORM_EPSILON) : 1;
     const float of_key = p.normalizes ? rsqrtf(squares[1] + NORM_EPSILON) : 1;
     const float4 four = row_of_values[c % ACROSS];
     const float values[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      if (is_delta) written[n] = beta * of_key * (values[n] - of_key * written[n]);
+      if (is_delta) v_new[n] = beta * of_key * (values[n] - of_key * v_new[n]);
     }
     float out[4] = {};
 #pragma unroll
@@ -138,11 +139,11 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
 #pragma unroll
       for (int n = 0; n < 4; ++n) {
         state[r][n] =
-            decays[first_row + r * DOWN] * state[r][n] + row.z * written[n] + row.w * values[n];
+            decays[first_row + r * DOWN] * state[r][n] + row.z * v_new[n] + row.w * values[n];
         out[n] += row.x * state[r][n];
       }
     }
-    sum_down(out, rooms[2]);
+    reduce_columns(out, scratch[2]);
     const float own = first_row == 0   ? out[0]
                       : first_row == 1 ? out[1]
                       : first_row == 2 ? out[2]
@@ -168,9 +169,9 @@ __global__ void __launch_bounds__(THREADS, 512 / THREADS) step_through(const Rec
 
 KernelResult recurrent(const KernelCall& call, const Recurrence& p) {
   const int threads = p.width <= 64 ? 64 : p.width <= 128 ? 128 : 256;
-  const auto kernel = threads == 64    ? step_through<64>
-                      : threads == 128 ? step_through<128>
-                                       : step_through<256>;
+  const auto kernel = threads == 64    ? recurrent_kernel<64>
+                      : threads == 128 ? recurrent_kernel<128>
+                                       : recurrent_kernel<256>;
   const int64_t blocks = p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, COLUMNS);
   return gpu::launch(call, "state_in_registers", kernel, blocks, threads, p);
 }

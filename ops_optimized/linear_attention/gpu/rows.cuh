@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/math.cuh"
-#include "ops_optimized/linear_attention/gpu/squares.cuh"
+#include "ops_optimized/linear_attention/gpu/fragment.cuh"
 
 namespace flbench::linear_attention {
 
@@ -14,48 +14,50 @@ __device__ inline int bytes_of(DType dtype) {
 }
 
 /// Which of a chunk's steps have a row of some operand. Those rows are consecutive.
-struct Picks {
+struct StepMask {
   static constexpr unsigned ALL = (1U << CHUNK) - 1;
 
-  __device__ static Picks every(Span steps) {
+  __device__ static StepMask every(Span steps) {
     return {static_cast<int>(steps.first), (1U << steps.count) - 1};
   }
-  __device__ static Picks queries(const Recurrence& p, Span steps) {
+  __device__ static StepMask queries(const Recurrence& p, Span steps) {
     return in_phase(steps, p.repeats, p.repeats - 1);
   }
-  __device__ static Picks gates(const Recurrence& p, Span steps) {
-    return p.has(GATE) ? in_phase(steps, p.repeats, 0) : Picks{0, 0};
+  __device__ static StepMask gates(const Recurrence& p, Span steps) {
+    return p.has(GATE) ? in_phase(steps, p.repeats, 0) : StepMask{0, 0};
   }
 
-  __device__ static Picks in_phase(Span steps, unsigned repeats, unsigned phase) {
+  __device__ static StepMask in_phase(Span steps, unsigned repeats, unsigned phase) {
     if (repeats == 1) return every(steps);
     const auto first = static_cast<unsigned>(steps.first);
     const unsigned token = (first + repeats - 1 - phase) / repeats;
-    Picks picks{static_cast<int>(token), 0};
+    StepMask steps_with_rows{static_cast<int>(token), 0};
     for (int t = token * repeats + phase - first; t < steps.count; t += repeats)
-      picks.mask |= 1U << t;
-    return picks;
+      steps_with_rows.mask |= 1U << t;
+    return steps_with_rows;
   }
 
   __device__ bool has(int step) const { return (mask >> step & 1) != 0; }
   __device__ int row(int step) const { return first + __popc(mask & ((1U << step) - 1)); }
-  __device__ Picks only_if(bool holds) const { return {first, holds ? mask : 0}; }
+  __device__ StepMask only_if(bool holds) const { return {first, holds ? mask : 0}; }
 
   int first;
   unsigned mask;
 };
 
 /// One channel of an operand, in a chunk.
-struct Track {
-  __device__ static Track of_keys(const Recurrence& p, Picks rows, int head, int channel) {
+struct ChannelView {
+  __device__ static ChannelView of_keys(const Recurrence& p, StepMask rows, int head, int channel) {
     return {rows.only_if(channel < p.width), p.key_at(rows.first, head) + channel,
             p.key_heads * p.width};
   }
-  __device__ static Track of_probes(const Recurrence& p, Picks rows, int head, int channel) {
+  __device__ static ChannelView of_probes(const Recurrence& p, StepMask rows, int head,
+                                          int channel) {
     return {rows.only_if(channel < p.width), p.probe_at(rows.first, head) + channel,
             p.heads * p.width};
   }
-  __device__ static Track of_gates(const Recurrence& p, Picks rows, int head, int channel) {
+  __device__ static ChannelView of_gates(const Recurrence& p, StepMask rows, int head,
+                                         int channel) {
     return {rows.only_if(channel < p.width), p.gate_at(rows.first, head, channel),
             p.heads * p.gate_width};
   }
@@ -64,7 +66,7 @@ struct Track {
   template <class T, class Visit>
   __device__ void each(T* data, Visit visit) const {
     T* element = data + first;
-    if (rows.mask == Picks::ALL) {
+    if (rows.mask == StepMask::ALL) {
 #pragma unroll
       for (int t = 0; t < CHUNK; ++t) visit(t, element[t * stride]);
       return;
@@ -84,25 +86,25 @@ struct Track {
     }
     each(static_cast<uint16_t*>(data), [&](int t, uint16_t& element) {
       const __half half(values[t]);
-      const __nv_bfloat16 brain(values[t]);
+      const __nv_bfloat16 bf16(values[t]);
       uint16_t both[2];
       memcpy(both, &half, 2);
-      memcpy(both + 1, &brain, 2);
+      memcpy(both + 1, &bf16, 2);
       element = dtype == DType::F16 ? both[0] : both[1];
     });
   }
 
-  Picks rows;
+  StepMask rows;
   int64_t first;
   int stride;
 };
 
-/// An element as it lies in memory. Nothing waits for it until it is converted, so many can be on
-/// their way at once.
-struct Unconverted {
-  __device__ static Unconverted of(const uint32_t* element) { return {__ldg(element)}; }
+/// An element's bits as they lie in memory. Nothing waits for the load until they are converted, so
+/// many loads can be in flight at once.
+struct RawElement {
+  __device__ static RawElement of(const uint32_t* element) { return {__ldg(element)}; }
 
-  __device__ static Unconverted of(const uint16_t* element) {
+  __device__ static RawElement of(const uint16_t* element) {
 #if FLBENCH_GPU_PTX
     // The compiler would wait for two of 16 bits, to put them in one register.
     uint32_t bits;
@@ -113,7 +115,7 @@ struct Unconverted {
 #endif
   }
 
-  __device__ static Unconverted of(const void* data, DType dtype, int64_t at) {
+  __device__ static RawElement of(const void* data, DType dtype, int64_t at) {
     return dtype == DType::F32 ? of(static_cast<const uint32_t*>(data) + at)
                                : of(static_cast<const uint16_t*>(data) + at);
   }
@@ -128,15 +130,15 @@ struct Unconverted {
   uint32_t bits = 0;
 };
 
-/// A track's elements. An absent one is 0.
-class Loaded {
+/// A ChannelView's raw elements. An absent one is 0.
+class RawChannel {
  public:
-  __device__ Loaded(const void* data, DType dtype, const Track& track) : dtype_(dtype) {
-    const auto take = [&](int t, auto& element) { elements_[t] = Unconverted::of(&element); };
+  __device__ RawChannel(const void* data, DType dtype, const ChannelView& view) : dtype_(dtype) {
+    const auto take = [&](int t, auto& element) { elements_[t] = RawElement::of(&element); };
     if (dtype == DType::F32) {
-      track.each(static_cast<const uint32_t*>(data), take);
+      view.each(static_cast<const uint32_t*>(data), take);
     } else {
-      track.each(static_cast<const uint16_t*>(data), take);
+      view.each(static_cast<const uint16_t*>(data), take);
     }
   }
 
@@ -151,16 +153,16 @@ class Loaded {
   }
 
  private:
-  Unconverted elements_[CHUNK];
+  RawElement elements_[CHUNK];
   DType dtype_;
 };
 
 /// A gate's activation to about 20 bits, in a few instructions.
-struct QuickMath {
+struct FastMath {
   __device__ static float exp(float x) { return gpu::Math<float>::exp(x); }
   __device__ static float reciprocal(float x) { return gpu::Math<float>::reciprocal(x); }
 
-  /// From 0 to 1, by the series of the inverse hyperbolic tangent.
+  /// For x from 0 to 1, by the series of the inverse hyperbolic tangent.
   __device__ static float log1p(float x) {
     const float z = x * reciprocal(2 + x);
     const float s = z * z;
@@ -169,19 +171,21 @@ struct QuickMath {
 };
 
 /// One channel of a chunk's vectors, as given.
-template <class E, class Rules>
+template <class Mma, class Rules>
 struct Channel {
   __device__ Channel(const Recurrence& p, Span steps, int head, int channel) {
-    const Picks every = Picks::every(steps);
-    const Track of_gate = Track::of_gates(p, Picks::gates(p, steps), head, channel);
-    const Track of_probe = Track::of_probes(p, every.only_if(Rules::HAS_DIRECT), head, channel);
-    const Loaded gates(p.inputs[GATE], p.gate_dtype, of_gate);
-    const Loaded queries(p.inputs[QUERY], E::dtype(p),
-                         Track::of_keys(p, Picks::queries(p, steps), head, channel));
-    const Loaded keys(p.inputs[KEY], E::dtype(p), Track::of_keys(p, every, head, channel));
+    const StepMask every = StepMask::every(steps);
+    const ChannelView of_gate = ChannelView::of_gates(p, StepMask::gates(p, steps), head, channel);
+    const ChannelView of_probe =
+        ChannelView::of_probes(p, every.only_if(Rules::HAS_DIRECT), head, channel);
+    const RawChannel gates(p.inputs[GATE], p.gate_dtype, of_gate);
+    const RawChannel queries(p.inputs[QUERY], Mma::dtype(p),
+                             ChannelView::of_keys(p, StepMask::queries(p, steps), head, channel));
+    const RawChannel keys(p.inputs[KEY], Mma::dtype(p),
+                          ChannelView::of_keys(p, every, head, channel));
     if constexpr (Rules::HAS_DIRECT) {
-      const Loaded probes(p.inputs[PROBE], E::dtype(p), of_probe);
-      const Loaded writers(p.inputs[WRITER], E::dtype(p), of_probe);
+      const RawChannel probes(p.inputs[PROBE], Mma::dtype(p), of_probe);
+      const RawChannel writers(p.inputs[WRITER], Mma::dtype(p), of_probe);
       probes.convert(vectors[PROBES]);
       writers.convert(vectors[SOLVED]);
       keys.convert(vectors[DIRECT]);
@@ -189,13 +193,13 @@ struct Channel {
       keys.convert(vectors[PROBES]);
       keys.convert(vectors[SOLVED]);
     }
-    queries.convert(vectors[ASKS]);
+    queries.convert(vectors[QUERIES]);
     gates.convert(decays);
     if (p.has(LOG_RATE) && of_gate.rows.mask != 0) {
       const auto activation = p.activation(head, channel);
 #pragma unroll
       for (int t = 0; t < CHUNK; ++t) {
-        const float log_decay = activation.fused<QuickMath>(decays[t]).log_decay;
+        const float log_decay = activation.fused<FastMath>(decays[t]).log_decay;
         decays[t] = of_gate.rows.has(t) ? log_decay : 0;
       }
     }
@@ -203,24 +207,24 @@ struct Channel {
     for (int t = 0; t < CHUNK; ++t) decays[t] = gpu::Math<float>::exp(decays[t]);
   }
 
-  /// A team asks L2 for the rows of every channel.
+  /// A warp prefetches the rows of every channel into L2.
   __device__ static void prefetch_all(const Recurrence& p, Span steps, int head) {
-    const auto ask = [&](Operand operand, DType dtype, Picks rows, int64_t at, int count) {
-      if (!rows.has(own_lane() % CHUNK)) return;
+    const auto prefetch = [&](Operand operand, DType dtype, StepMask rows, int64_t at, int count) {
+      if (!rows.has(lane_id() % CHUNK)) return;
       const char* first = p.in<char>(operand) + at * bytes_of(dtype);
-      for (int byte = own_lane() / CHUNK * 64; byte < count * bytes_of(dtype); byte += 128)
+      for (int byte = lane_id() / CHUNK * 64; byte < count * bytes_of(dtype); byte += 128)
         prefetch_line(first + byte);
     };
-    const int step = own_lane() % CHUNK;
-    const Picks every = Picks::every(steps);
-    const Picks queries = Picks::queries(p, steps);
-    const Picks gates = Picks::gates(p, steps);
-    ask(GATE, p.gate_dtype, gates, p.gate_at(gates.row(step), head, 0), p.gate_width);
-    ask(QUERY, p.dtype, queries, p.key_at(queries.row(step), head), p.width);
-    ask(KEY, p.dtype, every, p.key_at(every.row(step), head), p.width);
+    const int step = lane_id() % CHUNK;
+    const StepMask every = StepMask::every(steps);
+    const StepMask queries = StepMask::queries(p, steps);
+    const StepMask gates = StepMask::gates(p, steps);
+    prefetch(GATE, p.gate_dtype, gates, p.gate_at(gates.row(step), head, 0), p.gate_width);
+    prefetch(QUERY, p.dtype, queries, p.key_at(queries.row(step), head), p.width);
+    prefetch(KEY, p.dtype, every, p.key_at(every.row(step), head), p.width);
     if constexpr (Rules::HAS_DIRECT) {
-      ask(PROBE, p.dtype, every, p.probe_at(every.row(step), head), p.width);
-      ask(WRITER, p.dtype, every, p.probe_at(every.row(step), head), p.width);
+      prefetch(PROBE, p.dtype, every, p.probe_at(every.row(step), head), p.width);
+      prefetch(WRITER, p.dtype, every, p.probe_at(every.row(step), head), p.width);
     }
   }
 

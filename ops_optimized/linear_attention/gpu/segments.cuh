@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: Apache-2.0
-// Cuts long sequences into segments that are scanned side by side, where there are too few heads to
-// fill the card.
+// Sequence parallelism, for when there are too few heads to fill the SMs: long sequences are cut
+// into segments, which are scanned in parallel.
 //
-// A segment takes a state S to M S + N. A trial scan finds N by starting from zeros, and M by
-// carrying the identity along as more columns, which have no values. Those then give every segment
-// its true first state, and the real scan follows. Going back, the map is M' with another N.
+// A segment is an affine map of the state, S to M S + N. A local scan finds N by starting from
+// zeros, and M by carrying the identity along as more columns, which have no values. Combining the
+// maps gives every segment its true first state, and the real scan follows. In the backward the map
+// is M' with another N.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/squares.cuh"
+#include "ops_optimized/linear_attention/gpu/fragment.cuh"
 
 namespace flbench::linear_attention {
 
-constexpr int MAX_SCAN_TEAMS = 8;
+constexpr int MAX_SCAN_WARPS = 8;
 
-/// For each sequence. With a trial, the work is about three times as much.
+/// The segments in each sequence. With a local scan, the work is about three times as much.
 inline int segments_for(const KernelCall& call, const Recurrence& p) {
   constexpr int LEAST = 5;
   constexpr int MOST = 32;
   constexpr int LEAST_STEPS = 32 * CHUNK;
   const int64_t blocks =
-      p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, MAX_SCAN_TEAMS * SIDE);
+      p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, MAX_SCAN_WARPS * SIDE);
   const int64_t count =
       std::min<int64_t>(call.device->processors / blocks,
                         p.all_tokens * p.repeats / p.packing.sequences / LEAST_STEPS);
@@ -42,14 +43,14 @@ struct Segments {
   }
 
   int count;
-  int side;       ///< The width, padded to whole teams.
+  int side;       ///< The width, padded to whole warps.
   float* states;  ///< [sequences, count, heads, width, value width]: each N, and then each first
                   ///< state.
   float* maps;    ///< [sequences, count, heads, side, side]
 };
 
-/// Turns each N into the state that its segment meets.
-KernelResult join_segments(const KernelCall& call, const Recurrence& p, const Segments& segments,
-                           bool goes_back, const char* name);
+/// Replaces each N with its segment's first state.
+KernelResult combine_segments(const KernelCall& call, const Recurrence& p, const Segments& segments,
+                              bool is_backward, const char* name);
 
 }  // namespace flbench::linear_attention

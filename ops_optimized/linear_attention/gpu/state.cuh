@@ -1,37 +1,38 @@
 // SPDX-License-Identifier: Apache-2.0
-// 16 columns of a state, or of its gradient, in one team's registers as fp32.
+// The chunk state: 16 value columns of a state, or of its gradient, in one warp's registers as
+// fp32.
 //
-// Everything here is transposed, with value columns for rows. The state is then the left operand of
-// each product that reads it and the sum of each that writes it, so it never leaves the registers,
-// and teams have nothing to tell one another.
+// Everything here is transposed, with value columns for rows. The state is then the A operand of
+// each GEMM that reads it and the accumulator of each that writes it. So it never leaves the
+// registers, and warps need not communicate.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/packet.cuh"
-#include "ops_optimized/linear_attention/gpu/strip.cuh"
+#include "ops_optimized/linear_attention/gpu/value_tile.cuh"
+#include "ops_optimized/linear_attention/gpu/wy_chunk.cuh"
 
 namespace flbench::linear_attention {
 
 /// Some columns of a matrix in global memory, which has a row for each channel.
 template <class Float>
 struct StateColumns {
-  Float* matrix;  ///< Null for zeros, or for nowhere.
+  Float* matrix;  ///< If it is null, a load gives zeros and a store does nothing.
   int rows, columns, first;
 };
 
-/// `P` is TeamProducts or GroupProducts. `BY_STEPS` is of the packets' tiles.
-template <class P, int SQUARES, bool BY_STEPS = false>
-class State {
+/// `Gemm` is WarpGemm or WarpgroupGemm. `STEP_MAJOR` is the layout of the WyChunk's tiles.
+template <class Gemm, int FRAGMENTS, bool STEP_MAJOR = false>
+class ChunkState {
  public:
-  using E = typename P::Engine;
+  using Mma = typename Gemm::WarpMma;
 
   struct Step {
-    Sums written;  ///< U, or going back, the gradient of what the probes read.
-    Sums result;   ///< The output, or going back, the gradient of the values.
+    Acc v_new;   ///< U, or in the backward, the gradient of what the probes read.
+    Acc result;  ///< The output, or in the backward, the gradient of the values.
   };
 
   __device__ void load(const StateColumns<const float>& from) {
 #pragma unroll
-    for (int s = 0; s < SQUARES; ++s) sums_[s] = {};
+    for (int s = 0; s < FRAGMENTS; ++s) acc_[s] = {};
     each(from, [](float& own, const float& element) { own = element; });
   }
 
@@ -43,159 +44,160 @@ class State {
   __device__ void add_identity(int first_column) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int offset = first_column + Strip<E>::column_of(Sums::row(i)) - Sums::column(i);
+      const int offset = first_column + ValueTile<Mma>::column_of(Acc::row(i)) - Acc::column(i);
 #pragma unroll
-      for (int s = 0; s < SQUARES; ++s) sums_[s].x[i] += offset == s * SIDE ? 1 : 0;
+      for (int s = 0; s < FRAGMENTS; ++s) acc_[s].x[i] += offset == s * SIDE ? 1 : 0;
     }
   }
 
-  /// Rounded, with a square for each lane in turn.
-  __device__ void keep(Square<E>* squares) const {
+  /// Stores the state, rounded, as each lane's fragments in turn.
+  __device__ void save(Fragment<Mma>* fragments) const {
 #pragma unroll
-    for (int s = 0; s < SQUARES; ++s) squares[s * TEAM + own_lane()] = Square<E>::of(sums_[s]);
+    for (int s = 0; s < FRAGMENTS; ++s)
+      fragments[s * LOGICAL_WARP + lane_id()] = Fragment<Mma>::of(acc_[s]);
   }
 
-  /// Through one chunk. Without `asks` there is no result. settle() must follow.
-  __device__ Step advance(Rule rule, bool asks, const Packet<E>& c, const Square<E>& values) {
+  /// Takes the state through one chunk. wait_for_writes() must follow.
+  __device__ Step forward(Rule rule, bool has_output, const WyChunk<Mma>& c,
+                          const Fragment<Mma>& values) {
     Rounded rounded;
     round(rounded);
-    Sums probed = {};
-    Step step = {values.sums(), {}};
+    Acc probed = {};
+    Step step = {values.widened(), {}};
     decay(c);  // any later, and the compiler would wait for the read first
     if (rule != Rule::Bonus) read(probed, rounded, c.tile(PROBES));
     // The compiler moves no load above a wait, so they come early.
-    const float4 of_probes = Sums::own_of(c.factors(OF_PROBES));
-    const float4 of_solved = Sums::own_of(c.factors(OF_SOLVED));
-    const Sums inverse = rule == Rule::Bonus ? Sums{} : Sums::load(c.matrix(PROBES_SOLVED));
-    const Sums given = step.written;
+    const float4 probe_scales = Acc::column_scales(c.scales(PROBE_SCALE));
+    const float4 solved_scales = Acc::column_scales(c.scales(SOLVED_SCALE));
+    const Acc inverse = rule == Rule::Bonus ? Acc{} : Acc::load(c.matrix(PROBES_SOLVED));
+    const Acc given = step.v_new;
     if (rule != Rule::Bonus) {
-      Sums known = rule == Rule::Delta ? given : Sums{};
-      if (rule == Rule::LowRank)
-        E::multiply_fine(known, given, Sums::load(c.matrix(PROBES_DIRECT)));
-      P::collect(probed);
-      step.written = {};
-      E::multiply_fine(step.written, probed.times(of_probes).plus(known), inverse);
+      Acc known = rule == Rule::Delta ? given : Acc{};
+      if (rule == Rule::LowRank) Mma::mma_precise(known, given, Acc::load(c.matrix(PROBES_DIRECT)));
+      Gemm::wait(probed);
+      step.v_new = {};
+      Mma::mma_precise(step.v_new, probed.times(probe_scales).plus(known), inverse);
     }
-    float4 of_asks = {};
-    Sums within = {};
-    if (asks) {
-      of_asks = Sums::own_of(c.factors(OF_ASKS));
-      read(step.result, rounded, c.tile(ASKS));
-      within = Sums::load(c.matrix(ASKS_SOLVED));
+    float4 query_scales = {};
+    Acc intra_chunk = {};
+    if (has_output) {
+      query_scales = Acc::column_scales(c.scales(QUERY_SCALE));
+      read(step.result, rounded, c.tile(QUERIES));
+      intra_chunk = Acc::load(c.matrix(QUERIES_SOLVED));
     }
     if (rule == Rule::LowRank) write(values, c.tile(DIRECT));
-    write_finely(step.written.times(of_solved), c.tile(SOLVED));
-    if (!asks) return step;
-    Sums own = {};
-    E::multiply_fine(own, step.written, within);
-    if (rule == Rule::LowRank) E::multiply_fine(own, given, Sums::load(c.matrix(ASKS_DIRECT)));
-    P::template collect<1>(step.result);
-    return {step.written, step.result.times(of_asks).plus(own)};
+    write_compensated(step.v_new.times(solved_scales), c.tile(SOLVED));
+    if (!has_output) return step;
+    Acc own = {};
+    Mma::mma_precise(own, step.v_new, intra_chunk);
+    if (rule == Rule::LowRank) Mma::mma_precise(own, given, Acc::load(c.matrix(QUERIES_DIRECT)));
+    Gemm::template wait<1>(step.result);
+    return {step.v_new, step.result.times(query_scales).plus(own)};
   }
 
-  /// The transpose of advance(): readers write, and writers read.
-  __device__ Step retreat(Rule rule, const Packet<E>& c, const Square<E>& dout) {
-    const Sums given = dout.sums();
+  /// The transpose of forward(): readers write, and writers read.
+  __device__ Step backward(Rule rule, const WyChunk<Mma>& c, const Fragment<Mma>& dout) {
+    const Acc given = dout.widened();
     Rounded rounded;
     round(rounded);
-    Sums solved = {};
+    Acc solved = {};
     Step step = {};
     // Similar keys erase the state's gradient in their own direction only, so they find far less
     // there than it holds, and what rounding loses counts.
-    const bool reads_rest = E::ROUNDS && rule != Rule::Bonus;
-    if (!reads_rest) decay(c);
+    const bool reads_residual = Mma::ROUNDS && rule != Rule::Bonus;
+    if (!reads_residual) decay(c);
     read(solved, rounded, c.tile(SOLVED));
     if (rule == Rule::LowRank) read(step.result, rounded, c.tile(DIRECT));
-    P::collect(solved, step.result);
-    if (reads_rest) {
+    Gemm::wait(solved, step.result);
+    if (reads_residual) {
 #pragma unroll
-      for (int s = 0; s < SQUARES; ++s) rounded[s] = rest_of(sums_[s], rounded[s]);
+      for (int s = 0; s < FRAGMENTS; ++s) rounded[s] = residual(acc_[s], rounded[s]);
       decay(c);
-      Sums finer[2] = {};
-      read(finer[0], rounded, c.tile(SOLVED));
-      if (rule == Rule::LowRank) read(finer[1], rounded, c.tile(DIRECT));
-      P::collect(finer);
-      solved = solved.plus(finer[0]);
-      step.result = step.result.plus(finer[1]);
+      Acc correction[2] = {};
+      read(correction[0], rounded, c.tile(SOLVED));
+      if (rule == Rule::LowRank) read(correction[1], rounded, c.tile(DIRECT));
+      Gemm::wait(correction);
+      solved = solved.plus(correction[0]);
+      step.result = step.result.plus(correction[1]);
     }
-    write_finely(given.times(Sums::own_of(c.factors(OF_ASKS))), c.tile(ASKS));
-    solved = solved.times(Sums::own_of(c.factors(OF_SOLVED)));
-    E::multiply_fine(solved, given, Sums::load_turned(c.matrix(ASKS_SOLVED)));
+    write_compensated(given.times(Acc::column_scales(c.scales(QUERY_SCALE))), c.tile(QUERIES));
+    solved = solved.times(Acc::column_scales(c.scales(SOLVED_SCALE)));
+    Mma::mma_precise(solved, given, Acc::load_transposed(c.matrix(QUERIES_SOLVED)));
     if (rule == Rule::Bonus) return {solved, solved};
-    E::multiply_fine(step.written, solved, Sums::load_turned(c.matrix(PROBES_SOLVED)));
-    write_finely(step.written.times(Sums::own_of(c.factors(OF_PROBES))), c.tile(PROBES));
-    if (rule == Rule::Delta) return {step.written, step.written};
-    E::multiply_fine(step.result, step.written, Sums::load_turned(c.matrix(PROBES_DIRECT)));
-    E::multiply_fine(step.result, given, Sums::load_turned(c.matrix(ASKS_DIRECT)));
+    Mma::mma_precise(step.v_new, solved, Acc::load_transposed(c.matrix(PROBES_SOLVED)));
+    write_compensated(step.v_new.times(Acc::column_scales(c.scales(PROBE_SCALE))), c.tile(PROBES));
+    if (rule == Rule::Delta) return {step.v_new, step.v_new};
+    Mma::mma_precise(step.result, step.v_new, Acc::load_transposed(c.matrix(PROBES_DIRECT)));
+    Mma::mma_precise(step.result, given, Acc::load_transposed(c.matrix(QUERIES_DIRECT)));
     return step;
   }
 
-  /// Returns once the chunk's writes are in the state, and its packet is free.
-  __device__ void settle() { P::collect(sums_); }
+  /// Returns once the chunk's writes are in the state, and its WyChunk is free.
+  __device__ void wait_for_writes() { Gemm::wait(acc_); }
 
  private:
-  using Tile = const typename E::Element*;
-  using Rounded = Square<E>[SQUARES];
+  using Tile = const typename Mma::Element*;
+  using Rounded = Fragment<Mma>[FRAGMENTS];
 
   template <class Float, class Visit>
   __device__ void each(const StateColumns<Float>& some, Visit visit) {
     if (some.matrix == nullptr) return;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int column = some.first + Strip<E>::column_of(Sums::row(i));
-      const int rows = column < some.columns ? some.rows - Sums::column(i) : 0;
-      Float* first = some.matrix + Sums::column(i) * some.columns + column;
+      const int column = some.first + ValueTile<Mma>::column_of(Acc::row(i));
+      const int rows = column < some.columns ? some.rows - Acc::column(i) : 0;
+      Float* first = some.matrix + Acc::column(i) * some.columns + column;
 #pragma unroll
-      for (int s = 0; s < SQUARES; ++s) {
-        if (s * SIDE < rows) visit(sums_[s].x[i], first[s * SIDE * some.columns]);
+      for (int s = 0; s < FRAGMENTS; ++s) {
+        if (s * SIDE < rows) visit(acc_[s].x[i], first[s * SIDE * some.columns]);
       }
     }
   }
 
   __device__ void round(Rounded& rounded) const {
 #pragma unroll
-    for (int s = 0; s < SQUARES; ++s) rounded[s] = Square<E>::of(sums_[s]);
+    for (int s = 0; s < FRAGMENTS; ++s) rounded[s] = Fragment<Mma>::of(acc_[s]);
   }
 
-  __device__ static Square<E> rest_of(const Sums& sums, const Square<E>& rounded) {
-    return Square<E>::of(sums.plus(rounded.sums(), -1));
+  __device__ static Fragment<Mma> residual(const Acc& acc, const Fragment<Mma>& rounded) {
+    return Fragment<Mma>::of(acc.plus(rounded.widened(), -1));
   }
 
-  __device__ static void read(Sums& found, Rounded& rounded, Tile tile) {
-    P::template read<BY_STEPS>(found, rounded, tile);
+  __device__ static void read(Acc& result, Rounded& rounded, Tile tile) {
+    Gemm::template read<STEP_MAJOR>(result, rounded, tile);
   }
 
-  /// With BY_STEPS, the channels share the first total.
-  __device__ void decay(const Packet<E>& c) {
-    const float shared = c.totals()[0];
+  /// With STEP_MAJOR, all channels share the first decay.
+  __device__ void decay(const WyChunk<Mma>& c) {
+    const float shared = c.chunk_decay()[0];
 #pragma unroll
-    for (int s = 0; s < SQUARES; ++s) {
-      if constexpr (BY_STEPS) {
+    for (int s = 0; s < FRAGMENTS; ++s) {
+      if constexpr (STEP_MAJOR) {
 #pragma unroll
-        for (float& sum : sums_[s].x) sum *= shared;
+        for (float& sum : acc_[s].x) sum *= shared;
       } else {
-        sums_[s] = sums_[s].times(Sums::own_of(c.totals() + s * SIDE));
+        acc_[s] = acc_[s].times(Acc::column_scales(c.chunk_decay() + s * SIDE));
       }
     }
   }
 
-  __device__ void write(const Square<E>& what, Tile tile) {
-    Square<E> parts[] = {what};
-    P::template write<BY_STEPS>(sums_, parts, tile);
+  __device__ void write(const Fragment<Mma>& what, Tile tile) {
+    Fragment<Mma> parts[] = {what};
+    Gemm::template write<STEP_MAJOR>(acc_, parts, tile);
   }
 
-  /// Writes what rounding loses too. Under similar keys, a chunk's writes nearly cancel.
-  __device__ void write_finely(const Sums& what, Tile tile) {
-    const auto rounded = Square<E>::of(what);
-    if constexpr (E::ROUNDS) {
-      Square<E> parts[] = {rounded, rest_of(what, rounded)};
-      P::template write<BY_STEPS>(sums_, parts, tile);
+  /// Writes the rounding residual too, since under similar keys a chunk's writes nearly cancel.
+  __device__ void write_compensated(const Acc& what, Tile tile) {
+    const auto rounded = Fragment<Mma>::of(what);
+    if constexpr (Mma::ROUNDS) {
+      Fragment<Mma> parts[] = {rounded, residual(what, rounded)};
+      Gemm::template write<STEP_MAJOR>(acc_, parts, tile);
     } else {
       write(rounded, tile);
     }
   }
 
-  Sums sums_[SQUARES];
+  Acc acc_[FRAGMENTS];
 };
 
 /// Some columns of a head's state, among `states` like the operand's.

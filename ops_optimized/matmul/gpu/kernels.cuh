@@ -1,31 +1,31 @@
 // SPDX-License-Identifier: Apache-2.0
-// The GPU's kernels for a product. Each declines what it cannot take.
+// The GPU's GEMM kernels. Each declines what it cannot take.
 #pragma once
 
 #include <optional>
 
 #include "flbench/gpu_kernel.cuh"
-#include "ops_optimized/matmul/tiles.h"
+#include "ops_optimized/matmul/tile_scheduler.h"
 
 namespace flbench::matmul {
 
 /// TMA and wgmma, on tiles of 128 rows by 64, 128 or 256 `columns`. A cluster has 1 or 2 `blocks`.
-KernelResult wgmma_tiles(const KernelCall& call, const Product& p, int columns, int blocks);
+KernelResult wgmma_gemm(const KernelCall& call, const Product& p, int columns, int blocks);
 
-constexpr int FEW_ROWS = 64;
+constexpr int SKINNY_M = 64;
 
-/// For up to FEW_ROWS. A block takes 64 or 128 `columns`, and one of `splits` stretches of K.
-KernelResult wgmma_few_rows(const KernelCall& call, const Product& p, int columns, int splits);
+/// For up to SKINNY_M rows. A block takes 64 or 128 `columns`, and `splits` is the split-K count.
+KernelResult wgmma_skinny_gemm(const KernelCall& call, const Product& p, int columns, int splits);
 
-/// The same product, on copies of any factors that the wgmma kernels cannot read. Empty if copies
-/// would not help.
-std::optional<Product> with_aligned_factors(const KernelCall& call, Product p);
+/// The same GEMM, on aligned copies of any operands that TMA cannot read. Empty if copies would not
+/// help.
+std::optional<Product> with_aligned_operands(const KernelCall& call, Product p);
 
 /// mma.sync, for 16-bit types at any alignment, from Ampere on.
-KernelResult mma_tiles(const KernelCall& call, const Product& p);
+KernelResult mma_gemm(const KernelCall& call, const Product& p);
 
-/// Plain fp32 arithmetic, for every type and card.
-KernelResult fma_tiles(const KernelCall& call, const Product& p);
+/// SIMT fp32 arithmetic, for every type and card.
+KernelResult fma_gemm(const KernelCall& call, const Product& p);
 
 /// Calls `body(std::bool_constant<flag>{})`.
 template <class Body>

@@ -11,7 +11,7 @@ import sys
 import torch
 from torch.utils import backend_registration
 
-from flbench import _autocast, _native
+from flbench import _native
 from flbench.flagos import _compile, _distributed, _flex_attention
 from flbench.flagos._devices import (
     PLATFORM,
@@ -62,6 +62,7 @@ from flbench.flagos._streams import (
     stream,
 )
 from flbench.flagos._views import as_flagos, as_host
+from flbench.ops import _autocast
 
 __all__ = [
     "PLATFORM",

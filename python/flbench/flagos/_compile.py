@@ -27,8 +27,8 @@ def install() -> None:
     ) -> Any:
         if not _uses_flagos(graph):
             return compile_as_usual(self, graph, inputs, **more)
-        from flbench.flagos._inductor import compile_on_host  # Inductor takes seconds to import
+        from flbench.flagos._inductor import compile_on_backing  # Inductor takes seconds to import
 
-        return compile_on_host(graph, inputs, self.config)
+        return compile_on_backing(graph, inputs, self.config)
 
     backend.__call__ = compile_graph  # type: ignore[method-assign,assignment]

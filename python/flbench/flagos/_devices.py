@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The devices: flagos:N is the host's device N. Importing this registers them with libtorch."""
+"""The devices: flagos:N is backing device N. Importing this registers them with libtorch."""
 
 import os
 import platform
@@ -17,7 +17,7 @@ from flbench import _native
 Device = torch.device | str | int | None
 
 PLATFORM: str = _native.call("register_device")
-"""PyTorch's name for the host under the device: "cpu", or "cuda" for any vendor's GPU."""
+"""PyTorch's name for the backing device under the device: "cpu", or "cuda" for any vendor's GPU."""
 
 ON_GPU = PLATFORM != "cpu"
 
@@ -37,7 +37,7 @@ def index_of(device: Device) -> int:
     return index
 
 
-def host_of(device: torch.device) -> torch.device:
+def backing_of(device: torch.device) -> torch.device:
     """The device under a flagos one. Any other is returned as it is."""
     if device.type != "flagos":
         return device
@@ -100,7 +100,7 @@ class CpuProperties:
 
 
 def get_device_properties(device: Device = None) -> Any:
-    """A GPU's are torch.cuda's. Every host has name, total_memory and multi_processor_count."""
+    """A GPU's are torch.cuda's. A CPU's too have name, total_memory and multi_processor_count."""
     index = index_of(device)
     if ON_GPU:
         return torch.cuda.get_device_properties(index)

@@ -9,7 +9,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
 from torch.nn.attention import flex_attention as entry_points
 
-from flbench._autocast import cast
+from flbench.ops._autocast import cast
 
 _AUTOCAST = DispatchKey.AutocastPrivateUse1  # type: ignore[attr-defined]
 

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Inductor's kernels for flagos, by way of the host.
+"""Inductor's kernels for flagos, by way of the backing device.
 
 Tracing and autograd stay on flagos, since autograd cannot run on a plain GPU in this process. The
-forward and backward graphs that result are each rewritten for the host, compiled as any other, and
-called on views of the same memory.
+forward and backward graphs that result are each rewritten for the backing device, compiled as any
+other, and called on views of the same memory.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
-from flbench.flagos._devices import ON_GPU, host_of
+from flbench.flagos._devices import ON_GPU, backing_of
 
 _KERNEL_OPTIONS = 6  # its place among the arguments of flex_attention
 
@@ -28,9 +28,9 @@ def _is_flagos(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == "flagos"
 
 
-def _on_host(value: Any) -> Any:
+def _on_backing(value: Any) -> Any:
     if isinstance(value, torch.device):
-        return host_of(value)
+        return backing_of(value)
     if not _is_flagos(value):
         return value
     with _disable_current_modes(), torch.no_grad():
@@ -42,22 +42,22 @@ def _on_host(value: Any) -> Any:
             torch._C._DisableTorchDispatch(),
         ):
             geometry = value.detach()
-        return FakeTensor(value.fake_mode, geometry, host_of(value.device))
+        return FakeTensor(value.fake_mode, geometry, backing_of(value.device))
 
 
-def _move_to_host(module: GraphModule) -> None:
+def _move_to_backing(module: GraphModule) -> None:
     for node in module.graph.nodes:
-        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_host)
+        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), _on_backing)
         if "val" in node.meta:
-            node.meta["val"] = tree_map(_on_host, node.meta["val"])
+            node.meta["val"] = tree_map(_on_backing, node.meta["val"])
         if node.op != "get_attr":
             continue
         held = attrgetter(node.target)(module)
         if isinstance(held, GraphModule):
-            _move_to_host(held)
+            _move_to_backing(held)
         elif _is_flagos(held):
             path, _, name = node.target.rpartition(".")
-            setattr(module.get_submodule(path), name, _on_host(held))
+            setattr(module.get_submodule(path), name, _on_backing(held))
     module.recompile()
 
 
@@ -68,8 +68,8 @@ def _convert(values: list[Any], places: list[int], views: Callable[..., Any]) ->
             values[place] = view
 
 
-class _HostCode:
-    """Compiled code for the host that takes and returns flagos tensors."""
+class _BackingCode:
+    """Compiled code for the backing device that takes and returns flagos tensors."""
 
     def __init__(self, graph: GraphModule, inputs: Sequence[Any], **options: Any) -> None:
         self._boxed_call = True  # it takes one list
@@ -80,8 +80,8 @@ class _HostCode:
             for place, node in enumerate(results)  # type: ignore[arg-type]
             if isinstance(node, Node) and _is_flagos(node.meta.get("val"))
         ]
-        _move_to_host(graph)
-        self.code = compile_fx_inner(graph, [_on_host(value) for value in inputs], **options)
+        _move_to_backing(graph)
+        self.code = compile_fx_inner(graph, [_on_backing(value) for value in inputs], **options)
 
     def __call__(self, args: list[Any]) -> list[Any]:
         # In place, since the code empties the list to free each input as early as it can.
@@ -107,12 +107,12 @@ def _fits_cpu_flex_attention(graph: GraphModule) -> bool:
 
 def _compile_graph(graph: GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
     if ON_GPU or _fits_cpu_flex_attention(graph):
-        return _HostCode(graph, inputs, **options)
+        return _BackingCode(graph, inputs, **options)
     return make_boxed_func(graph)
 
 
-def compile_on_host(graph: GraphModule, inputs: Sequence[Any], config: dict[str, Any]) -> Any:
-    # AOTAutograd's cache would store the host's code without its views. Inductor's own still works.
+def compile_on_backing(graph: GraphModule, inputs: Sequence[Any], config: dict[str, Any]) -> Any:
+    # AOTAutograd's cache would store that code without its views. Inductor's own still works.
     with torch._functorch.config.patch(
         enable_autograd_cache=False, enable_remote_autograd_cache=False
     ):

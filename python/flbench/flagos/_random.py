@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Random numbers come from the host's own generators, so seeded results equal the host's."""
+"""Random numbers come from the backing device's generators, so seeded results equal its own."""
 
 from collections.abc import Iterable
 

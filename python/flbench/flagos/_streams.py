@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Streams and events: the host's, under the device's name. A CPU has one stream, and its work is
-over when a call returns."""
+"""Streams and events: the backing device's, under the device's name. A CPU has one stream, and
+its work is over when a call returns."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Zero-copy views between flagos and its host, for Triton kernels and CUDA extensions."""
+"""Zero-copy views between flagos and its backing device, for Triton kernels and CUDA extensions."""
 
 from collections.abc import Callable
 
@@ -18,5 +18,5 @@ def as_host(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def as_flagos(tensor: torch.Tensor) -> torch.Tensor:
-    """A host tensor's memory as a flagos tensor, outside autograd. It can no longer grow."""
+    """A backing tensor's memory as a flagos tensor, outside autograd. It can no longer grow."""
     return _view(lambda source: torch.ops.flagos.as_flagos.default(source), tensor)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// Whether Hopper's own instructions can be used: in the code being compiled, and on this card.
+// Whether Hopper's instructions can be used, and wrappers of those that warp specialization needs.
 #pragma once
 
 #include "flbench/gpu_kernel.cuh"
@@ -23,41 +23,41 @@ __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// True for one lane of a whole warp, and always the same one. Unlike a test of the lane's number,
-/// it lets the compiler see that the warp stays together.
-__device__ inline bool is_elected() {
-  uint32_t is_own;
+/// True for one lane of a converged warp, always the same one. Unlike a test of the lane's index,
+/// it lets the compiler see that the warp stays converged.
+__device__ inline bool elect_one() {
+  uint32_t is_elected;
   asm volatile("{ .reg .pred own; elect.sync _|own, 0xffffffff; selp.u32 %0, 1, 0, own; }"
-               : "=r"(is_own));
-  return is_own != 0;
+               : "=r"(is_elected));
+  return is_elected != 0;
 }
 
-/// A value that a warp's lanes share. By a shuffle, so that the compiler knows that they do.
-__device__ inline int agreed(int value) {
+/// Returns a value that all lanes hold, through a shuffle that tells the compiler it is uniform.
+__device__ inline int warp_uniform(int value) {
   return __shfl_sync(~0U, value, 0);
 }
 
-/// The same of a condition. A loop that ends by it can keep its counters in uniform registers.
-__device__ inline bool agreed(bool condition) {
+/// The same for a condition. A loop that ends on it can keep its counters in uniform registers.
+__device__ inline bool warp_uniform(bool condition) {
   return __any_sync(~0U, condition);
 }
 
-/// A whole warpgroup gives up registers, or takes those that another gave up.
+/// Register reallocation: a producer warpgroup gives up registers, and the consumers take them.
 template <int COUNT>
-__device__ void shrink_registers() {
+__device__ void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 template <int COUNT>
-__device__ void grow_registers() {
+__device__ void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
-/// A barrier for some of a block's warps, numbered from 1. It opens once `threads` have come,
-/// whether to wait or only to signal.
-__device__ inline void wait_at(int barrier, int threads) {
+/// Named barriers, numbered from 1, synchronize some of a block's warps. One completes when
+/// `threads` have reached it, by either call.
+__device__ inline void named_barrier_sync(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
-__device__ inline void signal_at(int barrier, int threads) {
+__device__ inline void named_barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 

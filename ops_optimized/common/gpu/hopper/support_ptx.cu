@@ -4,16 +4,16 @@
 #include <stdexcept>
 #include <string>
 
-#include "ops_optimized/common/gpu/hopper/spans.cuh"
+#include "ops_optimized/common/gpu/hopper/ragged_tma.cuh"
 #include "ops_optimized/common/gpu/launch.cuh"
 
 namespace flbench::gpu::hopper {
 namespace {
 
-/// Its bound tells the host which of its builds the card would run.
+/// Its launch bound tells the host which of its builds the card would run.
 __global__ void __launch_bounds__(FLBENCH_GPU_WGMMA ? WARPGROUP : LANES) probe() {}
 
-/// From the driver, which is not linked, so that the library loads where there is none.
+/// Looked up at run time and not linked, so that the library loads on a machine with no driver.
 PFN_cuTensorMapEncodeTiled_v12000 encoder() {
   static void* const function = [] {
     void* found = nullptr;
@@ -39,8 +39,8 @@ CUtensorMap encoded(const Layout& layout, int box_rows, int rank, Outer fourth =
   const cuuint64_t strides[] = {
       bytes(layout.row_stride, layout.rows), bytes(layout.plane_stride, layout.planes),
       bytes(fourth.stride, fourth.count), bytes(fifth.stride, fifth.count)};
-  const cuuint32_t box[] = {cuuint32_t(LINE_BYTES / layout.element_bytes), cuuint32_t(box_rows), 1,
-                            1, 1};
+  const cuuint32_t box[] = {cuuint32_t(SWIZZLE_BYTES / layout.element_bytes), cuuint32_t(box_rows),
+                            1, 1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
   CUtensorMap map{};
   const auto encode = [&] {
@@ -66,7 +66,8 @@ CUtensorMap encoded(const Layout& layout, int box_rows, int rank, Outer fourth =
 
 bool is_usable(const KernelCall& call) {
   return (call.device->capabilities & HAS_TMA_SUPPORT) != 0 && has_clusters(call) &&
-         most_threads(reinterpret_cast<const void*>(probe)) == WARPGROUP && encoder() != nullptr;
+         max_threads_per_block(reinterpret_cast<const void*>(probe)) == WARPGROUP &&
+         encoder() != nullptr;
 }
 
 bool Layout::suits_tma() const {
@@ -82,12 +83,12 @@ CUtensorMap tensor_map(const Layout& layout, int box_rows) {
   return encoded(layout, box_rows, 3);
 }
 
-CUtensorMap map_of_batches(const Layout& layout, int64_t batches, int64_t batch_stride,
-                           int box_rows) {
+CUtensorMap batched_tensor_map(const Layout& layout, int64_t batches, int64_t batch_stride,
+                               int box_rows) {
   return encoded(layout, box_rows, 5, {batches, batch_stride});
 }
 
-CUtensorMap map_of_runs(const Layout& layout, int box_rows) {
+CUtensorMap ragged_tensor_map(const Layout& layout, int box_rows) {
   Layout tall = layout;
   tall.rows = Span::ROWS;
   tall.row_stride = layout.rows == 1 ? 16 : layout.row_stride;

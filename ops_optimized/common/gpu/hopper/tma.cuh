@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-// Copies of boxes between global and shared memory, by the tensor memory accelerator.
+// TMA: asynchronous copies of boxes between global and shared memory.
 //
-// A box is some lines of 128 bytes, on a 1024-byte boundary of shared memory. It is swizzled as
-// wgmma reads it: see swizzled(). What lies outside the tensor is read as zero, and is not written.
+// A box is TMA's word for the tile that one copy moves. Here its rows are 128 bytes, it is aligned
+// to 1024 bytes, and it has the 128-byte swizzle that wgmma reads: see swizzled(). Elements outside
+// the tensor are loaded as zero, and are not stored.
 #pragma once
 
 #include <cuda.h>
 
-#include "ops_optimized/common/gpu/hopper/ring.cuh"
+#include "ops_optimized/common/gpu/hopper/pipeline.cuh"
 
 namespace flbench::gpu::hopper {
 
-constexpr int LINE_BYTES = 128;
-constexpr int BOX_ALIGNMENT = 8 * LINE_BYTES;
+constexpr int SWIZZLE_BYTES = 128;
+constexpr int BOX_ALIGNMENT = 8 * SWIZZLE_BYTES;
 
 /// [planes, rows, width] elements of 1 or 2 bytes, contiguous along the width.
 struct Layout {
@@ -24,30 +25,29 @@ struct Layout {
   bool suits_tma() const;
 };
 
-/// For boxes of one line by `box_rows`. A kernel takes it as a __grid_constant__ parameter.
+/// A map for boxes of `box_rows` rows. A kernel takes it as a __grid_constant__ parameter.
 CUtensorMap tensor_map(const Layout& layout, int box_rows);
 
-/// Of a box's first element, which lies on a 16-byte boundary.
-struct Corner {
+/// The coordinates of a box's first element, which must lie on a 16-byte boundary.
+struct BoxCoord {
   int column, row, plane;
 };
 
-/// Where the 16-byte `chunk` of a line lies in a box.
-__host__ __device__ constexpr int swizzled(int line, int chunk) {
-  return line * LINE_BYTES + (chunk ^ line % 8) * 16;
+/// The byte offset in a box of a row's 16-byte `chunk`.
+__host__ __device__ constexpr int swizzled(int row, int chunk) {
+  return row * SWIZZLE_BYTES + (chunk ^ row % 8) * 16;
 }
 
-/// Starts to fetch a map, ahead of its first copy.
-__device__ inline void prefetch(const CUtensorMap& map) {
+/// Prefetches a tensor map, ahead of its first copy.
+__device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-/// With `blocks` over 1, the box lands at the same place in that many blocks of the cluster, and
-/// signals each one's barrier. Otherwise, what `is_read_once` leaves L2 first, and so displaces
-/// nothing. Other loads carry no policy at all: on lines that many blocks read, evict_normal is far
-/// slower.
-__device__ inline void load_box(void* shared, const CUtensorMap& map, Corner at, Barrier& barrier,
-                                int blocks = 1, bool is_read_once = false) {
+/// With `blocks` over 1, the box is multicast to that many blocks of the cluster, and signals each
+/// one's mbarrier. Otherwise `is_read_once` marks it evict_first in L2. Other loads carry no cache
+/// hint at all: on lines that many blocks read, evict_normal is far slower.
+__device__ inline void tma_load(void* shared, const CUtensorMap& map, BoxCoord at,
+                                Mbarrier& barrier, int blocks = 1, bool is_read_once = false) {
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
 #define FLBENCH_TMA_LOAD(form, rest)                                                              \
@@ -66,8 +66,8 @@ __device__ inline void load_box(void* shared, const CUtensorMap& map, Corner at,
 #undef FLBENCH_TMA_LOAD
 }
 
-/// A plain run of memory. Its addresses and length are multiples of 16.
-__device__ inline void load_bytes(void* shared, const void* global, int bytes, Barrier& barrier) {
+/// A bulk copy of contiguous bytes, with no tensor map. Addresses and length are multiples of 16.
+__device__ inline void bulk_load(void* shared, const void* global, int bytes, Mbarrier& barrier) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(shared_address(shared)),
@@ -76,11 +76,11 @@ __device__ inline void load_bytes(void* shared, const void* global, int bytes, B
 }
 
 /// Each thread that has written to a box calls this before TMA or wgmma reads it.
-__device__ inline void publish_to_tma() {
+__device__ inline void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ inline void store_box(const void* shared, const CUtensorMap& map, Corner at) {
+__device__ inline void tma_store(const void* shared, const CUtensorMap& map, BoxCoord at) {
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; "
       "cp.async.bulk.commit_group;" ::"l"(&map),
@@ -88,8 +88,8 @@ __device__ inline void store_box(const void* shared, const CUtensorMap& map, Cor
       : "memory");
 }
 
-/// Adds a plain run of floats to those in global memory, each atomically. It counts as a store.
-__device__ inline void add_floats(const void* shared, float* global, int bytes) {
+/// Atomically adds contiguous floats to those in global memory. tma_store_wait() covers it.
+__device__ inline void bulk_reduce_add(const void* shared, float* global, int bytes) {
   asm volatile(
       "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2; "
       "cp.async.bulk.commit_group;" ::"l"(global),
@@ -99,12 +99,12 @@ __device__ inline void add_floats(const void* shared, float* global, int bytes) 
 
 /// Returns once all but this thread's newest `PENDING` stores have read their boxes.
 template <int PENDING>
-__device__ void wait_for_stores() {
+__device__ void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-/// A warp writes 16 lines by 16 columns of a box, from pairs in the order of wgmma's accumulators.
-__device__ inline void put_fragments(void* box, int first_chunk, const uint32_t (&pairs)[4]) {
+/// A warp writes 16 rows by 16 columns of a box, from 16-bit pairs in the accumulator's layout.
+__device__ inline void stmatrix(void* box, int first_chunk, const uint32_t (&pairs)[4]) {
   const int lane = threadIdx.x % LANES;
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                    shared_address(box) + swizzled(lane % 16, first_chunk + lane / 16)),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// The second step of a sum over rows: adds the blocks' fp32 partial sums in a fixed order, so the
-// result is the same in every run, and rounds once.
+// The second stage of a reduction over rows. It adds the blocks' fp32 partial sums in a fixed
+// order, so the result is deterministic, and rounds once.
 #pragma once
 
 #include <algorithm>
@@ -29,25 +29,25 @@ struct Partials {
   int64_t pitch;
 };
 
-constexpr int ADDING_THREADS = 256;
+constexpr int REDUCE_THREADS = 256;
 /// Loads that a thread has in flight.
-constexpr int ADDING_DEPTH = 9;
+constexpr int REDUCE_UNROLL = 9;
 
 /// Threads take four columns each along x, and divide the partials along y.
 template <class T, class Op>
-__global__ void __launch_bounds__(ADDING_THREADS)
+__global__ void __launch_bounds__(REDUCE_THREADS)
     add_partials(const RowOperands<T, Op> operands, const Partials<Op> partials) {
-  __shared__ float4 table[ADDING_THREADS];
+  __shared__ float4 table[REDUCE_THREADS];
   const int sum = blockIdx.x % Op::COLUMN_SUMS;
   const int64_t first = int64_t{blockIdx.x / Op::COLUMN_SUMS} * blockDim.x * 4;
   const int64_t column = first + threadIdx.x * 4;
   float4 total{};
-  wait_for_leader();
+  grid_dependency_wait();
   for (int base = threadIdx.y; column < operands.width && base < partials.count;
-       base += ADDING_DEPTH * blockDim.y) {
-    float4 parts[ADDING_DEPTH] = {};
+       base += REDUCE_UNROLL * blockDim.y) {
+    float4 parts[REDUCE_UNROLL] = {};
 #pragma unroll
-    for (int k = 0; k < ADDING_DEPTH; ++k) {
+    for (int k = 0; k < REDUCE_UNROLL; ++k) {
       const int index = base + k * blockDim.y;
       if (index < partials.count)
         parts[k] = *reinterpret_cast<float4*>(partials.row(index, sum) + column);
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(ADDING_THREADS)
   __syncthreads();
   T* target = sum == 0 ? operands.column_sums[0] : operands.column_sums[Op::COLUMN_SUMS - 1];
   for (int c = thread; target != nullptr && c < blockDim.x * 4 && first + c < operands.width;
-       c += ADDING_THREADS) {
+       c += REDUCE_THREADS) {
     float all = 0;
 #pragma unroll 8
     for (int y = 0; y < blockDim.y; ++y) all += reinterpret_cast<float*>(table + y * blockDim.x)[c];
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(ADDING_THREADS)
   }
 }
 
-/// Follows the kernel that gave `result`, if anything is wanted of its partial sums.
+/// Launches the second stage after the kernel that gave `result`, if any of its sums is wanted.
 template <class T, class Op>
 KernelResult finish_sums(const KernelCall& call, KernelResult result,
                          const RowOperands<T, Op>& operands, const Partials<Op>& partials) {
@@ -79,8 +79,8 @@ KernelResult finish_sums(const KernelCall& call, KernelResult result,
     const bool is_wanted = std::any_of(operands.column_sums, operands.column_sums + Op::COLUMN_SUMS,
                                        [](const T* target) { return target != nullptr; });
     if (result.code != KernelResult::Ran || !is_wanted) return result;
-    const int y = power_of_two_from(ceil_div(partials.count, ADDING_DEPTH), ADDING_THREADS / 4);
-    const BlockShape shape{dim3(ADDING_THREADS / y, y), 0, 1, has_clusters(call)};
+    const int y = power_of_two_from(ceil_div(partials.count, REDUCE_UNROLL), REDUCE_THREADS / 4);
+    const BlockShape shape{dim3(REDUCE_THREADS / y, y), 0, 1, has_clusters(call)};
     return launch_shaped(call, result.text, add_partials<T, Op>,
                          ceil_div(operands.width, shape.threads.x * 4) * Op::COLUMN_SUMS, shape,
                          operands, partials);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The pieces of a row that one thread works on, and what every way of walking rows has in common.
+// The fragments of a row that one thread works on, and what all the row kernels have in common.
 #pragma once
 
 #include "ops_optimized/common/gpu/pack.cuh"
@@ -138,11 +138,11 @@ struct Fragment {
 };
 
 /// A contiguous row, cut into packs at the output's 16-byte boundaries. Unless `ALIGNED`, a few
-/// elements are left at either end; these *strays* go to the row's first threads.
+/// elements are peeled off either end, and the row's first threads take them as scalars.
 template <class T, bool ALIGNED>
 struct RowSpan {
   static constexpr int N = PACK_SIZE<T>;
-  static constexpr int MAX_STRAYS = ALIGNED ? 0 : 2 * N;
+  static constexpr int MAX_PEELED = ALIGNED ? 0 : 2 * N;
 
   template <class Op>
   __device__ RowSpan(const RowOperands<T, Op>& operands, int64_t row)
@@ -154,8 +154,8 @@ struct RowSpan {
 
   __device__ int position(int pack) const { return head + pack * N; }
 
-  /// The position of a thread's stray, or -1.
-  __device__ int stray(int thread) const {
+  /// The position of a thread's peeled element, or -1.
+  __device__ int peeled(int thread) const {
     if (ALIGNED) return -1;
     const int position = thread < head ? thread : thread + packs * N;
     return position < width ? position : -1;
@@ -165,52 +165,54 @@ struct RowSpan {
   int width, head, packs;
 };
 
-/// A thread's place, where `blocks` neighbouring blocks share a row or a block holds several rows.
-struct Team {
-  __device__ explicit Team(unsigned blocks)
+/// The threads that share a row: `blocks` neighbouring blocks, or one threadIdx.y of a block.
+struct RowGroup {
+  __device__ explicit RowGroup(unsigned blocks)
       : rank(blocks == 1 ? 0 : blockIdx.x % blocks),
         first_row(int64_t{blocks == 1 ? blockIdx.x : blockIdx.x / blocks} * blockDim.y) {}
 
-  /// Among the row's threads.
+  /// This thread's index in the group.
   __device__ int thread() const { return rank * blockDim.x + threadIdx.x; }
 
   int rank;
-  int64_t first_row;  ///< The block's.
+  int64_t first_row;  ///< The block's first row.
 };
 
-/// The `row` of row_operator.h. `Walk` supplies each(), write(), and in_parts(body), which calls
-/// `body(part)` on stretches that are cheap to visit twice, with part.for_fragments(visit).
-template <class T, class Op, class Walk, class Reducer>
+/// The `row` of row_operator.h. A `Traversal` supplies each(), write() and for_tiles(body). The
+/// last calls `body(tile)` on parts of the row held in registers, which offer
+/// tile.for_fragments(visit).
+template <class T, class Op, class Traversal, class Reducer>
 struct Row {
   template <class Visit, class... Kept>
   __device__ void each(Visit visit, Kept&... /*sums*/) const {
-    walk.each(visit);
+    traversal.each(visit);
   }
   template <class Compute>
   __device__ void write(Compute compute) {
-    walk.write(compute);
+    traversal.write(compute);
   }
 
   __device__ float sum(float value) { return reducer.template reduce<Sums<1>>({value, 0}).first; }
   __device__ Pair<float> sum(float a, float b) { return reducer.template reduce<Sums<2>>({a, b}); }
 
   __device__ Pair<float> peak_and_total() {
-    float peak = PeakAndTotal::IDENTITY;
+    float row_max = OnlineSoftmax::IDENTITY;
     float total = 0;
-    walk.in_parts([&](const auto& part) {
-      const float old_peak = peak;
-      part.for_fragments([&](const auto& some) { peak = fmaxf(peak, some.inputs.of[0].max()); });
+    traversal.for_tiles([&](const auto& tile) {
+      const float old_max = row_max;
+      tile.for_fragments(
+          [&](const auto& fragment) { row_max = fmaxf(row_max, fragment.inputs.of[0].max()); });
       float more = 0;
-      part.for_fragments([&](const auto& some) {
-        some.each([&](const auto& at) { more += Math<T>::exp(at.in(0) - peak); });
+      tile.for_fragments([&](const auto& fragment) {
+        fragment.each([&](const auto& at) { more += Math<T>::exp(at.in(0) - row_max); });
       });
-      total = fmaf(total, Math<T>::exp(old_peak - peak), more);
+      total = fmaf(total, Math<T>::exp(old_max - row_max), more);
     });
-    return reducer.template reduce<PeakAndTotal>({peak, total});
+    return reducer.template reduce<OnlineSoftmax>({row_max, total});
   }
 
   __device__ bool any(bool flag) const { return reducer.any(flag); }
-  __device__ bool may_hold(int64_t position) const { return walk.may_hold(position); }
+  __device__ bool may_hold(int64_t position) const { return traversal.may_hold(position); }
   __device__ float given(int i) const { return givens.of[i]; }
   __device__ void save(int i, float value) const {
     if (is_leader()) operands.saved[i][row] = value;
@@ -221,7 +223,7 @@ struct Row {
   __device__ bool is_leader() const { return thread == 0 && is_real(); }
 
   const RowOperands<T, Op>& operands;
-  Walk& walk;
+  Traversal& traversal;
   Reducer& reducer;
   int64_t row;
   int thread;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// The arithmetic of a row kernel's launch: how many packs a thread takes, and how threads make up
+// The launch heuristics of the row kernels: how many packs a thread takes, and how threads make up
 // blocks and clusters. The choices come from sweeps on an H200.
 #pragma once
 
@@ -12,15 +12,15 @@
 namespace flbench::gpu {
 
 /// How much of a row each thread takes. The tuner may overrule the plan.
-enum class Share { Planned, Small, Medium, Large };
+enum class ThreadWork { Planned, Small, Medium, Large };
 
 /// For rows of `packs` whole packs.
 template <class T, class Op, bool ALIGNED, int LANES>
 struct RowPlan {
-  /// Few loads to a thread sweep memory most evenly. More of them share the cost of a reduction,
-  /// and spare a wide row some blocks.
+  /// Few loads per thread stream memory most evenly. More of them amortize the cost of a reduction,
+  /// and let a wide row use fewer blocks.
   int resident_loads() const {
-    if (share != Share::Planned) return 1 << static_cast<int>(share);
+    if (work != ThreadWork::Planned) return 1 << static_cast<int>(work);
     const int64_t loads = packs * Op::INPUTS;
     if (Op::OUTPUTS == 0) return 8;
     if (loads <= 32) return 2;
@@ -30,8 +30,8 @@ struct RowPlan {
     return loads <= (Op::COLUMNS < 2 ? 1024 : 512) ? 4 : 8;
   }
 
-  /// Several small blocks to a multiprocessor let one's loads overlap another's reduction. Of the
-  /// clusters that give such blocks, this is the one that leaves the fewest threads idle.
+  /// With several small blocks on an SM, one's loads overlap another's reduction. Of the cluster
+  /// sizes that give such blocks, this is the one that leaves the fewest threads idle.
   int resident_blocks(int packs_per_thread) const {
     constexpr int PORTABLE_CLUSTER = 8;
     const int64_t threads = ceil_div(packs, packs_per_thread);
@@ -48,15 +48,15 @@ struct RowPlan {
     return best;
   }
 
-  /// Three is best wherever it leaves few slots empty, and two blocks fit a multiprocessor.
+  /// Three is best wherever it leaves few slots empty, and two blocks fit an SM.
   int staged_packs() const {
-    if (share != Share::Planned) return 1 + static_cast<int>(share);
+    if (work != ThreadWork::Planned) return 1 + static_cast<int>(work);
     if (packs <= 64) return 2;
     const int64_t threads = block(3, 1, 1).x;
     return ALIGNED && 2 * threads <= MAX_STAGED_THREADS && 8 * packs >= 7 * 3 * threads ? 3 : 4;
   }
 
-  /// A cluster's blocks take a multiprocessor each if they would nearly fill it, and else half.
+  /// A cluster's blocks take an SM each if they would nearly fill it, and otherwise half of one.
   int staged_blocks(int packs_per_thread) const {
     const int64_t threads = ceil_div(packs, packs_per_thread);
     if (threads <= MAX_STAGED_THREADS || !has_clusters) return 1;
@@ -70,7 +70,7 @@ struct RowPlan {
   dim3 block(int packs_per_thread, int blocks, int shared_threads) const {
     const int64_t threads =
         std::max<int64_t>(ceil_div(packs, int64_t{packs_per_thread} * blocks),
-                          RowSpan<T, ALIGNED>::MAX_STRAYS / RESIDENT_STRAYS<Op>);
+                          RowSpan<T, ALIGNED>::MAX_PEELED / RESIDENT_PEELED<Op>);
     const int x =
         threads > LANES ? ceil_div(threads, LANES) * LANES : power_of_two_from(threads, LANES);
     return dim3(x, blocks > 1 ? 1 : std::max(1, shared_threads / x));
@@ -80,20 +80,21 @@ struct RowPlan {
     int clusters, phases;
   };
 
-  /// For staged_rows, where `room` clusters of `teams` teams run at once.
-  static Spread spread(int64_t rows, int64_t width, int room, int teams) {
-    const int tasks = ceil_div(rows, teams);
-    if (tasks <= room) return {tasks, 1};
-    const int unit = PACK_SIZE<T> / std::gcd<int64_t>(width * teams, PACK_SIZE<T>);
-    if (teams == 1 && rows >= unit && room % unit != 0) return {room, unit};
-    const int most = std::max(unit, room / unit * unit);
+  /// The grid of staged_rows, whose clusters have `groups` row groups each.
+  static Spread spread(int64_t rows, int64_t width, int resident_clusters, int groups) {
+    const int tasks = ceil_div(rows, groups);
+    if (tasks <= resident_clusters) return {tasks, 1};
+    const int unit = PACK_SIZE<T> / std::gcd<int64_t>(width * groups, PACK_SIZE<T>);
+    if (groups == 1 && rows >= unit && resident_clusters % unit != 0)
+      return {resident_clusters, unit};
+    const int most = std::max(unit, resident_clusters / unit * unit);
     const int64_t even = ceil_div(tasks, ceil_div(tasks, most));
     return {std::min<int>(tasks, ceil_div(even, unit) * unit), 1};
   }
 
   int64_t packs;
   bool has_clusters;
-  Share share;
+  ThreadWork work;
 };
 
 }  // namespace flbench::gpu

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Rows that are read once and stay in registers, in their storage type. A wide row is spread over
-// the blocks of a cluster.
+// Register-resident rows, which are read once and held in their storage type. A wide row is spread
+// over the blocks of a cluster.
 #pragma once
 
 #include "ops_optimized/common/gpu/rows/column_sums.cuh"
@@ -9,30 +9,30 @@
 namespace flbench::gpu {
 
 /// With nothing to write, a short row's cost is the work that each of its threads repeats. So few
-/// threads share it, and each takes several strays.
+/// threads share it, and each takes several peeled elements.
 template <class Op>
-constexpr int RESIDENT_STRAYS = Op::OUTPUTS == 0 ? 4 : 1;
+constexpr int RESIDENT_PEELED = Op::OUTPUTS == 0 ? 4 : 1;
 
-/// A block's stretch of a row: `PACKS` packs for each thread, and in the first stretch the strays.
-template <class T, class Op, bool ALIGNED, int PACKS, int STRAYS = 1>
-class Stretch {
+/// A block's tile of a row: `PACKS` packs for each thread. The first has the peeled elements too.
+template <class T, class Op, bool ALIGNED, int PACKS, int PEELED = 1>
+class RegisterTile {
  public:
   static constexpr int N = PACK_SIZE<T>;
 
   template <class Hint = NoHint>
-  __device__ Stretch(const RowOperands<T, Op>& operands, const RowSpan<T, ALIGNED>& span, int index,
-                     Hint hint = {})
+  __device__ RegisterTile(const RowOperands<T, Op>& operands, const RowSpan<T, ALIGNED>& span,
+                          int index, Hint hint = {})
       : operands_(operands), span_(span), first_(index * PACKS * blockDim.x + threadIdx.x) {
-    bool lie_alike = true;
+    bool is_aligned = true;
 #pragma unroll
     for (const T* input : operands.in)
-      lie_alike &= misalignment(input + span.origin + span.head) == 0;
-    ALIGNED || lie_alike ? load<true>(hint) : load<false>(hint);
+      is_aligned &= misalignment(input + span.origin + span.head) == 0;
+    ALIGNED || is_aligned ? load<true>(hint) : load<false>(hint);
 #pragma unroll
-    for (int slot = 0; slot < STRAYS; ++slot) {
-      strays_[slot] = index == 0 ? span.stray(threadIdx.x + slot * blockDim.x) : -1;
-      if (strays_[slot] < 0) break;
-      stray_inputs_[slot] = load_inputs<1, ALIGNED>(operands, span.origin + strays_[slot]);
+    for (int slot = 0; slot < PEELED; ++slot) {
+      peeled_[slot] = index == 0 ? span.peeled(threadIdx.x + slot * blockDim.x) : -1;
+      if (peeled_[slot] < 0) break;
+      peeled_inputs_[slot] = load_inputs<1, ALIGNED>(operands, span.origin + peeled_[slot]);
     }
   }
 
@@ -42,7 +42,7 @@ class Stretch {
   }
 
   template <class Body>
-  __device__ void in_parts(Body body) const {
+  __device__ void for_tiles(Body body) const {
     body(*this);
   }
 
@@ -65,16 +65,16 @@ class Stretch {
       if (pack(slot) < span_.packs) body(fragment(packs_[slot], span_.position(pack(slot))));
     }
 #pragma unroll
-    for (int slot = 0; slot < STRAYS; ++slot) {
-      if (strays_[slot] < 0) break;
-      body(fragment(stray_inputs_[slot], strays_[slot]));
+    for (int slot = 0; slot < PEELED; ++slot) {
+      if (peeled_[slot] < 0) break;
+      body(fragment(peeled_inputs_[slot], peeled_[slot]));
     }
   }
 
  private:
   __device__ int pack(int slot) const { return first_ + slot * blockDim.x; }
 
-  template <bool LIE_ALIKE, class Hint>
+  template <bool IS_ALIGNED, class Hint>
   __device__ void load(Hint hint) {
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
@@ -85,7 +85,7 @@ class Stretch {
       const bool is_empty = pack(slot) >= span_.packs;
       if (is_empty && BRANCHES) continue;
       const int64_t offset = is_empty ? 0 : span_.origin + span_.position(pack(slot));
-      packs_[slot] = load_inputs<N, LIE_ALIKE>(operands_, offset, hint);
+      packs_[slot] = load_inputs<N, IS_ALIGNED>(operands_, offset, hint);
     }
   }
 
@@ -111,22 +111,21 @@ class Stretch {
   const RowOperands<T, Op>& operands_;
   RowSpan<T, ALIGNED> span_;
   int first_;
-  int strays_[STRAYS];  ///< Their positions, up to the first -1.
+  int peeled_[PEELED];  ///< Their positions, up to the first -1.
   Packs<T, N, Op::INPUTS> packs_[PACKS];
-  Packs<T, 1, Op::INPUTS> stray_inputs_[STRAYS];
+  Packs<T, 1, Op::INPUTS> peeled_inputs_[PEELED];
 };
 
 /// `blocks` neighbouring blocks share a row. If the operator reduces, they are a cluster.
 template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     resident_rows(const RowOperands<T, Op> operands, const Op op, int blocks, bool is_streaming) {
-  const Team team(blocks);
-  const int64_t index = team.first_row + threadIdx.y;
-  Stretch<T, Op, ALIGNED, PACKS, RESIDENT_STRAYS<Op>> stretch(operands, {operands, index},
-                                                              team.rank, CacheHint(is_streaming));
+  const RowGroup group(blocks);
+  const int64_t index = group.first_row + threadIdx.y;
+  RegisterTile<T, Op, ALIGNED, PACKS, RESIDENT_PEELED<Op>> tile(
+      operands, {operands, index}, group.rank, CacheHint(is_streaming));
   ReduceAlongX<LANES> reducer(Op::REDUCES ? blocks : 1);
-  Row<T, Op, decltype(stretch), decltype(reducer)> row{operands, stretch, reducer, index,
-                                                       team.thread()};
+  Row<T, Op, decltype(tile), decltype(reducer)> row{operands, tile, reducer, index, group.thread()};
   op(row);
 }
 

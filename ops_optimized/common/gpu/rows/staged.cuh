@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-// A grid that just fills the card and walks all the rows. Each thread keeps to the same columns, so
-// their weights and their sums over rows live in its registers. The next rows are copied into a
-// ring in shared memory meanwhile; a thread reads back only what it copied, so the ring needs no
-// barrier.
+// A persistent kernel for operators that also sum over rows. Each thread keeps to the same columns,
+// so their weights and their sums stay in its registers. cp.async double-buffers the next rows in
+// shared memory. A thread reads back only what it copied, so the pipeline needs no barrier.
 //
-// Few warps fit beside so many registers, and a branch would expose each load's latency. So slots
-// past the row's end hold zeros and are worked on like the others.
+// So many registers leave occupancy low, and a branch would expose each load's latency. So slots
+// past the row's end hold zeros and are computed like the others.
 #pragma once
 
 #include "ops_optimized/common/gpu/async_copy.cuh"
@@ -16,43 +15,44 @@ namespace flbench::gpu {
 
 /// Half of MAX_BLOCK_THREADS, which gives each 128 registers.
 constexpr int MAX_STAGED_THREADS = 512;
-/// A deeper ring measured no faster.
+/// A deeper pipeline measured no faster.
 constexpr int STAGES = 2;
 
-/// Beside its packs, a thread has words in each stage: the row's given floats, then its strays. In
-/// registers they could be fetched only one row ahead, and would hold the others back.
+/// Beside its packs, a thread has words in each stage: the row's given floats, then its peeled
+/// elements. In registers they could be prefetched only one row ahead, and would stall the rest.
 template <class Op, bool ALIGNED>
 constexpr int STAGE_WORDS = Op::GIVEN + (ALIGNED ? 0 : Op::INPUTS);
 template <class Op, bool ALIGNED, int PACKS>
 constexpr int STAGE_BYTES = PACKS * Op::INPUTS * PACK_BYTES + STAGE_WORDS<Op, ALIGNED> * 4;
 
-/// The rows that a team walks. They all lie alike with respect to 16-byte boundaries, as `model`
-/// does, so that a thread's columns stay the same.
-struct Course {
+/// The rows that a group processes. They all have the same 16-byte alignment as the row `model`, so
+/// that a thread's columns stay the same.
+struct RowSchedule {
   int model, first, step, end;
 };
 
 template <class T, class Op, bool ALIGNED, int PACKS>
-class StagedWalk {
+class StagedTraversal {
  public:
   static constexpr int N = PACK_SIZE<T>;
   static_assert(Op::PADDING == 0);
 
-  /// Starts on the first rows.
-  __device__ StagedWalk(const RowOperands<T, Op>& operands, const Team& team, const Course& course)
+  /// The pipeline's prologue: it starts to copy the first rows.
+  __device__ StagedTraversal(const RowOperands<T, Op>& operands, const RowGroup& group,
+                             const RowSchedule& schedule)
       : operands_(operands),
-        span_(operands, course.model),
-        first_(team.rank * PACKS * blockDim.x + threadIdx.x),
-        stray_(span_.stray(team.thread())),
-        row_(course.first),
-        step_(course.step),
-        end_(course.end) {
+        span_(operands, schedule.model),
+        first_(group.rank * PACKS * blockDim.x + threadIdx.x),
+        peeled_(span_.peeled(group.thread())),
+        row_(schedule.first),
+        step_(schedule.step),
+        end_(schedule.end) {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
       is_copyable_ &= ALIGNED || misalignment(operands.in[i] + origin(row_) + span_.head) == 0;
     }
 #pragma unroll
-    for (int stage = 0; stage < STAGES; ++stage) request(stage, row_ + stage * step_);
+    for (int stage = 0; stage < STAGES; ++stage) prefetch(stage, row_ + stage * step_);
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) {
       if (has(slot)) columns_[slot] = load_columns<N, ALIGNED>(operands_, position(slot));
@@ -61,11 +61,11 @@ class StagedWalk {
         if (!has(slot)) *place(i % STAGES, slot, i / STAGES) = {};
       }
     }
-    if (stray_ >= 0) stray_columns_ = load_columns<1, ALIGNED>(operands_, stray_);
+    if (peeled_ >= 0) peeled_columns_ = load_columns<1, ALIGNED>(operands_, peeled_);
   }
 
   /// Waits for the current row.
-  __device__ Givens<Op> arrive() {
+  __device__ Givens<Op> wait() {
     async_copy::wait<STAGES - 1>();
     Givens<Op> givens;
 #pragma unroll
@@ -74,8 +74,8 @@ class StagedWalk {
   }
 
   /// Moves on, and starts copying a later row into the stage that is now free.
-  __device__ void leave() {
-    request(stage_, row_ + STAGES * step_);
+  __device__ void advance() {
+    prefetch(stage_, row_ + STAGES * step_);
     stage_ = (stage_ + 1) % STAGES;
     row_ += step_;
   }
@@ -87,7 +87,7 @@ class StagedWalk {
     if (row_ >= end_) return;
 #pragma unroll
     for (int slot = 0; slot < PACKS; ++slot) fragment(slot).each(visit);
-    if (stray_ >= 0) stray().each(visit);
+    if (peeled_ >= 0) peeled().each(visit);
   }
 
   template <class Compute>
@@ -97,11 +97,11 @@ class StagedWalk {
     for (int slot = 0; slot < PACKS; ++slot) {
       fragment(slot).write(compute, operands_, origin(row_), sums_[slot]);
     }
-    if (stray_ >= 0) stray().write(compute, operands_, origin(row_), stray_sums_);
+    if (peeled_ >= 0) peeled().write(compute, operands_, origin(row_), peeled_sums_);
   }
 
-  /// Writes the block's columns in a row of `partials`, with its first `teams` teams added up.
-  __device__ void deliver_sums(const Partials<Op>& partials, int index, int teams) const {
+  /// Writes the block's columns in a row of `partials`, with its first `groups` groups added up.
+  __device__ void store_partials(const Partials<Op>& partials, int index, int groups) const {
     const int width = operands_.width;
 #pragma unroll
     for (int s = 0; s != Op::COLUMN_SUMS; ++s) {
@@ -117,16 +117,16 @@ class StagedWalk {
         const int to =
             span_.position(min(span_.packs, int(first_ - threadIdx.x + PACKS * blockDim.x)));
         put_sums<true>(s, table - from);
-        if (stray_ >= 0) partial[stray_] = stray_sums_.of[s][0];
+        if (peeled_ >= 0) partial[peeled_] = peeled_sums_.of[s][0];
         __syncthreads();
         for (int at = from + thread(); at < to; at += threads()) partial[at] = table[at - from];
       } else {
         put_sums<ALIGNED>(s, table + threadIdx.y * width);
-        if (stray_ >= 0) table[threadIdx.y * width + stray_] = stray_sums_.of[s][0];
+        if (peeled_ >= 0) table[threadIdx.y * width + peeled_] = peeled_sums_.of[s][0];
         __syncthreads();
         for (int column = thread(); column < width; column += threads()) {
           float total = 0;
-          for (int y = 0; y < teams; ++y) total += table[y * width + column];
+          for (int y = 0; y < groups; ++y) total += table[y * width + column];
           partial[column] = total;
         }
       }
@@ -159,7 +159,7 @@ class StagedWalk {
     return int64_t{row} * static_cast<int>(operands_.width);
   }
 
-  __device__ void request(int stage, int row) const {
+  __device__ void prefetch(int stage, int row) const {
     if (row < end_) {
       is_copyable_ ? copy<true>(stage, row) : copy<false>(stage, row);
 #pragma unroll
@@ -181,21 +181,21 @@ class StagedWalk {
         ASYNC ? async_copy::start(place(stage, slot, i), row + position(slot))
               : load_pack<N, false>(row + position(slot)).store_shared(place(stage, slot, i));
       }
-      if (stray_ < 0) continue;
+      if (peeled_ < 0) continue;
       // A copy takes a whole word, of which the last row's may end past the tensor.
       T* target = reinterpret_cast<T*>(word(stage, Op::GIVEN + i));
       const int before = place_in_word(i);
       if (index + 1 == static_cast<int>(operands_.outer)) {
-        target[before] = row[stray_];
+        target[before] = row[peeled_];
       } else {
-        async_copy::start(word(stage, Op::GIVEN + i), row + stray_ - before);
+        async_copy::start(word(stage, Op::GIVEN + i), row + peeled_ - before);
       }
     }
   }
 
-  /// Of the stray, which is the same in all of a course's rows.
+  /// The peeled element's place in its word, which is the same in all of a schedule's rows.
   __device__ int place_in_word(int input) const {
-    return misalignment(operands_.in[input] + origin(row_) + stray_) % (4 / sizeof(T));
+    return misalignment(operands_.in[input] + origin(row_) + peeled_) % (4 / sizeof(T));
   }
 
   __device__ Fragment<T, Op, N> fragment(int slot) const {
@@ -208,8 +208,8 @@ class StagedWalk {
     return result;
   }
 
-  __device__ Fragment<T, Op, 1> stray() const {
-    Fragment<T, Op, 1> result{{}, stray_columns_, stray_};
+  __device__ Fragment<T, Op, 1> peeled() const {
+    Fragment<T, Op, 1> result{{}, peeled_columns_, peeled_};
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
       const T* values = reinterpret_cast<const T*>(word(stage_, Op::GIVEN + i));
@@ -237,28 +237,28 @@ class StagedWalk {
 
   const RowOperands<T, Op>& operands_;
   RowSpan<T, ALIGNED> span_;
-  int first_, stray_;
+  int first_, peeled_;
   int row_, step_, end_;
   int stage_ = 0;
   bool is_copyable_ = true;  ///< The inputs' boundaries fall where the output's do.
   Packs<T, N, Op::COLUMNS> columns_[PACKS] = {};
   ColumnSums<Op, N> sums_[PACKS];
-  Packs<T, 1, Op::COLUMNS> stray_columns_;
-  ColumnSums<Op, 1> stray_sums_;
+  Packs<T, 1, Op::COLUMNS> peeled_columns_;
+  ColumnSums<Op, 1> peeled_sums_;
 };
 
-/// Teams usually take every n-th row, and the host sees to it that n rows are a whole number of
-/// packs. Where that would leave some of the card idle, it gives `phases`: the rows then fall into
-/// so many classes that lie alike, and each cluster takes an even share of them, class after class.
+/// Groups usually take every n-th row, and the host makes n rows a whole number of packs. Where
+/// that would leave SMs idle, it gives `phases`: the rows then fall into that many classes of equal
+/// alignment, and each cluster takes an even range of them, class after class.
 ///
 /// `partials` has clusters + phases - 1 rows.
 template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
 __global__ void __launch_bounds__(MAX_STAGED_THREADS, 1)
     staged_rows(const RowOperands<T, Op> operands, const Op op, int blocks, int phases,
                 const Partials<Op> partials) {
-  using Walk = StagedWalk<T, Op, ALIGNED, PACKS>;
-  let_follower_start();
-  const Team team(blocks);
+  using Traversal = StagedTraversal<T, Op, ALIGNED, PACKS>;
+  launch_dependents();
+  const RowGroup group(blocks);
   ReduceAlongX<LANES> reducer(blocks);
   const int cluster = blockIdx.x / blocks;
   const int clusters = gridDim.x / blocks;
@@ -267,25 +267,25 @@ __global__ void __launch_bounds__(MAX_STAGED_THREADS, 1)
   const int begin = is_phased ? int64_t{per_phase} * phases * cluster / clusters : 0;
   const int end = is_phased ? int64_t{per_phase} * phases * (cluster + 1) / clusters : 0;
 
-  // A share that ends with its class still delivers zeros for the next, so `partials` has no gap.
+  // A range that ends with its class still stores zeros for the next, so `partials` has no gap.
   for (int phase = begin / per_phase; phase <= min(end / per_phase, phases - 1); ++phase) {
     const auto row_at = [&](int place) { return phase + (place - phase * per_phase) * phases; };
     const int rows = operands.outer;
-    const int own = team.first_row + threadIdx.y;
-    const Course course = is_phased
-                              ? Course{phase, row_at(max(begin, phase * per_phase)), phases,
-                                       min(row_at(min(end, (phase + 1) * per_phase)), rows)}
-                              : Course{own, own, static_cast<int>(clusters * blockDim.y), rows};
-    Walk walk(operands, team, course);
-    // A block's teams go round together, for as long as its first has a row.
-    for (; walk.row() - static_cast<int>(threadIdx.y) < course.end; walk.leave()) {
-      const Givens<Op> givens = walk.arrive();
-      Row<T, Op, Walk, decltype(reducer)> row{operands,   walk,          reducer,
-                                              walk.row(), team.thread(), givens};
+    const int own = group.first_row + threadIdx.y;
+    const RowSchedule schedule =
+        is_phased ? RowSchedule{phase, row_at(max(begin, phase * per_phase)), phases,
+                                min(row_at(min(end, (phase + 1) * per_phase)), rows)}
+                  : RowSchedule{own, own, static_cast<int>(clusters * blockDim.y), rows};
+    Traversal traversal(operands, group, schedule);
+    // A block's groups iterate together, for as long as its first has a row.
+    for (; traversal.row() - static_cast<int>(threadIdx.y) < schedule.end; traversal.advance()) {
+      const Givens<Op> givens = traversal.wait();
+      Row<T, Op, Traversal, decltype(reducer)> row{operands,        traversal,      reducer,
+                                                   traversal.row(), group.thread(), givens};
       op(row);
     }
-    walk.deliver_sums(partials, cluster + phase,
-                      min(int64_t{blockDim.y}, operands.outer - team.first_row));
+    traversal.store_partials(partials, cluster + phase,
+                             min(int64_t{blockDim.y}, operands.outer - group.first_row));
   }
 }
 

@@ -8,23 +8,23 @@
 namespace flbench::gpu {
 
 template <class T, class Op>
-class StreamedWalk {
+class StreamedTraversal {
  public:
-  __device__ StreamedWalk(const RowOperands<T, Op>& operands, int64_t row,
-                          const Partials<Op>& partials)
+  __device__ StreamedTraversal(const RowOperands<T, Op>& operands, int64_t row,
+                               const Partials<Op>& partials)
       : operands_(operands),
         span_(operands, row),
-        stretches_(max(1U, (span_.packs + PACKS * blockDim.x - 1) / (PACKS * blockDim.x))),
+        tiles_(max(1U, (span_.packs + PACKS * blockDim.x - 1) / (PACKS * blockDim.x))),
         partials_(partials) {}
 
   template <class Body>
-  __device__ void in_parts(Body body) const {
-    for (int index = 0; index < stretches_; ++index) body(Part(operands_, span_, index));
+  __device__ void for_tiles(Body body) const {
+    for (int index = 0; index < tiles_; ++index) body(Tile(operands_, span_, index));
   }
 
   template <class Visit>
   __device__ void each(Visit visit) const {
-    in_parts([&](const Part& part) { part.each(visit); });
+    for_tiles([&](const Tile& tile) { tile.each(visit); });
   }
 
   __device__ bool may_hold(int /*position*/) const { return true; }
@@ -32,18 +32,18 @@ class StreamedWalk {
   /// Runs from the row's end, which the cache saw last.
   template <class Compute>
   __device__ void write(Compute compute) const {
-    for (int index = stretches_ - 1; index >= 0; --index) {
-      Part(operands_, span_, index).write(compute, &partials_);
+    for (int index = tiles_ - 1; index >= 0; --index) {
+      Tile(operands_, span_, index).write(compute, &partials_);
     }
   }
 
  private:
   static constexpr int PACKS = 4 / Op::INPUTS;
-  using Part = Stretch<T, Op, false, PACKS>;
+  using Tile = RegisterTile<T, Op, false, PACKS>;
 
   const RowOperands<T, Op>& operands_;
   RowSpan<T, false> span_;
-  int stretches_;
+  int tiles_;
   const Partials<Op>& partials_;
 };
 
@@ -54,9 +54,9 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
   ReduceAlongX<LANES> reducer;
   // A column may change hands between rows. Each row's reduction has a barrier, which orders that.
   for (int64_t index = blockIdx.x; index < operands.outer; index += gridDim.x) {
-    StreamedWalk<T, Op> walk(operands, index, partials);
-    Row<T, Op, decltype(walk), decltype(reducer)> row{operands, walk, reducer, index,
-                                                      static_cast<int>(threadIdx.x)};
+    StreamedTraversal<T, Op> traversal(operands, index, partials);
+    Row<T, Op, decltype(traversal), decltype(reducer)> row{operands, traversal, reducer, index,
+                                                           static_cast<int>(threadIdx.x)};
     op(row);
   }
 }

@@ -8,11 +8,11 @@
 namespace flbench::gpu {
 
 template <class T, class Op>
-class StridedWalk {
+class StridedTraversal {
  public:
   static_assert(Op::COLUMNS + Op::COLUMN_SUMS + Op::GIVEN + Op::SAVED == 0);
 
-  __device__ explicit StridedWalk(const RowOperands<T, Op>& operands)
+  __device__ explicit StridedTraversal(const RowOperands<T, Op>& operands)
       : operands_(operands), step_(blockDim.y * operands.inner) {
     const int64_t row = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
     const int64_t span = operands.width * operands.inner;
@@ -22,7 +22,7 @@ class StridedWalk {
   }
 
   template <class Body>
-  __device__ void in_parts(Body body) const {
+  __device__ void for_tiles(Body body) const {
     for (int64_t first = first_; first < last_; first += BATCH * step_) {
       Batch batch{*this, first};
       batch.for_slots([&](int slot, int64_t offset) {
@@ -34,7 +34,7 @@ class StridedWalk {
 
   template <class Visit>
   __device__ void each(Visit visit) const {
-    in_parts([&](const Batch& batch) {
+    for_tiles([&](const Batch& batch) {
       batch.for_fragments([&](const auto& fragment) { fragment.each(visit); });
     });
   }
@@ -42,7 +42,7 @@ class StridedWalk {
   template <class Compute>
   __device__ void write(Compute compute) const {
     ColumnSums<Op, 1> none;
-    in_parts([&](const Batch& batch) {
+    for_tiles([&](const Batch& batch) {
       batch.for_slots([&](int slot, int64_t offset) {
         batch.fragments[slot].write(compute, operands_, offset, none);
       });
@@ -57,7 +57,8 @@ class StridedWalk {
     __device__ void for_slots(Body body) const {
 #pragma unroll
       for (int slot = 0; slot < BATCH; ++slot) {
-        if (first + slot * walk.step_ < walk.last_) body(slot, first + slot * walk.step_);
+        if (first + slot * traversal.step_ < traversal.last_)
+          body(slot, first + slot * traversal.step_);
       }
     }
 
@@ -66,7 +67,7 @@ class StridedWalk {
       for_slots([&](int slot, int64_t) { visit(fragments[slot]); });
     }
 
-    const StridedWalk& walk;
+    const StridedTraversal& traversal;
     int64_t first;
     Fragment<T, Op, 1> fragments[BATCH] = {};
   };
@@ -78,9 +79,9 @@ class StridedWalk {
 template <class T, class Op>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
     strided_rows(const RowOperands<T, Op> operands, const Op op) {
-  StridedWalk<T, Op> walk(operands);
+  StridedTraversal<T, Op> traversal(operands);
   ReduceAlongY reducer;
-  Row<T, Op, decltype(walk), ReduceAlongY> row{operands, walk, reducer, 0, 0};
+  Row<T, Op, decltype(traversal), ReduceAlongY> row{operands, traversal, reducer, 0, 0};
   op(row);
 }
 

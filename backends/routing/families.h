@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: Apache-2.0
+// Each family of operators is a library of its own, with a second one for its GPU kernels. A build
+// for one operator, as `make bench OP=gelu` makes, lacks the others.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace flbench::routing {
+
+/// Loads all that have been built. libflbench does so as it is loaded itself.
+void load_families();
+
+/// The operators of the families that are not loaded.
+std::vector<std::string> unbuilt_operators();
+
+/// Throws std::invalid_argument if `op`, or its forward, is one of those.
+void check_built(std::string_view op);
+
+/// Throws std::invalid_argument if a family is loaded without its GPU kernels.
+void check_gpu_kernels_built();
+
+}  // namespace flbench::routing

@@ -1,5 +1,0 @@
-// SPDX-License-Identifier: Apache-2.0
-// The backward of a product is two more products, by this variant's own kernels.
-#include "ops_spec/matmul/gradients.h"
-
-[[maybe_unused]] static const bool IS_REGISTERED = flbench::spec::add_product_gradients("baseline");

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: Apache-2.0
+// A TMA pipeline: a ring of shared-memory stages between one producer thread and the consumer
+// warps. Each stage has a "full" mbarrier, which counts transaction bytes, and an "empty" one.
+#pragma once
+
+#include "ops_optimized/common/gpu/hopper/support.cuh"
+
+namespace flbench::gpu::hopper {
+
+class Mbarrier {
+ public:
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+  }
+
+  /// Arrives, and makes the phase wait for this many bytes from TMA too.
+  __device__ void arrive_expect_tx(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  /// A warp arrives once on this mbarrier in each of the cluster's `blocks`.
+  __device__ void arrive_cluster(int blocks) {
+    asm volatile(
+        "{ .reg .pred own, other; .reg .b32 rank, twin; "
+        "setp.eq.u32 own, %1, 0; setp.lt.and.u32 other, %1, %2, !own; "
+        "mov.u32 rank, %%cluster_ctarank; xor.b32 rank, rank, %1; "
+        "@other mapa.shared::cluster.u32 twin, %0, rank; "
+        "@own mbarrier.arrive.shared::cta.b64 _, [%0]; "
+        "@other mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(threadIdx.x % LANES), "r"(blocks)
+        : "memory");
+  }
+
+  /// Waits for the phase of this parity to complete. On a new mbarrier, parity 1 passes at once.
+  __device__ void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+        "@!done bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  __device__ uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+/// A cluster-wide barrier. It publishes newly initialized mbarriers and no other writes, since a
+/// release would wait for all of those to reach memory.
+__device__ inline void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/// Each thread holds its own pipeline state: a stage index and a phase parity.
+class Pipeline {
+ public:
+  struct Barriers {
+    Mbarrier full, empty;
+  };
+
+  /// Every thread constructs one. The cluster's `blocks`, a power of two, multicast into each
+  /// other's stages, so a stage is empty once every block's `consumers` have released it. Consumers
+  /// are warps, or threads with thread_release_and_advance().
+  __device__ Pipeline(Barriers* barriers, int stages, int consumers, int blocks)
+      : barriers_(barriers), stages_(stages), blocks_(blocks) {
+    if (threadIdx.x < stages) {
+      barriers[threadIdx.x].full.init(1);
+      barriers[threadIdx.x].empty.init(consumers * blocks);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+    blocks > 1 ? cluster_sync() : __syncthreads();
+  }
+
+  __device__ int stage() const { return stage_; }
+  __device__ int parity() const { return parity_; }
+
+  /// Waits for the stage to be empty. Returns the mbarrier on which `bytes` of copies must
+  /// complete.
+  __device__ Mbarrier& producer_acquire(int bytes) {
+    barriers_[stage_].empty.wait(parity_ ^ 1);
+    barriers_[stage_].full.arrive_expect_tx(bytes);
+    return barriers_[stage_].full;
+  }
+
+  __device__ void consumer_wait() { barriers_[stage_].full.wait(parity_); }
+
+  /// Every lane of a consumer warp calls it. If the warp has read the stage with its own loads, a
+  /// __syncwarp() must come first.
+  __device__ void consumer_release(int stage) { barriers_[stage].empty.arrive_cluster(blocks_); }
+
+  __device__ void advance() {
+    if (++stage_ < stages_) return;
+    stage_ = 0;
+    parity_ ^= 1;
+  }
+
+  /// Releases the current stage and advances. It is for pipelines without a cluster.
+  __device__ void release_and_advance() {
+    if (elect_one()) barriers_[stage_].empty.arrive();
+    advance();
+  }
+
+  /// The same for one thread, whose own arrival then orders its own loads from the stage.
+  __device__ void thread_release_and_advance() {
+    barriers_[stage_].empty.arrive();
+    advance();
+  }
+
+  /// Every thread calls it last, so that no block exits while another can still signal it.
+  __device__ void sync_before_exit() const {
+    if (blocks_ > 1) cluster_sync();
+  }
+
+ private:
+  Barriers* barriers_;
+  int stages_, blocks_;
+  int stage_ = 0, parity_ = 0;
+};
+
+}  // namespace flbench::gpu::hopper

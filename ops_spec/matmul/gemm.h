@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+// What the specs of all GEMMs share. kernel_operands.h has the one form that they take.
+#pragma once
+
+#include "ops_spec/common/operator.h"
+#include "ops_spec/matmul/kernel_operands.h"
+
+namespace flbench::spec {
+
+/// A call in that form. The operands have rank 3, and the rest broadcast.
+struct Terms {
+  at::Tensor a, b;
+  at::Tensor addend = {};
+  double alpha = 1, beta = 1;
+  matmul::Activation activation = matmul::Activation::None;
+  at::Tensor up = {};
+  at::Tensor row_scales = {}, column_scales = {};
+  at::Tensor ends = {};
+};
+
+/// a b in fp64, with what a sum of `terms` products in fp32 may lose.
+Reference exact_gemm(const at::Tensor& a, const at::Tensor& b, int64_t terms);
+
+/// With all but the last dimension as one.
+at::Tensor as_matrix(const at::Tensor& tensor);
+
+class GemmPrimitive : public Primitive {
+ public:
+  using Primitive::Primitive;
+
+  virtual Terms terms(Args args) const = 0;
+
+  Operands operands(Args args, const Tensors& outputs) const override;
+  std::vector<Reference> reference(Args args) const override;
+  Work work(Args args) const override;
+  TuningKey tuning_key(Args args) const override;
+  /// cuBLAS and MKL are level with our kernels or ahead on many shapes.
+  std::string_view untuned_variant() const override;
+
+ protected:
+  /// A slice has some rows of these arguments, the first of which is a.
+  RowSlicing by_rows(Args args, std::vector<size_t> arguments, int64_t dims) const;
+};
+
+/// A problem's shape, read as [batch..., m, n, k]. A shorter one is [m, n] or [n].
+struct GemmShape {
+  explicit GemmShape(const Problem& problem);
+
+  std::vector<int64_t> batch;
+  int64_t batches = 1, m = 1, n, k = 40;
+};
+
+/// `factors`: which of a and b are stored transposed, as BLAS spells it.
+const Option& transposition_option();
+
+/// Of these sizes and in the problem's layout, or else stored as `factors` says.
+at::Tensor make_operand(const Problem& problem, InputMaker& make, c10::IntArrayRef sizes,
+                        bool is_first);
+
+/// The case of a call whose b is [..., k, n], with its `factors`, `bias`, `addend` and `scales`.
+std::optional<Params> gemm_case(const RecordedCall& call);
+/// The same for a linear layer, whose weight is [n, k].
+std::optional<Params> linear_case(const RecordedCall& call);
+
+/// Sizes on both sides of each tile's, and few rows.
+std::vector<Params> gemm_edge_cases(const Params& options = {});
+/// More tiles than a card holds at once, and long sums.
+std::vector<Params> gpu_gemm_edge_cases(const Params& options = {});
+
+}  // namespace flbench::spec

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Makes a function of flbench.ops out of an operator's composition."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from flbench.ops import _compositions
+from flbench.ops._subclasses import declines
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+COMPOSITIONS: dict[str, Callable[..., Any]] = {
+    name: function
+    for name, function in vars(_compositions).items()
+    if getattr(function, "__module__", None) == _compositions.__name__
+}
+"""Each operator in PyTorch's own, but for linear attention."""
+
+
+def operator(composition: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Sends calls to the primitive of the function's name, whose parameters it must have.
+
+    The function's body then serves tensor subclasses, the peer `compile`, and `flbench new`.
+    """
+    name = composition.__name__
+    COMPOSITIONS[name] = composition
+
+    @wraps(composition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Tensor)]
+        if declines(name, kwargs.get("variant"), *tensors):
+            return composition(*args, **kwargs)
+        return getattr(torch.ops.flbench, name).default(*args, **kwargs)
+
+    return call

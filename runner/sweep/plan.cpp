@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "runner/sweep/plan.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "reports/run/run_json.h"
+
+namespace flbench::runner {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool contains(const Names& names, const std::string& name) {
+  return std::ranges::count(names, name) > 0;
+}
+
+Json list_benchmarks(WorkerSlot& slot) {
+  return slot.worker().ask({{"task", "list"}}, START_TIMEOUT_SECONDS).at("benchmarks");
+}
+
+/// Those that are installed, and have any of these benchmarks.
+Names available_peers(WorkerSlot& slot, const Names& named) {
+  Names found;
+  for (const Json& benchmark : list_benchmarks(slot)) {
+    if (!named.empty() && !contains(named, benchmark.at("name"))) continue;
+    for (const Json& variant : benchmark.at("variants")) {
+      if (contains(slot.settings().peers, variant)) found.push_back(variant);
+    }
+  }
+  return found;
+}
+
+/// Those of the named benchmarks, or of all, that have a variant from --kernel.
+Names benchmarks_of_kernels(WorkerSlot& slot, const Names& named) {
+  const Json listed = list_benchmarks(slot);
+  Names found = named;
+  Names unused = slot.kernels();
+  for (const Json& benchmark : listed) {
+    const std::string name = benchmark.at("name");
+    if (!named.empty() && !contains(named, name)) continue;
+    const Names variants = benchmark.at("variants");
+    const auto is_there = [&](const std::string& kernel) { return contains(variants, kernel); };
+    std::erase_if(unused, is_there);
+    if (named.empty() && std::ranges::any_of(slot.kernels(), is_there)) found.push_back(name);
+  }
+  const auto is_known = [&](const std::string& name) {
+    return std::ranges::any_of(listed, [&](const Json& known) { return known.at("name") == name; });
+  };
+  // The worker has the better message for an unknown name.
+  if (unused.empty() || !std::ranges::all_of(named, is_known)) return found;
+  throw std::invalid_argument(fmt::format(
+      "{} has no kernel for {} on {}; check its FLBENCH_KERNEL line, or choose another --platform",
+      unused[0], named.empty() ? "any operator" : fmt::format("{}", fmt::join(named, " or ")),
+      slot.settings().platform));
+}
+
+/// These run whatever --variant says, unless it picks among them.
+void add_unless_chosen(Names& chosen, const Names& extras) {
+  const auto is_chosen = [&](const std::string& name) { return contains(chosen, name); };
+  if (chosen.empty() || std::ranges::any_of(extras, is_chosen)) return;
+  chosen.insert(chosen.end(), extras.begin(), extras.end());
+}
+
+/// The command line is split at commas, which a known name or value may itself contain.
+void rejoin(Names& words, const Names& known) {
+  for (const std::string& name : known) {
+    const auto pieces = std::ranges::count(name, ',') + 1;
+    for (auto first = words.begin(); pieces > 1 && words.end() - first >= pieces; ++first) {
+      if (fmt::to_string(fmt::join(first, first + pieces, ",")) != name) continue;
+      *first = name;
+      words.erase(first + 1, first + pieces);
+    }
+  }
+}
+
+void rejoin_names(WorkerSlot& slot, protocol::Selection& selection) {
+  if (slot.kernels().empty() && slot.settings().plugins.empty()) return;
+  for (const Json& benchmark : list_benchmarks(slot)) {
+    rejoin(selection.variants, benchmark.at("variants"));
+    for (auto& [name, values] : selection.params)
+      rejoin(values, benchmark.at("params").value(name, Names()));
+  }
+}
+
+std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& selection,
+                                   const Workload& workload) {
+  std::vector<Planned> all;
+  for (const WorkloadEntry& entry : workload.entries) {
+    if (!selection.benchmarks.empty() && !contains(selection.benchmarks, entry.benchmark)) continue;
+    protocol::Selection one = selection;
+    one.benchmarks = {entry.benchmark};
+    for (const auto& [name, value] : entry.params) one.params[name] = {value};
+    for (Planned& planned : plan_selection(slot, one)) {
+      // Two entries may be spellings of one case.
+      const auto same = std::ranges::find(all, planned.of, &Planned::of);
+      Planned& known = same == all.end() ? all.emplace_back(std::move(planned)) : *same;
+      // The entry of the forward has those calls already.
+      if (known.of.param("pass") != TRAINING_FORWARD) known.calls += entry.calls;
+    }
+  }
+  if (!all.empty()) return all;
+  throw std::invalid_argument("the workload has none of those operators; name others, or none");
+}
+
+}  // namespace
+
+std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection& selection) {
+  const Json request = {{"task", "plan"}, {"selection", selection}};
+  const Json reply = slot.worker().ask(request, START_TIMEOUT_SECONDS);
+  std::vector<Planned> all;
+  for (const Json& json : reply.at("cases")) {
+    Planned& planned = all.emplace_back(Planned{case_from_json(json), json.at("variants")});
+    const Names lacking = json.value("lacking", Names());
+    for (const std::string& kernel : slot.kernels()) {
+      if (std::erase(planned.variants, kernel) == 0) continue;
+      // In the order of the command line, just before stock.
+      planned.variants.insert(std::ranges::find(planned.variants, "stock"), kernel);
+      if (!contains(lacking, kernel)) planned.kernels.push_back(kernel);
+    }
+  }
+  return all;
+}
+
+std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options) {
+  protocol::Selection selection = options.selection;
+  rejoin_names(slot, selection);
+  const bool has_kernels = !slot.kernels().empty();
+  if (has_kernels) selection.benchmarks = benchmarks_of_kernels(slot, selection.benchmarks);
+  add_unless_chosen(selection.variants, slot.kernels());
+  if (!selection.variants.empty() && !slot.settings().peers.empty()) {
+    add_unless_chosen(selection.variants, available_peers(slot, selection.benchmarks));
+  }
+  std::vector<Planned> all = options.workload ? plan_workload(slot, selection, *options.workload)
+                                              : plan_selection(slot, selection);
+  std::erase_if(all,
+                [&](const Planned& planned) { return has_kernels && planned.kernels.empty(); });
+  if (!all.empty()) return all;
+  throw std::invalid_argument("no --kernel has code for that pass; choose the other");
+}
+
+}  // namespace flbench::runner

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: Apache-2.0
+// Which cases a sweep has, and which variants run in each.
+#pragma once
+
+#include "runner/processes/worker_slot.h"
+
+namespace flbench::runner {
+
+struct Planned {
+  Case of;
+  std::vector<std::string> variants;
+  std::vector<std::string> kernels;  ///< Those from --kernel that have code for it.
+  double calls = 0;                  ///< In a workload.
+};
+
+/// Where there is a --kernel, cases that none has code for are left out. Throws
+/// std::invalid_argument.
+std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options);
+
+/// The cases of a selection, as the worker has them.
+std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection& selection);
+
+}  // namespace flbench::runner

@@ -1,0 +1,131 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Kernels against fp64, through `flbench verify`, on every standard and edge case."""
+
+import random
+
+import pytest
+
+from helpers import PREFIX, execute, measure, operator_names
+
+ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
+OPERATORS = len(operator_names())
+FORWARD_ONLY = 13
+
+
+def verify(*args, **options):
+    run = measure(*args, command="verify", **options)
+    assert {result["status"] for result in run["results"]} == {"ok"}
+    return run
+
+
+@pytest.mark.parametrize(
+    ("platform", "dtype"),
+    [
+        ("cpu", "f32"),
+        pytest.param("cpu", "bf16", marks=pytest.mark.slow),
+        pytest.param("cpu", "f16", marks=pytest.mark.slow),
+        pytest.param("cuda", None, marks=pytest.mark.gpu, id="cuda"),
+    ],
+)
+def test_every_case(platform, dtype):
+    results = verify("--platform", platform, *(("--dtype", dtype) if dtype else ()))["results"]
+    kinds = {
+        (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
+    }
+    assert len(kinds) == (2 * OPERATORS - FORWARD_ONLY) * 2 * (1 if dtype else 3)
+
+
+def test_16_bit_types_at_a_few_shapes():
+    run = verify("--platform", "cpu", "--dtype", "f16,bf16", "--shape", "0x8,37x33,67x1031")
+    assert {result["benchmark"] for result in run["results"]} == set(operator_names())
+
+
+@pytest.mark.parametrize("isa", ["DEFAULT", "AVX2"])
+@pytest.mark.parametrize(
+    "cases",
+    [
+        "--shape 0x8,37x33,67x1031",
+        pytest.param("--dtype f32", marks=pytest.mark.slow),
+        pytest.param("--dtype f16,bf16", marks=pytest.mark.slow),
+    ],
+)
+def test_lesser_instruction_sets(isa, cases):
+    best = verify("gelu", "--platform", "cpu", "--shape", "1")["environment"]["cpu_capability"]
+    order = list(ISA_NAMES)
+    if best not in order or order.index(isa) >= order.index(best):
+        pytest.skip(f"this CPU's best is {best}")
+    env = {"ATEN_CPU_CAPABILITY": isa.lower()}
+    run = verify("--platform", "cpu", "--variant", "optimized", *cases.split(), env=env)
+    names = {result["kernel"] for result in run["results"] if "at::mm" not in result["kernel"]}
+    names.remove("two_products")
+    assert {name.split("_")[-1] for name in names} == {ISA_NAMES[isa], "empty"}
+
+
+def test_long_rows_of_one_value():
+    """Their roundings do not cancel."""
+    case = ("--shape", "40x2987,40x23839", "--layout", "expanded", "--dtype", "f32")
+    ops = ("layer_norm", "log_softmax")
+    assert len(verify(*ops, *case, "--platform", "cpu", "--variant", "optimized")["results"]) == 8
+
+
+@pytest.mark.parametrize("shape", ["67x1031", pytest.param("3x50257", marks=pytest.mark.slow)])
+def test_pytorch_meets_our_tolerances(platform, shape):
+    run = verify("--platform", platform, "--variant", "stock", "--shape", shape)
+    assert all(result["metrics"]["accuracy.tolerance_used_pct"] > 0 for result in run["results"])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("op", ["mm", "linear_act", "linear_swiglu", "grouped_mm", "scaled_mm"])
+def test_every_configuration_of_a_gemm(op):
+    tiles = ["2x128x256", "128x256", "2x128x128", "128x128", "128x64", "repack", "mma"]
+    few = ["few64", "few64_split2", "few64_split4", "few128", "few128_split4"]
+    names = tiles if op in ("grouped_mm", "scaled_mm") else tiles + few
+    variants = ",".join(f"optimized@{name}" for name in names)
+    case = ("--platform", "cuda", "--pass", "forward", "--dtype", "bf16", "--variant", variants)
+    results = measure(op, *case, command="verify")["results"]
+    assert {result["status"] for result in results} == {"ok", "skipped"}
+
+
+@pytest.mark.gpu
+def test_every_configuration_of_the_row_kernels():
+    ops = ("softmax", "log_softmax", "layer_norm", "rms_norm", "add_rms_norm", "cross_entropy")
+    variants = "optimized@small,optimized@medium,optimized@large"
+    assert verify(*ops, "--platform", "cuda", "--dtype", "bf16", "--variant", variants)["results"]
+
+
+@pytest.mark.gpu
+def test_every_configuration_of_linear_attention():
+    ops = ("chunk_kda", "chunk_gated_delta_product", "chunk_rwkv6", "chunk_rwkv7")
+    shapes = ("--shape", "2x21x2x16,3x150x24x128,1x50x3x200", "--param", "state=yes")
+    case = (*shapes, "--platform", "cuda", "--dtype", "f16,bf16")
+    results = verify(*ops, *case, "--variant", "optimized@mma")["results"]
+    assert {result["kernel"] for result in results} == {"chunks_mma", "fused_mma"}
+    assert verify(ops[1], *case, "--pass", "forward", "--variant", "optimized@packets")["results"]
+
+
+def test_the_hopper_layer():
+    """Without such a card, only what the host computes."""
+    program = PREFIX / "bin/flbench_hopper_tests"
+    if not program.exists():
+        pytest.skip("no nvcc")
+    done = execute(program, timeout=60)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.gpu
+def test_offsets_past_32_bits():
+    shape = f"{2**23 + 16}x256"
+    case = ("--shape", shape, "--dtype", "bf16", "--pass", "forward")
+    names = ("gelu", "softmax", "layer_norm", "cross_entropy", "rope")
+    assert len(verify(*names, "--platform", "cuda", *case)["results"]) == 2 * len(names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_random_shapes_in_every_layout(platform, seed):
+    draw = random.Random(seed)
+    shapes = ",".join(f"{draw.randint(1, 40)}x{int(2 ** draw.uniform(0, 16))}" for _ in range(12))
+    layouts = "layout=contiguous,transposed,strided,padded,offset,expanded"
+    case = ("--shape", shapes, "--param", layouts, "--seed", seed)
+    run = verify("--platform", platform, *case, timeout=3600)
+    assert len(run["results"]) > 1000

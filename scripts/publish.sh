@@ -32,7 +32,7 @@ part() {
 joined() { local IFS=,; echo "$*"; }
 
 with_peers=(gelu swiglu softmax layer_norm rms_norm cross_entropy)
-rows=(silu geglu log_softmax add_rms_norm linear_cross_entropy rope adamw)
+rows=(silu geglu log_softmax add_rms_norm gated_rms_norm linear_cross_entropy rope adamw)
 gemms=(mm addmm bmm linear linear_act linear_swiglu grouped_mm scaled_mm)
 # Beyond the standard cases: skinny, mid-sized, unaligned for TMA, and large.
 layers=({32,64}x14336x4096 16x4096x14336 16x128256x4096 1024x1024x1024 2048x2048x2048

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from flbench import ops
-from operator_calls import add_then_norm, rotary
+from operator_calls import add_then_norm, norm_then_gate, rotary
 
 DRAWERS = {}
 
@@ -122,6 +122,20 @@ def rms_norm(d):
 def add_rms_norm(d):
     x, *rest = _norm_operands(d)
     return Call(ops.add_rms_norm, add_then_norm, [x, d.weight(*x.shape), *rest])
+
+
+@drawer
+def gated_rms_norm(d):
+    x = d.data(*d.rows(), d.width())
+    operands = [
+        x,
+        d.weight(*x.shape),
+        d.maybe(d.weight, x.shape[-1]),
+        d.choice([1e-5, 1e-6, 1e-12]),
+    ]
+    squares = x.double().nan_to_num(0, 0, 0).square().mean(-1)
+    rstd = (squares + operands[-1]).rsqrt().max().item() if x.numel() else 0
+    return Call(ops.gated_rms_norm, norm_then_gate, operands, rstd=rstd)
 
 
 @drawer

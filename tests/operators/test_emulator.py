@@ -11,6 +11,7 @@ ROWS = (
     "layer_norm",
     "rms_norm",
     "add_rms_norm",
+    "gated_rms_norm",
     "cross_entropy",
 )
 ELEMENTWISE = ("gelu", "silu", "geglu", "swiglu")

@@ -51,6 +51,7 @@ def over_rows(x, variant):
             ours.layer_norm(x, (width,), trained, trained, **named),
             ours.rms_norm(x, (width,), trained, **named),
             ours.add_rms_norm(x, x, (width,), trained, **named)[0],
+            ours.gated_rms_norm(x, x, trained, **named),
         ):
             torch.autograd.grad(y, trained, x)
     for options in ({}, {"weight": weight, "label_smoothing": 0.1, "reduction": "none"}):

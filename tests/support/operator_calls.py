@@ -23,6 +23,10 @@ def add_then_norm(x, residual, shape, weight, eps):
     return F.rms_norm(total, shape, weight, eps), total
 
 
+def norm_then_gate(x, gate, weight, eps=1e-6):
+    return F.rms_norm(x, x.shape[-1:], weight, eps) * F.silu(gate)
+
+
 def project_then_loss(x, weight, target, bias=None, class_weight=None, **options):
     logits = F.linear(x, weight, bias).flatten(0, -2)
     loss = F.cross_entropy(logits, target.flatten(), class_weight, **options)
@@ -98,6 +102,7 @@ CALLS = {
     "layer_norm": Call("layer_norm", F.layer_norm, "XVV", _norm),
     "rms_norm": Call("rms_norm", F.rms_norm, "XV", _norm),
     "add_rms_norm": Call("add_rms_norm", add_then_norm, "XXV", _add_norm),
+    "gated_rms_norm": Call("gated_rms_norm", norm_then_gate, "XXV"),
     "rope": Call("rope", rotary, "Xxx"),
     "mm": Call("mm", torch.mm, "XM"),
     "addmm": Call("addmm", torch.addmm, "VXM", options={"beta": 0.5, "alpha": 0.25}),

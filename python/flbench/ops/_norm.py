@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 
 from flbench.ops._autocast import is_widened, widen
+from flbench.ops._operator import operator
 from flbench.ops._subclasses import declines
 
-__all__ = ["add_rms_norm", "layer_norm", "rms_norm"]
+__all__ = ["add_rms_norm", "gated_rms_norm", "layer_norm", "rms_norm"]
 
 
 def layer_norm(
@@ -69,3 +70,16 @@ def add_rms_norm(
         input, residual, normalized_shape, weight, eps, variant=variant
     )
     return normalized, total
+
+
+@operator
+def gated_rms_norm(
+    input: torch.Tensor,
+    gate: torch.Tensor,
+    weight: torch.Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    variant: str | None = None,
+) -> torch.Tensor:
+    """rms_norm(input) * silu(gate), normalized along the last dimension."""
+    return F.rms_norm(input, input.shape[-1:], weight, eps) * F.silu(gate)

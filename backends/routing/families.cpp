@@ -57,15 +57,19 @@ std::vector<std::string> unbuilt_operators() {
   return names;
 }
 
-void check_built(std::string_view op) {
+std::optional<std::string> unbuilt_reason(std::string_view op) {
   constexpr std::string_view BACKWARD = "_backward";
   if (op.ends_with(BACKWARD)) op.remove_suffix(BACKWARD.size());
   for (const Family& family : families()) {
     if (family.failure.empty() || std::ranges::count(family.operators, op) == 0) continue;
-    throw std::invalid_argument(
-        fmt::format("{} is in the {} family, whose library {}; run `make` to build every family",
-                    op, family.name, family.failure));
+    return fmt::format("{} is in the {} family, whose library {}; run `make` to build every family",
+                       op, family.name, family.failure);
   }
+  return std::nullopt;
+}
+
+void check_built(std::string_view op) {
+  if (const auto reason = unbuilt_reason(op)) throw std::invalid_argument(*reason);
 }
 
 void check_gpu_kernels_built() {

@@ -3,6 +3,7 @@
 // for one operator, as `make bench OP=gelu` makes, lacks the others.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +16,10 @@ void load_families();
 /// The operators of the families that are not loaded.
 std::vector<std::string> unbuilt_operators();
 
-/// Throws std::invalid_argument if `op`, or its forward, is one of those.
+/// Says which library is missing if `op`, or its forward, is one of those.
+std::optional<std::string> unbuilt_reason(std::string_view op);
+
+/// Throws that as std::invalid_argument.
 void check_built(std::string_view op);
 
 /// Throws std::invalid_argument if a family is loaded without its GPU kernels.

@@ -79,13 +79,8 @@ void settle(Table& kernels, const std::string& what) {
       ++it;
       continue;
     }
-    try {
-      check_built(name);
-      kernels.refusal =
-          fmt::format("unknown operator '{}'; use one of {}", it->first, operator_names());
-    } catch (const std::invalid_argument& unbuilt) {
-      kernels.refusal = unbuilt.what();
-    }
+    kernels.refusal = unbuilt_reason(name).value_or(
+        fmt::format("unknown operator '{}'; use one of {}", it->first, operator_names()));
     it = kernels.by_op.erase(it);
   }
   if (!kernels.refusal.empty()) throw cannot_load(what, std::exchange(kernels.refusal, ""));

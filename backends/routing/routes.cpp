@@ -141,13 +141,9 @@ const Rule* last_match(const Rules& rules, const RoutedOperator& op, EntryPoint 
 void load_conf(std::string_view platform) {
   const std::string_view chosen = env_value("FLAGOS_BACKEND_CONFIG");
   auto routes = read_conf(chosen.empty() ? default_conf_path(platform) : chosen);
-  if (chosen.empty()) {
-    for (const std::string& op : unbuilt_operators()) {
-      std::erase_if(routes, [&](const RouteText& route) {
-        return route.op == op || route.op == op + "_backward";
-      });
-    }
-  }
+  if (chosen.empty())
+    std::erase_if(routes,
+                  [](const RouteText& route) { return unbuilt_reason(route.op).has_value(); });
   const std::lock_guard lock(state().mutex);
   environment_rules();
   state().conf = resolve_all(routes);

@@ -14,10 +14,6 @@
 namespace flbench::spec::of_silu {
 namespace {
 
-at::Tensor slope(const at::Tensor& x) {
-  return x.sigmoid() * (1 + x * (-x).sigmoid());
-}
-
 class SiluBackward final : public Primitive {
  public:
   SiluBackward()
@@ -45,16 +41,13 @@ class SiluBackward final : public Primitive {
     const bool is_recorded =
         at::GradMode::is_enabled() && (dy.requires_grad() || x.requires_grad()) &&
         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
-    return is_recorded ? Tensors{dy * slope(x)} : Primitive::stock(args);
+    return is_recorded ? Tensors{dy * silu_slope(x)} : Primitive::stock(args);
   }
 
   std::vector<Reference> reference(Args args) const override {
     const at::Tensor dy = args[0].toTensor().to(at::kDouble);
     const at::Tensor x = args[1].toTensor().to(at::kDouble);
-    const at::Tensor dx = dy * slope(x);
-    // The slope's terms cancel near x = -1.28, and PyTorch multiplies 1 - sigmoid by x.
-    const at::Tensor terms = dy.abs() * x.sigmoid() * (1 + x.abs().clamp_max(20));
-    return {{dx, dx.abs() * sigmoid_error(x) + terms * (4 * F32_EPSILON)}};
+    return {{dy * silu_slope(x), dy.abs() * silu_slope_error(x)}};
   }
 
   Work work(Args args) const override {

@@ -46,6 +46,16 @@ at::Tensor sigmoid_error(const at::Tensor& x) {
   return (x.clamp(-128, 0) * (-2 * F32_EPSILON) + 4 * F32_EPSILON).masked_fill(x < -86, 1);
 }
 
+at::Tensor silu_slope(const at::Tensor& x) {
+  return x.sigmoid() * (1 + x * (-x).sigmoid());
+}
+
+at::Tensor silu_slope_error(const at::Tensor& x) {
+  // The slope's terms cancel near x = -1.28, and PyTorch multiplies 1 - sigmoid by x.
+  const at::Tensor terms = x.sigmoid() * (1 + x.abs().clamp_max(20));
+  return silu_slope(x).abs() * sigmoid_error(x) + terms * (4 * F32_EPSILON);
+}
+
 bool uses_tanh(const c10::IValue& approximate) {
   const std::string_view form = approximate.toStringView();
   TORCH_CHECK(form == "none" || form == "tanh", "gelu: approximate must be 'none' or 'tanh', not '",

@@ -17,6 +17,10 @@ std::vector<Params> activation_edge_cases(const Params& options = {});
 /// and near -87 fp32 runs out of range.
 at::Tensor sigmoid_error(const at::Tensor& x);
 
+/// silu's derivative, and its absolute error in fp32.
+at::Tensor silu_slope(const at::Tensor& x);
+at::Tensor silu_slope_error(const at::Tensor& x);
+
 /// Checks gelu's `approximate`.
 bool uses_tanh(const c10::IValue& approximate);
 

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "ops_spec/common/call.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <algorithm>
 
 namespace flbench::spec {
 
@@ -46,10 +45,6 @@ int64_t RecordedCall::integer(std::string_view name, int64_t absent) const {
 std::string RecordedCall::text(std::string_view name, const std::string& absent) const {
   const auto* found = get<std::string>(name);
   return found != nullptr ? *found : absent;
-}
-
-std::string shape_name(c10::IntArrayRef sizes) {
-  return sizes.empty() ? "1" : fmt::format("{}", fmt::join(sizes, "x"));
 }
 
 std::optional<Params> case_of_first_tensor(const RecordedCall& call) {

@@ -63,9 +63,6 @@ class RecordedCall {
   std::vector<std::pair<std::string, Value>> arguments_;
 };
 
-/// Sizes as a case spells them: 4x16.
-std::string shape_name(c10::IntArrayRef sizes);
-
 inline const char* yes_or_no(bool holds) {
   return holds ? "yes" : "no";
 }

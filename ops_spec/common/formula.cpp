@@ -86,11 +86,7 @@ class FormulaPass : public Primitive {
   }
 
   bool finish_if_empty(Args args, Tensors& outputs) const final {
-    if (args[0].toTensor().numel() > 0) return false;
-    for (const at::Tensor& output : outputs) {
-      if (output.defined()) output.zero_();
-    }
-    return true;
+    return zero_if_empty(args, outputs);
   }
 
   Operands operands(Args args, const Tensors& outputs) const final {
@@ -187,8 +183,9 @@ class FormulaBackward final : public FormulaPass {
     const Args forward = Args(exact).slice(1);
     const Tensors values = formula().gradients(dy, forward);
     const Tensors ours = formula().gradient_tolerances(dy, forward, at::kFloat);
+    const at::ScalarType dtype = args[0].toTensor().scalar_type();
     const Tensors stocks =
-        formula().gradient_tolerances(dy, forward, args[0].toTensor().scalar_type());
+        dtype == at::kFloat ? ours : formula().gradient_tolerances(dy, forward, dtype);
     std::vector<Reference> all;
     all.reserve(values.size());
     for (size_t i = 0; i < values.size(); ++i) all.push_back({values[i], ours[i], stocks[i]});
@@ -210,8 +207,10 @@ class FormulaForward final : public FormulaPass {
 
   std::vector<Reference> reference(Args args) const override {
     const Stack exact = converted_to(args, at::kDouble);
-    return {{formula().value(exact), formula().tolerance(exact, at::kFloat),
-             formula().tolerance(exact, args[0].toTensor().scalar_type())}};
+    const at::ScalarType dtype = args[0].toTensor().scalar_type();
+    const at::Tensor ours = formula().tolerance(exact, at::kFloat);
+    return {{formula().value(exact), ours,
+             dtype == at::kFloat ? ours : formula().tolerance(exact, dtype)}};
   }
 
  private:

@@ -144,6 +144,14 @@ Scalar as_scalar(int64_t value) {
   return {static_cast<double>(value), value};
 }
 
+bool zero_if_empty(Args args, const Tensors& outputs) {
+  if (args[0].toTensor().numel() > 0) return false;
+  for (const at::Tensor& output : outputs) {
+    if (output.defined()) output.zero_();
+  }
+  return true;
+}
+
 const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others) {
   const at::ScalarType dtype = tensor.scalar_type();
   if (dtype != at::kFloat && dtype != at::kHalf && dtype != at::kBFloat16) {

@@ -43,6 +43,9 @@ at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values);
 /// `tensor` itself if it has that dtype. Autograd does not see the conversion.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType dtype);
 
+/// A finish_if_empty() for results that are empty, or sums of nothing, when the first argument is.
+bool zero_if_empty(Args args, const Tensors& outputs);
+
 /// An unsupported_reason() for a tensor that is not f32, f16 or bf16, or for others of another
 /// dtype. Undefined ones pass.
 const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others = {});

@@ -91,6 +91,10 @@ std::string dtype_name(at::ScalarType dtype) {
   return dtype == at::kFloat8_e4m3fn ? "e4m3" : c10::toString(dtype);
 }
 
+std::string shape_name(c10::IntArrayRef sizes) {
+  return sizes.empty() ? "1" : fmt::format("{}", fmt::join(sizes, "x"));
+}
+
 const Option& layout_option() {
   static const Option option{
       "layout",
@@ -101,7 +105,7 @@ const Option& layout_option() {
 
 Problem::Problem(const Params& params, const std::vector<Option>& options)
     : shape_(parse_shape(params.at("shape"))), dtype_(parse_dtype(params.at("dtype"))) {
-  params_ = {{"shape", fmt::format("{}", fmt::join(shape_, "x"))},
+  params_ = {{"shape", shape_name(shape_)},
              {"dtype", dtype_name(dtype_)},
              {"pass", checked_value({"pass", "", {"forward", "backward"}}, params.at("pass"))}};
   std::vector<std::string> known;

@@ -27,6 +27,9 @@ struct Option {
 const std::vector<std::string>& dtype_names();
 std::string dtype_name(at::ScalarType dtype);
 
+/// Sizes as a case spells them: 4x16.
+std::string shape_name(c10::IntArrayRef sizes);
+
 /// How the first tensor argument lies in memory.
 const Option& layout_option();
 

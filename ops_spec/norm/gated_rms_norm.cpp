@@ -33,9 +33,7 @@ struct Parts {
         rstd((args[X].toTensor().square().mean(-1, true) + args[EPS].toDouble()).rsqrt()),
         normalized(args[X].toTensor() * rstd),
         weighted(normalized * weight),
-        sigmoid(gate.sigmoid()),
-        silu(gate * sigmoid),
-        slope(sigmoid * (1 + gate * (-gate).sigmoid())),
+        silu(gate * gate.sigmoid()),
         has_weight(!args[WEIGHT].isNone()) {}
 
   at::Tensor column_sum(const at::Tensor& terms) const {
@@ -49,7 +47,7 @@ struct Parts {
     return silu.abs() * sigmoid_error(gate) + storing_error(silu, stored_as);
   }
 
-  at::Tensor gate, weight, rstd, normalized, weighted, sigmoid, silu, slope;
+  at::Tensor gate, weight, rstd, normalized, weighted, silu;
   bool has_weight;
 };
 
@@ -63,7 +61,7 @@ Tensors gradients(const at::Tensor& dy, Args args) {
   const at::Tensor dweighted = dy * p.silu;
   const at::Tensor g = dweighted * p.weight;
   return {p.rstd * (g - p.normalized * (g * p.normalized).mean(-1, true)),
-          dy * p.weighted * p.slope, p.column_sum(dweighted * p.normalized)};
+          dy * p.weighted * silu_slope(p.gate), p.column_sum(dweighted * p.normalized)};
 }
 
 Tensors gradient_tolerances(const at::Tensor& dy, Args args, at::ScalarType stored_as) {
@@ -79,10 +77,8 @@ Tensors gradient_tolerances(const at::Tensor& dy, Args args, at::ScalarType stor
   const at::Tensor dsilu = (dy * p.weighted).abs();
   const at::Tensor dsilu_error =
       dy.abs() * p.weighted_error(stored_as) + storing_error(dsilu, stored_as);
-  // The slope's terms cancel near a gate of -1.28.
-  const at::Tensor slope_error = p.slope.abs() * sigmoid_error(p.gate) +
-                                 p.sigmoid * (1 + p.gate.abs().clamp_max(20)) * (4 * F32_EPSILON);
-  const at::Tensor dgate = dsilu_error * p.slope.abs() + dsilu * slope_error;
+  const at::Tensor dgate =
+      dsilu_error * silu_slope(p.gate).abs() + dsilu * silu_slope_error(p.gate);
   if (!p.has_weight) return {dx, dgate, at::Tensor()};
 
   // The rows' roundings are independent, so they add as squares. PyTorch's GPU kernel also stores

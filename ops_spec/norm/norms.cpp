@@ -63,11 +63,7 @@ RowSlicing NormShape::slicing(std::vector<size_t> arguments,
 }
 
 bool NormPrimitive::finish_if_empty(Args args, Tensors& outputs) const {
-  if (args[0].toTensor().numel() > 0) return false;
-  for (const at::Tensor& output : outputs) {
-    if (output.defined()) output.zero_();
-  }
-  return true;
+  return zero_if_empty(args, outputs);
 }
 
 std::vector<Reference> NormPrimitive::zeros(const Tensors& outputs) {

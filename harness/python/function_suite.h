@@ -8,7 +8,7 @@
 namespace flbench::harness::python {
 
 /// `definition` has a "summary", "variants" and "cases". A variant has a "name" and a "kernel". A
-/// case has "params", "bytes", "flops", and what FunctionFixture needs.
+/// case has "params", "bytes", "flops", and what FunctionProblem needs.
 std::unique_ptr<Suite> make_function_suite(Json definition);
 
 }  // namespace flbench::harness::python

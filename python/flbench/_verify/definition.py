@@ -50,7 +50,8 @@ class Definition:
         found: set[Slot] = set()
         for place in self.fixed:
             if isinstance(place, torch.nn.Module):
-                found |= {slot for slot in state.slots if slot.module in set(place.modules())}
+                modules = set(place.modules())
+                found |= {slot for slot in state.slots if slot.module in modules}
             elif place not in signature.by_place:
                 named = {s for s in state.slots if f"{s.name}.".startswith(f"{place}.")}
                 if not named:

@@ -94,8 +94,8 @@ class ModuleState:
         registered: dict[str, Tensor] = dict(module.named_parameters(recurse=False))
         registered |= dict(module.named_buffers(recurse=False))
         for key, tensor in (vars(module) | registered).items():
-            is_new = all(tensor is not slot.tensor for slot in self.slots)
-            if torch.is_tensor(tensor) and is_new and is_plain(tensor) and tensor.is_leaf:
+            is_state = torch.is_tensor(tensor) and is_plain(tensor) and tensor.is_leaf
+            if is_state and all(tensor is not slot.tensor for slot in self.slots):
                 name = ".".join(filter(None, (*path.split("."), key)))
                 is_saved = key in registered and key not in module._non_persistent_buffers_set
                 # Only a momentum of None reads that count, and kernels seldom keep it.

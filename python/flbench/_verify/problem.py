@@ -146,7 +146,7 @@ class FunctionProblem(Remote):
                     f"the reference has no gradients: {error}; give passes='forward'"
                 ) from error
             self.has_gradient = [gradient is not None for gradient in call.gradients]
-        outputs = [as_real(output.detach()) for output in reference.outputs_of(call)]
+        outputs = reference.real_outputs(call)
         if not outputs:
             raise BadInputError("the reference gives no tensor; return one, or use `mutates`")
         if failure := self._failure_of_check(self.result_for_check(call.result, call.operands)):
@@ -198,7 +198,7 @@ class FunctionProblem(Remote):
             return False
         if not set(self.reference.changed_slots(draw)) <= set(self.reference.mutated_slots):
             return False
-        outputs = [as_real(output.detach()) for output in self.reference.outputs_of(call)]
+        outputs = self.reference.real_outputs(call)
         return _count_not_finite(outputs) <= 2 * self.standard_not_finite and not (
             self._failure_of_check(self.result_for_check(call.result, call.operands), draw)
         )

@@ -121,8 +121,12 @@ class Reference:
             *(slot.current() for slot in self.mutated_slots),
         ]
 
+    def real_outputs(self, call: Call) -> list[Tensor]:
+        """The same, as the harness knows them."""
+        return [as_real(output.detach()) for output in self.outputs_of(call)]
+
     def native(self, draw: Draw) -> list[Tensor]:
-        outputs = [as_real(output.detach()) for output in self.outputs_of(self.call(draw))]
+        outputs = self.real_outputs(self.call(draw))
         first_of_state = len(outputs) - len(self.mutated_slots)
         return outputs[:first_of_state] + [output.clone() for output in outputs[first_of_state:]]
 

@@ -69,13 +69,10 @@ class ShadowCall:
         ]
         self.terms = 1.0
 
-    def _call(self, named: Named) -> Any:
-        return self.func(**named)
-
     def _on_rounded_shadows(self) -> Any:
         """For what has no fp64 form."""
-        return self._call(
-            {
+        return self.func(
+            **{
                 name: value
                 if name in self.written
                 else _mapped(value, lambda t: self.shadows.wide(t).to(t.dtype))
@@ -89,7 +86,7 @@ class ShadowCall:
             if self.inputs:
                 self._settle(result, result, were_targets_updated=False)
             return result
-        result = self._call(self.named)
+        result = self.func(**self.named)
         outputs = [item for item in _items(result) if is_inexact(item)]
         if not self.tensors or not (self.inputs or outputs):
             return result
@@ -102,7 +99,7 @@ class ShadowCall:
         if self.rounding and self.kind is Kind.ACCUMULATING and self.inputs:
             self.terms = terms_of(self.operation, self.named, self.inputs, outputs or self.targets)
         try:
-            wide = self._call({n: self._wide_argument(n, v) for n, v in self.named.items()})
+            wide = self.func(**{n: self._wide_argument(n, v) for n, v in self.named.items()})
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, NotImplementedError):

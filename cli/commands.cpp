@@ -111,6 +111,11 @@ void add_kernel_options(CLI::App& parser, runner::SweepOptions& options) {
       ->allow_extra_args(false)
       ->check(
           CLI::IsMember({"compile", "liger", "fla", "sdpa_flash", "sdpa_cudnn", "sdpa_efficient"}));
+  parser
+      .add_option("--min-own-share", options.settings.min_own_share_pct,
+                  "Reject a kernel that spends a smaller percentage of its GPU time in its "
+                  "author's own kernels, as one that wraps a library call does")
+      ->check(between(0, 100));
 }
 
 void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
@@ -120,7 +125,7 @@ void add_timing_options(CLI::App& parser, runner::SweepOptions& options) {
                   "Timers to use; several may be given (default: cold, or the chapter's timer)")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember({"cold", "hot", "wall"}));
+      ->check(CLI::IsMember({"cold", "hot", "wall", "kernel", "graph"}));
   parser
       .add_option("--rounds", options.rounds,
                   "Number of rounds; each round times every case in a new worker process")

@@ -48,6 +48,17 @@ inline bool is_python(std::string_view path) {
   return path.ends_with(".py");
 }
 
+/// What --problem and its companions ask for. The worker for them is python/flbench/_judge.
+struct Problems {
+  std::string path;  ///< A problem or a set of them; empty if there is none.
+  std::vector<std::string> solutions;  ///< Files, and folders of them.
+  double timeout_seconds = 0;          ///< For one solution on one case.
+  double atol = -1;                    ///< Unless both are negative, they replace the tolerance.
+  double rtol = -1;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Problems, path, solutions, timeout_seconds, atol,
+                                                rtol)
+
 struct Settings {
   std::string platform = "auto";
   std::vector<std::string> plugins;
@@ -61,10 +72,14 @@ struct Settings {
   double peak_gbps = 0;         ///< The memory's theoretical peak; 0 to ask the device.
   std::vector<KernelFile> kernels;
   std::vector<std::string> peers;
+  /// The least share of a variant's GPU time that its author's own kernels must take.
+  double min_own_share_pct = 0;
+  Problems problems;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, platform, plugins, gpu, local_rank,
                                                 threads, seed, warmup, budget_seconds,
-                                                precision_pct, peak_gbps, kernels, peers)
+                                                precision_pct, peak_gbps, kernels, peers,
+                                                min_own_share_pct, problems)
 
 /// An empty list stands for the usual choices.
 struct Selection {

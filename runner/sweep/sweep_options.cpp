@@ -41,6 +41,7 @@ std::string replay_command(const Result& result, const SweepOptions& options) {
   if (settings.gpu >= 0) flag("gpu", settings.gpu);
   if (settings.threads > 0) flag("threads", settings.threads);
   if (settings.peak_gbps > 0) flag("peak-gbps", settings.peak_gbps);
+  if (settings.min_own_share_pct > 0) flag("min-own-share", settings.min_own_share_pct);
   if (options.timeout_seconds != SweepOptions().timeout_seconds) {
     flag("timeout", options.timeout_seconds);
   }

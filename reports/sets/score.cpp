@@ -77,6 +77,9 @@ std::vector<std::string> caveats_of(const Run& run, const GradedSet& set) {
   const auto add = [&](size_t count, const char* one, const char* several) {
     if (count > 0) caveats.push_back(fmt::format("{} {}.", count, count == 1 ? one : several));
   };
+  const bool is_stock_alone = std::ranges::all_of(
+      set.problems, [](const Problem& problem) { return problem.solutions.empty(); });
+  if (is_stock_alone) unsolved = broken = 0;  // it has no fast_p to qualify
   add(unsolved, "problem has no solution, and counts as unsolved",
       "problems have no solution, and count as unsolved");
   add(broken, "problem's reference failed, so it counts as unsolved",

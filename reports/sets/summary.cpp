@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "reports/sets/score.h"
 #include "reports/tables/table.h"
@@ -15,6 +16,11 @@ namespace {
 
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// A tie rounds up, as it does on the report page.
+std::string as_percent(double share) {
+  return fmt::format("{:.1f}%", std::round(1000 * share) / 10);
 }
 
 /// "3 ok, 4 wrong (3 values, 1 shape), 1 failed (compile)"
@@ -55,8 +61,8 @@ std::string fast_p_table(const Score& figures) {
   std::vector<std::string> best = {fmt::format("fast_p, best of {}", figures.most_solutions)};
   for (const FastP& point : figures.fast_p) {
     table.columns.push_back({fmt::to_string(point.p), Table::Right});
-    mean.push_back(fmt::format("{:.1f}%", 100 * point.mean));
-    best.push_back(fmt::format("{:.1f}%", 100 * point.best));
+    mean.push_back(as_percent(point.mean));
+    best.push_back(as_percent(point.best));
   }
   table.rows = {mean};
   if (has_choice) table.rows.push_back(best);
@@ -91,13 +97,13 @@ std::string report_of(const Run& run, const GradedSet& set, const std::string& s
     });
     add(fmt::format("{}, no solutions: stock is ok on {} of {}.", subject, passing,
                     set.problems.size()));
-    return lines;
+  } else {
+    add(fmt::format("{}, {}: {}.{}", subject, counted(figures.solutions, "solution"),
+                    verdict_list(figures.verdicts),
+                    is_single ? best_speedup(set.problems[0], figures.correct) : ""));
+    add(agreement(figures));
+    if (!is_single) lines += fast_p_table(figures);
   }
-  add(fmt::format("{}, {}: {}.{}", subject, counted(figures.solutions, "solution"),
-                  verdict_list(figures.verdicts),
-                  is_single ? best_speedup(set.problems[0], figures.correct) : ""));
-  add(agreement(figures));
-  if (!is_single) lines += fast_p_table(figures);
   for (const std::string& caveat : figures.caveats) add(caveat);
   return lines;
 }

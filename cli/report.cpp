@@ -15,13 +15,21 @@ struct ReportOptions {
   std::string title = "flbench report";
 };
 
+/// The files' names, unless two different files share one: then their paths as given.
+std::vector<std::string> run_names(const std::vector<std::string>& files) {
+  std::vector<std::string> names;
+  names.reserve(files.size());
+  for (const std::string& file : files) names.push_back(std::filesystem::path(file).filename());
+  const auto count = [](const auto& all) { return std::set(all.begin(), all.end()).size(); };
+  return count(names) == count(files) ? names : files;
+}
+
 int write_report(const ReportOptions& options) {
   const OutputFile output(options.output, options.files);
   std::vector<NamedRun> runs;
   runs.reserve(options.files.size());
-  for (const std::string& file : options.files) {
-    runs.push_back({std::filesystem::path(file).filename(), load_run(file)});
-  }
+  const std::vector<std::string> names = run_names(options.files);
+  for (size_t i = 0; i < names.size(); ++i) runs.push_back({names[i], load_run(options.files[i])});
   output.write(html_page(runs, options.title, install_prefix() / "share" / "flbench" / "page"));
   if (output.is_rewritable()) log("wrote " + options.output);
   return 0;

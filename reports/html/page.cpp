@@ -6,8 +6,10 @@
 #include <algorithm>
 
 #include "metrics/derived.h"
+#include "reports/html/set_data.h"
 #include "reports/run/rounds.h"
 #include "reports/run/run_json.h"
+#include "reports/sets/problem_fields.h"
 #include "reports/tables/profile_table.h"
 #include "support/input_file.h"
 
@@ -28,6 +30,28 @@ std::vector<double> thinned(std::vector<double> samples) {
   return shown;
 }
 
+/// The fields that explain a verdict, in the types that the page's scripts expect.
+Json page_evidence(const Result& result) {
+  Json json = {{"isOfProblem", sets::problem_of(result).is_object()},
+               {"replay", result.replay},
+               {"log", sets::text_in(result.extra, "log")},
+               {"launches", Json::array()}};
+  if (const auto passes = sets::passes_set(result)) {
+    json["setVerdict"] = {{"passes", *passes},
+                          {"reason", sets::text_in(sets::set_verdict_of(result), "reason")}};
+  }
+  for (const Json& launch : sets::member(result.extra, "launches")) {
+    const std::string name = sets::text_in(launch, "name");
+    if (name.empty()) continue;
+    Json shown = {{"name", name}, {"own", sets::member(launch, "own") == true}};
+    if (const auto count = sets::magnitude_in(launch, "count")) shown["count"] = *count;
+    const auto us = sets::magnitude_in(launch, "us");
+    if (us && result.status == Status::Ok) shown["us"] = *us;
+    json["launches"].push_back(std::move(shown));
+  }
+  return json;
+}
+
 Json page_result(const Run& run, const Result& result) {
   Json json = to_json(result.of);
   json.update(
@@ -41,6 +65,7 @@ Json page_result(const Run& run, const Result& result) {
        {"warnings", result.warnings},
        {"metrics", Json::object()},
        {"rounds", Json::array()}});
+  json.update(page_evidence(result));
   if (result.status != Status::Ok) return json;  // what is wrong gets no speed figure
   metrics::Metrics figures = result.metrics;
   figures.merge(
@@ -60,6 +85,7 @@ std::string page_data(const std::vector<NamedRun>& runs, const std::string& titl
     all.push_back(
         {{"name", name}, {"environment", run.environment}, {"unfinished", is_unfinished}});
     all.back()["results"] = std::move(results);
+    all.back()["sets"] = page_sets(run);
   }
   std::string escaped;
   for (const char c : dump({{"title", title}, {"runs", std::move(all)}})) {

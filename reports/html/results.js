@@ -22,6 +22,7 @@ const hasSeveralDevices = distinct(everyResult, (result) => result.device).lengt
 // Times from two devices are never one series.
 const onDevice = (name, result) => (hasSeveralDevices && result.device ? `${name} on ${result.device}` : name);
 const caseOf = (result) => onDevice(result.name, result);
+const timerOf = (result) => (["", "cold", "none"].includes(result.timer) ? "" : `(${result.timer})`);
 const timeOf = (result) => result.metrics["time.median_us"] ?? result.metrics["time.mean_us"];
 const isTimed = (result) => timeOf(result) > 0;
 const isFailure = (result) => result.status !== "ok" && result.status !== "skipped";
@@ -40,27 +41,7 @@ function speedupOf(result, over) {
 
 const geometricMean = (values) => Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length);
 
-/** The results that differ only in one size or number, by a name for what they share. */
-function scalingSeries(results) {
-  const points = results.filter(isTimed).flatMap((result) =>
-    Object.entries(result.params)
-      .filter(([, value]) => /^[1-9]\d*(x[1-9]\d*)*$/.test(value))
-      .map(([axis, label]) => {
-        const rest = Object.entries(result.params).filter(([name]) => name !== axis);
-        const words = rest.map(([name, value]) => (["dtype", "pass", "shape"].includes(name) ? value : `${name}=${value}`));
-        const timer = result.timer && result.timer !== "cold" ? [`(${result.timer})`] : [];
-        const series = `${onDevice([result.benchmark, ...words, ...timer].join(" "), result)}, by ${axis}`;
-        return { result, series, axis, label, x: label.split("x").reduce((product, size) => product * size, 1) };
-      }),
-  );
-  const sizes = ([, all]) => distinct(all, (point) => point.x).length;
-  const all = [...groupBy(points, (point) => point.series)];
-  return new Map(all.filter((entry) => sizes(entry) > 1).sort((a, b) => sizes(b) - sizes(a)));
-}
-
 const figure = (value) => String(Number(value.toPrecision(4)));
 const times = (speedup) => `${speedup.isSure ? "" : "~"}${speedup.value.toFixed(2)}x`;
-
-function element(tag, text = "", className = "") {
-  return Object.assign(document.createElement(tag), { textContent: text }, className ? { className } : {});
-}
+const percent = (share) => `${(Math.round(1000 * share) / 10).toFixed(1)}%`;
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

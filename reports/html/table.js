@@ -22,7 +22,8 @@ const COLUMNS = [
   metricColumn("ceiling", "roofline.efficiency_pct", (value) => `${value.toFixed(0)}%`),
   metricColumn("error", "accuracy.rel_rms_error", (value) => value.toExponential(1)),
   ...["baseline", "stock", "first"].map(speedupColumn),
-  { name: "note", value: (result) => [result.note, ...result.warnings].filter(Boolean).join("; ") },
+  metricColumn("own kernels", "launch.own_share_pct", (value) => `${value.toFixed(0)}%`),
+  { name: "note", value: noteOf },
 ];
 
 const view = { column: undefined, direction: 1, showsAll: false };
@@ -51,24 +52,23 @@ function heading(column, results) {
 }
 
 function cellOf(column, result) {
+  if (column.name === "note" && hasEvidence(result)) {
+    return parentOf("td", [disclosure([noteOf(result) || "details"], () => evidenceOf(result))]);
+  }
   const value = column.value(result);
   const text = value === undefined ? "" : column.show ? column.show(value, result) : value;
-  return element("td", text, column.isNumber ? "number" : column.name === "status" && isFailure(result) ? "bad" : "");
+  return element("td", text, column.isNumber ? "number" : column.name === "status" && isFailure(result) ? "bad" : column.name);
 }
 
 function drawTable(results) {
   const columns = COLUMNS.filter((column) => results.some((result) => column.value(result) !== undefined));
-  const rowOf = (cells) => {
-    const row = element("tr");
-    row.append(...cells);
-    return row;
-  };
+  const rowOf = (cells) => parentOf("tr", cells);
   const shown = sortedResults(results).slice(0, view.showsAll ? Infinity : FIRST_ROWS);
   const body = element("tbody");
   for (const result of shown) body.append(rowOf(columns.map((column) => cellOf(column, result))));
-  document.querySelector("thead").replaceChildren(rowOf(columns.map((column) => heading(column, results))));
-  document.querySelector("tbody").replaceWith(body);
-  Object.assign(document.getElementById("more"), {
+  document.querySelector("#results thead").replaceChildren(rowOf(columns.map((column) => heading(column, results))));
+  document.querySelector("#results thead + tbody").replaceWith(body);
+  Object.assign(byId("more"), {
     hidden: shown.length === results.length,
     textContent: `Show all ${results.length} rows`,
     onclick: () => {

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+from problem_runs import SMALL_SET, solution, stock
 
 from helpers import ROOT, assert_refused, execute, flbench, result, run_file
 
@@ -19,7 +20,8 @@ WATCH = "<script>errors = []; onerror = (message) => errors.push(message);</scri
 PROBE = """<script>
 const charts = () => Object.fromEntries([...document.querySelectorAll("canvas")].map((canvas) =>
   [canvas.closest("section").id, Chart.getChart(canvas).data.datasets]));
-const rows = () => [...document.querySelectorAll("tbody tr")];
+const rows = () => [...document.querySelectorAll("#results tbody tr")];
+const texts = (selector) => [...document.querySelectorAll(selector)].map((at) => at.innerText);
 const column = (index) => rows().map((row) => [...row.cells].at(index).textContent);
 const choose = (id, value) => {
   byId(id).value = value;
@@ -65,9 +67,12 @@ def inspect(tmp_path):
 
 @needs_browser
 def test_every_chart_has_the_runs_figures(inspect):
-    script = "choose('benchmark', 'silu'); choose('pass', 'forward'); return charts();"
-    charts = inspect([PUBLISHED, PUBLISHED], script)
-    assert set(charts) == {"stock", "baseline", "roofline", "samples", "scaling", "trend"}
+    script = "choose('benchmark', 'silu'); choose('pass', 'forward'); "
+    script += """const bars = (id) =>
+      [...byId(id).querySelectorAll(".bar[title^=optimized]")].map((bar) => bar.textContent);
+    return [charts(), bars("stock"), bars("baseline")];"""
+    charts, over_stock, over_baseline = inspect([PUBLISHED, PUBLISHED], script)
+    assert set(charts) == {"roofline", "samples", "scaling", "trend"}
     everything = json.loads(PUBLISHED.read_text())["results"]
     own = [
         r
@@ -83,8 +88,10 @@ def test_every_chart_has_the_runs_figures(inspect):
     def measured(key):
         return [r["metrics"][key] for r in own]
 
-    assert drawn("stock", "x") == measured("optimization.speedup_vs_stock")
-    assert drawn("baseline", "x") == measured("optimization.speedup")
+    for bars, key in ((over_stock, "speedup_vs_stock"), (over_baseline, "speedup")):
+        assert [bar.lstrip("~") for bar in bars] == [
+            f"{speedup:.2f}x" for speedup in measured(f"optimization.{key}")
+        ]
     assert drawn("roofline", "y") == measured("roofline.achieved_tflops")
     assert drawn("scaling", "y") == measured("roofline.achieved_gbps")
     assert drawn("trend", "y") == measured("time.median_us")[:1] * 2
@@ -125,6 +132,106 @@ def test_names_stay_text(inspect, save):
         name,
         ["samples", "scaling"],
     ]
+
+
+def faster(speedup, *names, **fields):
+    return result(10, *names, metrics={"optimization.speedup_vs_stock": speedup}, **fields)
+
+
+@needs_browser
+def test_long_names_are_whole(inspect, save, tmp_path):
+    stem = "a_name_that_goes_on_" * 4
+    run = run_file(*(faster(2, stem + a + stem, stem + b) for a in "12" for b in "12"))
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+    files = [save(run, f"{folder}/run.json") for folder in "ab"]
+    script = """const ticks = (id, axis) => Chart.getChart(byId(id).querySelector("canvas"))
+      .scales[axis].ticks.map((tick) => tick.label.join(""));
+    const spills = (at) => at.scrollWidth > at.clientWidth;
+    return [
+      texts("#stock .name").slice(1), texts("#stock .legend span"), ticks("samples", "y"),
+      ticks("trend", "x"), [...document.querySelectorAll(".name, .legend")].some(spills),
+    ];"""
+    cases, legend, variants, runs, spills = inspect(files, script)
+    assert cases == [f"{stem}{a}{stem} 8x8" for a in "12"]
+    assert legend == variants == [stem + "1", stem + "2"]
+    assert runs == list(map(str, files))
+    assert not spills
+
+
+@needs_browser
+def test_a_tile_compares_the_same_cases_under_one_timer(inspect, save):
+    run = run_file(
+        faster(1, "hard"),
+        faster(9, "easy"),
+        faster(4, "easy", "peer"),
+        faster(7, "easy", timer="kernel"),
+    )
+    tiles = inspect([save(run)], "return texts('#tiles .tile').slice(2);")
+    assert [" ".join(tile.split()) for tile in tiles] == [
+        "3.00x optimized over stock, geometric mean of 2 cases",
+        "9.00x optimized 4.00x peer over stock, on 1 case",
+        "7.00x optimized over stock, on 1 case (kernel)",
+    ]
+
+
+@needs_browser
+def test_scaling_follows_sizes_that_grow_together(inspect, save):
+    convolutions = [
+        result(5, "conv", params={"shape": f"2x{n}", "others": f"64x{width}+2x{n}"})
+        for n in (10, 20)
+        for width in (3, 4)
+    ]
+    square = [stock("square", params={"batch_size": n, "dim": n}) for n in ("16", "32")]
+    workloads = [
+        stock("free", params={"batch": batch, "length": length, "workload": f"id-{batch}"})
+        for batch, length in (("1", "50"), ("2", "10"), ("4", "30"))
+    ]
+    script = """return Object.fromEntries([...byId("scaling-series").options].map(({ value }) => {
+      choose("scaling-series", value);
+      const [{ data, showLine }] = charts().scaling;
+      return [value, [data.map((point) => point.x), showLine]];
+    }));"""
+    series = inspect([save(run_file(*convolutions, *square, *workloads))], script)
+    assert series["conv others=64x3+2x*, by shape"] == [[20, 40], True]
+    assert series["conv others=64x4+2x*, by shape"] == [[20, 40], True]
+    assert series["square dim=*, by batch_size"] == [[16, 32], True]
+    assert series["free, by batch \u00d7 length"] == [[20, 50, 120], False]
+
+
+@needs_browser
+def test_a_set_has_its_verdicts_curve_and_suspects(inspect, save):
+    markup = "<img src=x onerror=errors.push(1)></script>"
+    wrapper = solution("5_e", markup, 40, launches=[{"name": markup, "count": 2, "us": 1.5}, 7])
+    wrapper["metrics"]["launch.own_share_pct"] = 3
+    broken = solution("5_e", "broken", status="failed", cause="compile", log=markup, launches=3)
+    script = """const lists = ["verdicts", "suspicious", "slowest"]
+      .map((id) => texts(`#${id} summary`).map((text) => text.split(/\\s+/).join(" ")));
+    for (const depth of [1, 2])
+      for (const at of document.querySelectorAll("details:not([open]) > summary")) at.click();
+    return [
+      ...lists, charts()["fast-p"].map(({ data }) => data.slice(1, -1).map(({ x, y }) => [x, y])),
+      texts("#verdicts pre"), texts("#suspicious td"), texts("#results pre"),
+      document.images.length,
+    ];"""
+    path = save(run_file(*SMALL_SET, stock("5_e"), wrapper, broken))
+    verdicts, suspicious, slowest, curves, logs, kernels, table_logs, images = inspect(
+        [path], script
+    )
+    assert verdicts == ["4 ok", "2 failed: compile", "1 skipped: reference", "1 wrong: values"]
+    assert suspicious == [
+        f"40x 5_e {markup} \u00b7 3% of its GPU time is in its own kernels "
+        "\u00b7 40.0x as fast as stock",
+        "1x 2_b even \u00b7 passes our tolerance, but not the set's",
+        "wrong: values 1_a sloppy \u00b7 passes the set's tolerance, but not ours",
+    ]
+    assert [entry.split()[0] for entry in slowest] == ["0.6x", "1x", "3x", "40x"]
+    mean, best = curves
+    assert [share for _, share in mean] == pytest.approx([110 / 3, 50 / 3, 10, 0])
+    assert best == [[0.6, 60], [1, 40], [3, 20], [40, 0]]
+    assert logs == table_logs == ["error: expected ';'", markup]
+    assert kernels == ["2", "1.5", "library", markup]
+    assert images == 0
 
 
 @needs_browser

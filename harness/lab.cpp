@@ -19,6 +19,7 @@
 #include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/registry.h"
+#include "harness/timing/timer.h"
 #include "support/torch_version.h"
 
 namespace flbench::harness {
@@ -65,6 +66,7 @@ Lab::Lab(protocol::Settings settings, Process process) : settings_(std::move(set
   if (process == Process::Worker) device::register_flagos(settings_.platform);
   at::set_num_threads(settings_.threads > 0 ? settings_.threads : usable_threads());
   testbed_ = make_testbed(settings_);
+  if (settings_.min_own_share_pct > 0) require_cupti(*testbed_, "--min-own-share", "leave it out");
   switches_.emplace(device());
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "harness/check/trials.h"
+#include "harness/launches.h"
 #include "harness/timing/plausibility.h"
 #include "harness/timing/sampling.h"
 #include "metrics/derived.h"
@@ -35,7 +36,11 @@ void add_ceilings(Ceilings& ceilings, const spec::Work& work, TimerKind kind, Re
   };
   if (work.bytes > 0) {
     put("roofline.peak_gbps", ceilings.peak_gbps());
-    put("roofline.same_size_copy_gbps", ceilings.copy_gbps(work.bytes, kind));
+    // A graph is timed by the cold timer's events. A copy timed by those is no ceiling for CUPTI's.
+    if (kind != TimerKind::Kernel) {
+      put("roofline.same_size_copy_gbps",
+          ceilings.copy_gbps(work.bytes, is_cold(kind) ? TimerKind::Cold : kind));
+    }
   }
   if (work.flops > 0) put("roofline.peak_tflops", ceilings.peak_tflops(work.flop_dtype));
 }
@@ -66,14 +71,21 @@ Run measure(Lab& lab, Ceilings& ceilings, const Case& of, const std::vector<std:
 
 Run measure(Lab& lab, Ceilings& ceilings, const Suite& from, const Case& of, const Words& names,
             bool thorough) {
+  check_timer(lab.testbed(), of.timer);
   const bool is_timed = of.timer != NO_TIMER;
   const TimerKind kind = is_timed ? parse_timer(of.timer) : TimerKind::Cold;
   std::vector<Variant> variants = make_variants(lab, from, of, names);
   for (Variant& variant : variants) set_up(variant, kind);
   run_trials(lab, variants, thorough);
+  if (thorough) record_launches(lab, variants);
   if (is_timed) {
     for (Variant& variant : variants) call_alike(lab, variant, kind);
-    sample_variants(lab, variants, kind);
+    sample_variants(lab, variants, kind, thorough);
+  }
+
+  if (is_timed && thorough && lab.settings().min_own_share_pct > 0) {
+    record_launches(lab, variants);  // again, for a variant that falls back once it is verified
+    lab.testbed().remove_hooks();
   }
 
   Run run;
@@ -95,7 +107,7 @@ Run measure(Lab& lab, Ceilings& ceilings, const Suite& from, const Case& of, con
     Result& result = run.results[i];
     if (!is_timed || result.status != Status::Ok) continue;
     if (thorough) add_ceilings(ceilings, works[i], kind, result);
-    if (kind != TimerKind::Cold) continue;
+    if (!is_cold(kind)) continue;
     check_bandwidth(lab, result, metrics::find(result.metrics, "roofline.peak_gbps"));
   }
   return run;

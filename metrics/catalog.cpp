@@ -52,6 +52,8 @@ const Catalog& builtin_catalog() {
       {"accuracy.tolerance_used_pct", {"%", "lower", "measured"}},
       {"memory.peak_bytes", {"bytes", "lower", "measured"}},
       {"memory.raw_bytes", {"bytes", "lower", "measured"}},
+      {"launch.count", {"", "neither", "measured"}},
+      {"launch.own_share_pct", {"%", "neither", "measured"}},
       {"work.bytes", {"bytes", "neither", "declared"}},
       {"work.flops", {"FLOP", "neither", "declared"}},
       {"roofline.peak_gbps", {"GB/s", "neither", "measured"}},

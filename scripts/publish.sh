@@ -76,6 +76,9 @@ else
     part long_sequence run "${delta_rules[@]}" --shape 1x32768x16x128 --dtype bf16 "${heavy[@]}" \
       --peers fla
   fi
+  # In f16, since no two parts may hold the same cold case.
+  part timers run rms_norm swiglu mm --dtype f16 --pass forward --variant optimized,stock \
+    --budget 0.02 --timer cold,kernel,graph,hot,wall
   part cold_chapters run --chapter 9,13
   part cold_python_chapters run --chapter 14
   part wall_chapters run --chapter 2,11,12,19

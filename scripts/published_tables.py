@@ -32,7 +32,12 @@ class Run:
         for result in content["results"]:
             case = json.dumps([result["benchmark"], result["params"], result["timer"]])
             by_case.setdefault(case, {})[result["variant"]] = result
-        self.cases = list(by_case.values())
+        by_timer: dict[str, dict[str, Variants]] = {}
+        for variants in by_case.values():
+            by_timer.setdefault(label_of(variants), {})[first(variants)["timer"]] = variants
+        self.timer_study = {label: each for label, each in by_timer.items() if "kernel" in each}
+        """The cases that were run to compare the timers, which no other table has."""
+        self.cases = [case for case in by_case.values() if label_of(case) not in self.timer_study]
 
     def of(self, benchmark: str, *words: str) -> list[Variants]:
         """The cases of a benchmark whose description has all these words."""
@@ -51,6 +56,10 @@ def described(case: Variants, without: Sequence[str] = ()) -> str:
     params = {k: v for k, v in first(case)["params"].items() if k not in without}
     plain = [params.pop(name) for name in ("shape", "dtype", "pass") if name in params]
     return " ".join([*plain, *(f"{name}={value}" for name, value in params.items())])
+
+
+def label_of(case: Variants) -> str:
+    return f"{first(case)['benchmark']} {described(case)}"
 
 
 def figure(value: float | None) -> str:
@@ -241,6 +250,27 @@ def peers(runs: list[Run], name: str) -> str:
     return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best peer"], rows)
 
 
+def timers(runs: list[Run], name: str) -> str:
+    """The median of each variant under each timer, and each timer's usual distance from cold."""
+    names = ("cold", "kernel", "graph", "hot", "wall")
+    medians = {
+        f"{label}, {variant}": [metric(cases.get(timer), variant, TIME) for timer in names]
+        for label, cases in named(runs, name).timer_study.items()
+        for variant in cases["kernel"]
+    }
+    if not medians:
+        raise ValueError(f"{name} has no case under the kernel timer")
+
+    def from_cold(column: int) -> str:
+        pairs = ((row[0], row[column]) for row in medians.values())
+        gaps = [other - cold for cold, other in pairs if cold and other]
+        return f"{statistics.median(gaps):+.1f}" if gaps and column else ""
+
+    rows = [[label, *map(figure, row)] for label, row in medians.items()]
+    rows.append(["Median difference from `cold`", *map(from_cold, range(len(names)))])
+    return table(["Case, us", *(f"`{timer}`" for timer in names)], rows)
+
+
 def summary(runs: list[Run]) -> str:
     """What each file holds."""
 
@@ -275,5 +305,6 @@ KINDS: dict[str, Callable[..., str]] = {
         tflops,
         bandwidth,
         memory,
+        timers,
     )
 }

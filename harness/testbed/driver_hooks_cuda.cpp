@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
 
+#include <atomic>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -11,18 +11,6 @@
 
 namespace flbench::harness {
 namespace {
-
-// Not every CUDA Toolkit has cupti.h, so the little that is needed of it is spelt out.
-constexpr int CUPTI_SUCCESS = 0;
-constexpr int CUPTI_CB_DOMAIN_DRIVER_API = 1;
-constexpr int CUPTI_API_EXIT = 1;
-
-struct DriverCall {
-  int site;
-  const char* function;
-  const void* arguments;
-  const int* error;
-};
 
 /// How the arguments of every cuMemAlloc* but cuMemAllocPitch begin.
 struct AllocArguments {
@@ -37,21 +25,17 @@ struct AllocPitchArguments {
   size_t height;
 };
 
-template <class... Args>
-bool call_cupti(const char* name, Args... args) {
-  void* function = dlsym(RTLD_DEFAULT, name);
-  return function != nullptr &&
-         reinterpret_cast<int (*)(Args...)>(function)(args...) == CUPTI_SUCCESS;
-}
-
 /// The safe place to detach CUPTI is the end of a driver call.
 thread_local bool is_detaching = false;
+std::atomic<DriverHooks::Observer> api_observer = nullptr;
 
-void on_driver_call(void* /*user*/, int domain, uint32_t /*id*/, const DriverCall* call) {
-  if (domain != CUPTI_CB_DOMAIN_DRIVER_API || call->site != CUPTI_API_EXIT) return;
+void on_driver_call(void* /*user*/, int domain, uint32_t /*id*/, const cupti::ApiCall* call) {
+  if (domain != cupti::DRIVER_API && domain != cupti::RUNTIME_API) return;
+  if (const DriverHooks::Observer observer = api_observer) observer(*call);
+  if (domain != cupti::DRIVER_API || call->site != cupti::API_EXIT) return;
   const std::string_view name = call->function;
   if (name.starts_with("cuCtxSynchronize") && std::exchange(is_detaching, false)) {
-    call_cupti("cuptiFinalize");
+    cupti::call("cuptiFinalize");
     return;
   }
   if (!name.starts_with("cuMem") || name.find("Host") != std::string_view::npos) return;
@@ -66,15 +50,20 @@ void on_driver_call(void* /*user*/, int domain, uint32_t /*id*/, const DriverCal
   }
 }
 
-bool subscribe() {
-  void* subscriber = nullptr;
-  return call_cupti("cuptiSubscribe", &subscriber, &on_driver_call, nullptr) &&
-         call_cupti("cuptiEnableDomain", uint32_t{1}, subscriber, CUPTI_CB_DOMAIN_DRIVER_API);
+bool subscribe(void*& subscriber) {
+  return cupti::call("cuptiSubscribe", &subscriber, &on_driver_call, nullptr) &&
+         cupti::call("cuptiEnableDomain", uint32_t{1}, subscriber, cupti::DRIVER_API);
 }
 
 }  // namespace
 
-DriverHooks::DriverHooks() : is_listening_(subscribe()) {}
+DriverHooks::DriverHooks() : is_listening_(subscribe(subscriber_)) {}
+
+bool DriverHooks::observe(Observer observer) const {
+  api_observer = observer;
+  const uint32_t is_on = observer != nullptr ? 1 : 0;
+  return cupti::call("cuptiEnableDomain", is_on, subscriber_, cupti::RUNTIME_API);
+}
 
 DriverHooks::~DriverHooks() {
   if (!is_listening_) return;

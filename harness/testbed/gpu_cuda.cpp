@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "backends/device/backing_device.h"
+#include "harness/testbed/cupti_tracer.h"
 #include "harness/testbed/driver_hooks.h"
 #include "harness/testbed/gpu_kernels.h"
 #include "harness/testbed/guarded_allocator.h"
@@ -97,6 +98,17 @@ class GpuTestbed final : public Testbed {
   }
 
   void remove_hooks() override { hooks_.reset(); }
+
+  bool can_trace() const override { return has_cupti(); }
+
+  std::unique_ptr<Tracer> start_tracing() override {
+    install_hooks();
+    return make_cupti_tracer(*hooks_);
+  }
+
+  std::unique_ptr<GraphRecorder> make_graph_recorder() override {
+    return make_cuda_graph_recorder(device());
+  }
 
   void flush_cache() override { check(gpu_kernels().read(flush_buffer_, flush_bytes_, stream())); }
 

@@ -9,7 +9,9 @@
 #include <memory>
 
 #include "backends/platforms/nvml.h"
+#include "harness/testbed/graph_recorder.h"
 #include "harness/testbed/run_queue_watch.h"
+#include "harness/testbed/tracer.h"
 #include "reports/run/run.h"
 
 namespace flbench::harness {
@@ -52,6 +54,14 @@ class Testbed {
   virtual bool install_hooks() = 0;
   /// They would slow a timed call.
   virtual void remove_hooks() = 0;
+
+  /// Whether this is an NVIDIA GPU, and PyTorch has loaded CUPTI.
+  virtual bool can_trace() const { return false; }
+  /// Installs the hooks, which must stay for as long as the tracer does. Null if it cannot trace,
+  /// or a profiler holds CUPTI.
+  virtual std::unique_ptr<Tracer> start_tracing() { return nullptr; }
+  /// Not null if it can trace.
+  virtual std::unique_ptr<GraphRecorder> make_graph_recorder() { return nullptr; }
 
   /// Evicts whatever a benchmark touches from the last-level cache. It only reads, so the lines
   /// that it leaves are clean, and the timed call does not pay for writing them back.

@@ -4,6 +4,7 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
+#include "harness/timing/capture.h"
 #include "harness/timing/load_watch.h"
 #include "harness/timing/series.h"
 #include "metrics/derived.h"
@@ -91,14 +92,40 @@ void record(const GpuState& state, Result& result) {
   }
 }
 
+/// CUPTI stays attached for the kernel timer alone.
+Instruments set_up_instruments(const Lab& lab, std::span<Variant> variants, TimerKind kind,
+                               bool thorough) {
+  Testbed& testbed = lab.testbed();
+  Instruments instruments;
+  if (kind == TimerKind::Kernel) {
+    instruments.tracer = testbed.start_tracing();
+    if (instruments.tracer) return instruments;
+    throw std::invalid_argument(
+        "the kernel timer needs CUPTI, which a profiler holds; use another timer, or a process "
+        "without a profiler");
+  }
+  if (kind == TimerKind::Graph) {
+    instruments.graphs = testbed.make_graph_recorder();
+    const std::unique_ptr<Tracer> tracer = thorough ? testbed.start_tracing() : nullptr;
+    for (Variant& variant : variants) {
+      attempt_timing(variant, "capture", [&] {
+        rehearse_capture(testbed, *variant.benchmark, {lab.settings().seed}, *instruments.graphs,
+                         tracer.get());
+      });
+    }
+  }
+  testbed.remove_hooks();
+  return instruments;
+}
+
 }  // namespace
 
-void sample_variants(const Lab& lab, std::span<Variant> variants, TimerKind kind) {
-  lab.testbed().remove_hooks();
+void sample_variants(const Lab& lab, std::span<Variant> variants, TimerKind kind, bool thorough) {
+  Instruments instruments = set_up_instruments(lab, variants, kind, thorough);
   const LoadWatch load;
   std::vector<Series> all;
   all.reserve(variants.size());
-  for (Variant& variant : variants) all.emplace_back(lab, variant, kind).warm_up();
+  for (Variant& variant : variants) all.emplace_back(lab, variant, kind, instruments).warm_up();
 
   std::vector<Series*> going;
   going.reserve(all.size());
@@ -119,6 +146,8 @@ void sample_variants(const Lab& lab, std::span<Variant> variants, TimerKind kind
   neighbours.share_cpus = load.is_machine_shared();
   sample_unseen_inputs(lab, all);
   for (Series& series : all) series.finish(neighbours);
+  instruments.tracer.reset();
+  lab.testbed().remove_hooks();
 }
 
 }  // namespace flbench::harness

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "harness/check/snapshot.h"
+#include "harness/timing/capture.h"
 #include "metrics/derived.h"
 
 namespace flbench::harness {
@@ -30,6 +31,16 @@ constexpr uint32_t FIRST_SAMPLE_SHUFFLE = 3;
 constexpr uint32_t FIRST_WARMUP_SHUFFLE = FIRST_SAMPLE_SHUFFLE + MAX_SAMPLES + 1;
 
 }  // namespace
+
+void attempt_timing(Variant& variant, const char* phase, const std::function<void()>& step) {
+  variant.attempt(phase, [&] {
+    try {
+      step();
+    } catch (const Untimeable& error) {
+      variant.result.reject(Status::Skipped, error.what());
+    }
+  });
+}
 
 std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent extent) {
   // A snapshot may hide another stream's work behind its own, so half of the samples go without.
@@ -56,6 +67,11 @@ void Series::judge_failure(const Inputs& inputs, const Validation& validation) {
   const bool has_changed = !variant_.call_untimed({lab_.settings().seed}).failure.empty();
   const bool is_replay = !failing.empty() && failing == checksums(variant_.benchmark->outputs());
   if (!has_changed && !is_replay && validation.excess <= GROSS_EXCESS) return;
+  // A graph leaves out whatever the host does in a call.
+  if (timer_.kind() == TimerKind::Graph && !has_changed &&
+      variant_.call_untimed(inputs).failure.empty()) {
+    throw Untimeable(uncapturable("the call is right, and its replay is not"));
+  }
   const char* meaning =
       has_changed ? "it is right while it is verified and wrong once timing starts: "
       : is_replay ? "it replays an earlier output once timing starts: "
@@ -66,7 +82,7 @@ void Series::judge_failure(const Inputs& inputs, const Validation& validation) {
 }
 
 void Series::warm_up() {
-  variant_.attempt("warmup", [&] {
+  attempt_timing(variant_, "warmup", [&] {
     const Config config = variant_.benchmark->config();
     const int least = config.min_warmup();
     const int asked =
@@ -92,7 +108,7 @@ std::optional<double> Series::take(const std::optional<Inputs>& checked_in_full)
   const auto shuffle = static_cast<uint32_t>(FIRST_SAMPLE_SHUFFLE + readings_.size());
   const Inputs inputs = checked_in_full.value_or(Inputs{lab_.settings().seed, shuffle});
   const Extent extent = checked_in_full ? Extent::Everything : Extent::Spot;
-  variant_.attempt("sample", [&] {
+  attempt_timing(variant_, "sample", [&] {
     if (const auto reading = checked_sample(inputs, extent)) readings_.push_back(*reading);
   });
   if (is_retake) retaking_us_ += clock.us();
@@ -172,7 +188,7 @@ void Series::finish(const Neighbours& neighbours) {
   if (variant_.is_ok()) settle_disturbance(neighbours);
   if (variant_.is_ok() && samples_us_.empty())
     result.reject(Status::Failed, "the timer gave no samples");
-  variant_.attempt("probe", [&] { check_coverage(); });
+  attempt_timing(variant_, "probe", [&] { check_coverage(); });
   if (!variant_.is_ok()) return;
   if (2 * std::ranges::count(readings_, false, &Reading::launch_hidden) > std::ssize(readings_)) {
     result.warn("launch cost is in the time: the call synchronizes, or is slow to queue its work");

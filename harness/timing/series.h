@@ -13,10 +13,13 @@ struct Neighbours {
   bool share_gpu = false;
 };
 
+/// As Variant::attempt(), but a call that turns out to be Untimeable is skipped.
+void attempt_timing(Variant& variant, const char* phase, const std::function<void()>& step);
+
 class Series {
  public:
-  Series(const Lab& lab, Variant& variant, TimerKind kind)
-      : lab_(lab), variant_(variant), timer_(kind, lab.testbed()) {}
+  Series(const Lab& lab, Variant& variant, TimerKind kind, const Instruments& instruments)
+      : lab_(lab), variant_(variant), timer_(kind, lab.testbed(), &instruments) {}
 
   void warm_up();
   /// The time of a new sample, or nothing if that was disturbed or the variant is out. It has

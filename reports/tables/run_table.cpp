@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <set>
 
 #include "metrics/derived.h"
@@ -14,9 +15,16 @@ namespace {
 
 using metrics::find;
 
+constexpr std::string_view OWN_SHARE_KEY = "launch.own_share_pct";
+
 std::string cell(const Result& result, std::string_view key, std::string_view format) {
   const auto value = find(result.metrics, key);
   return value ? fmt::format(fmt::runtime(format), *value) : "";
+}
+
+/// Rounded down, so that 100% means all of it.
+std::string own_share(std::optional<double> pct) {
+  return pct ? fmt::format("{:.0f}%", std::floor(*pct)) : "";
 }
 
 std::string rate(const Result& result) {
@@ -93,6 +101,7 @@ std::string timing_report(const Run& run) {
                {"rate", Table::Right},
                {"ceiling", Table::Right},
                {"error", Table::Right},
+               {"own kernels", Table::Right},
                {"vs baseline", Table::Right},
                {"vs stock", Table::Right},
                {"vs " + first_variant(run), Table::Right}}};
@@ -107,6 +116,7 @@ std::string timing_report(const Run& run) {
                           cell(result, "time.spread_pct", "{:.1f}%"), rate(result),
                           cell(result, "roofline.efficiency_pct", "{:.0f}%"),
                           cell(result, "accuracy.rel_rms_error", "{:.1e}"),
+                          own_share(find(result.metrics, OWN_SHARE_KEY)),
                           speedup(result, "optimization.speedup", any_uncertain),
                           speedup(result, "optimization.speedup_vs_stock", any_uncertain),
                           speedup(result, "optimization.speedup_vs_first", any_uncertain)});
@@ -127,6 +137,7 @@ std::string verification_report(const Run& run) {
     int skipped = 0;
     int failed = 0;
     double worst_pct = 0;
+    std::optional<double> least_own_pct;
   };
   std::map<std::pair<std::string, std::string>, Tally> tallies;
   for (const Result& result : run.results) {
@@ -134,6 +145,8 @@ std::string verification_report(const Run& run) {
     ++(result.status == Status::Ok ? tally.ok
        : is_failure(result.status) ? tally.failed
                                    : tally.skipped);
+    if (const auto own = find(result.metrics, OWN_SHARE_KEY))
+      tally.least_own_pct = std::min(*own, tally.least_own_pct.value_or(*own));
     if (result.status != Status::Ok) continue;
     tally.worst_pct =
         std::max(tally.worst_pct, find(result.metrics, "accuracy.tolerance_used_pct").value_or(0));
@@ -143,11 +156,13 @@ std::string verification_report(const Run& run) {
                {"ok", Table::Right},
                {"skipped", Table::Right},
                {"not ok", Table::Right},
-               {"most tolerance used", Table::Right}}};
+               {"most tolerance used", Table::Right},
+               {"least in own kernels", Table::Right}}};
   for (const auto& [name, tally] : tallies) {
     table.rows.push_back({name.first, name.second, std::to_string(tally.ok),
                           std::to_string(tally.skipped), std::to_string(tally.failed),
-                          tally.ok > 0 ? fmt::format("{:.0f}%", tally.worst_pct) : ""});
+                          tally.ok > 0 ? fmt::format("{:.0f}%", tally.worst_pct) : "",
+                          own_share(tally.least_own_pct)});
   }
   return heading(run) + table.text() + reasons(run) + warnings(run);
 }

@@ -103,8 +103,8 @@ def register_benchmark(name: str, variant: str, benchmark: type[Benchmark]) -> N
     """
     if not (isinstance(benchmark, type) and issubclass(benchmark, Benchmark)):
         raise ValueError(f"{benchmark!r} is no benchmark; give a subclass of flbench.Benchmark")
-    if benchmark.timer not in ("cold", "hot", "wall"):
-        raise ValueError(f"unknown timer {benchmark.timer!r}; use cold, hot or wall")
+    if benchmark.timer not in ("cold", "hot", "wall", "kernel", "graph"):
+        raise ValueError(f"unknown timer {benchmark.timer!r}; use cold, hot, wall, kernel or graph")
     if registered.setdefault(name, {}).setdefault(variant, benchmark) is not benchmark:
         raise ValueError(f"{name} has a variant {variant!r} already; rename it")
 

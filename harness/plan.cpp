@@ -8,9 +8,11 @@
 
 #include "backends/routing/families.h"
 #include "backends/routing/kernel_table.h"
+#include "harness/listed_suite.h"
 #include "harness/registry.h"
 #include "harness/tuning.h"
 #include "reports/run/run_json.h"
+#include "support/text.h"
 
 namespace flbench::harness {
 namespace {
@@ -29,13 +31,20 @@ std::optional<std::string> foreign_param(const ParamLists& own, const ParamLists
   return std::nullopt;
 }
 
+std::string params_advice(const std::string& name, c10::Device backing) {
+  Words known;
+  for (const auto& [param, values] : suite(name).params(backing)) known.push_back(param);
+  return known.empty() ? "leave it out, since it has none"
+                       : fmt::format("use one of {}", fmt::join(known, ", "));
+}
+
 /// Those that were named, or else all that have the chosen parameters.
 Words select_benchmarks(const protocol::Selection& selection, c10::Device backing) {
   Words names = without_duplicates(selection.benchmarks);
   for (const std::string& name : names) {
     if (const auto param = foreign_param(suite(name).params(backing), selection.params)) {
       throw std::invalid_argument(
-          fmt::format("{} has no parameter '{}'; `flbench list` shows those it has", name, *param));
+          fmt::format("{} has no parameter '{}'; {}", name, *param, params_advice(name, backing)));
     }
   }
   if (!names.empty()) return names;
@@ -61,6 +70,31 @@ void check_variants(const Words& chosen, const Words& benchmarks, c10::Device ba
     throw std::invalid_argument(fmt::format("unknown variant '{}'; use one of {}", variant,
                                             fmt::join(without_duplicates(known), ", ")));
   }
+}
+
+/// A complaint about the first chosen value that a suite of listed cases would leave out.
+std::optional<std::string> unsupplied_value(const std::string& name, const ParamLists& chosen,
+                                            c10::Device backing) {
+  const auto* listed = dynamic_cast<const ListedSuite*>(&suite(name));
+  if (listed == nullptr) return std::nullopt;
+  // A value that no case has comes first, since it also empties the choice of every other.
+  for (const bool is_combined : {false, true}) {
+    for (const auto& [param, values] : chosen) {
+      ParamLists others = is_combined ? chosen : ParamLists();
+      others.erase(param);
+      Words known;
+      for (const Params& params : listed->cases(others, backing, false)) {
+        if (params.contains(param)) known.push_back(params.at(param));
+      }
+      for (const std::string& value : values) {
+        if (known.empty() || std::ranges::count(known, value) > 0) continue;
+        return fmt::format("{} has no case with {} '{}'{}, only with {}; {}", name, param, value,
+                           is_combined ? " and the other values that you chose" : "",
+                           fmt::join(without_duplicates(known), ", "), listed->advice());
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 void check_count(double cases) {
@@ -111,6 +145,10 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
                                         : std::ranges::count(selection.variants, variant) == 0;
     });
     if (variants.empty()) continue;
+    if (const auto complaint = unsupplied_value(name, selection.params, backing)) {
+      if (!selection.benchmarks.empty()) throw std::invalid_argument(*complaint);
+      fmt::print(stderr, "flbench: warning: {}\n", text::printable(*complaint));
+    }
     const std::vector<Params> cases = suite(name).cases(selection.params, backing, only_verifies);
     check_count(static_cast<double>(plan.size() + cases.size() * timers.size()));
     for (const Params& params : cases) {

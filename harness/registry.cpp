@@ -64,8 +64,10 @@ const Suite& suite(const std::string& name) {
   routing::check_built(name);
   Words names = routing::unbuilt_operators();
   for (const auto& [known, unused] : suites()) names.push_back(known);
-  throw std::invalid_argument(fmt::format("unknown operator or benchmark '{}'; use one of {}", name,
-                                          fmt::join(names, ", ")));
+  throw std::invalid_argument(fmt::format(
+      "unknown operator or benchmark '{0}'; if it is your own, give its file to --plugin, or start "
+      "one with `flbench new FILE.py --op {0}`; otherwise use one of {1}",
+      name, fmt::join(names, ", ")));
 }
 
 void set_suite(const std::string& name, std::unique_ptr<Suite> suite) {

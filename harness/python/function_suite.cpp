@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/python/function_suite.h"
 
+#include <fmt/format.h>
+
 #include "harness/check/fixture.h"
+#include "harness/listed_suite.h"
 #include "harness/python/function_problem.h"
 
 namespace flbench::harness::python {
@@ -46,17 +49,38 @@ class FunctionCall final : public FixtureBenchmark {
   std::optional<Remote> remote_;
 };
 
-class FunctionSuite final : public Suite {
+const Json& item_with(const Json& items, const char* key, const Json& value) {
+  for (const Json& item : items) {
+    if (item.at(key) == value) return item;
+  }
+  throw std::invalid_argument("the Python benchmark has changed since it was listed; run again");
+}
+
+Words function_names(const Json& definition) {
+  Words names;
+  for (const Json& variant : definition.at("variants")) names.push_back(variant.at("name"));
+  return names;
+}
+
+std::vector<std::unique_ptr<Benchmark>> function_calls(const Json& definition, const Json& of,
+                                                       const Words& variants, c10::Device backing) {
+  const auto fixture = std::make_shared<Fixture>(std::make_unique<FunctionProblem>(of, backing));
+  std::vector<std::unique_ptr<Benchmark>> benchmarks;
+  for (const std::string& name : variants) {
+    Json description = of;
+    description.update(item_with(definition.at("variants"), "name", name));
+    benchmarks.push_back(std::make_unique<FunctionCall>(fixture, std::move(description)));
+  }
+  return benchmarks;
+}
+
+class FunctionSuite final : public ListedSuite {
  public:
   explicit FunctionSuite(Json definition) : definition_(std::move(definition)) {}
 
   std::string summary() const override { return definition_.at("summary"); }
-
-  Words variants(c10::Device /*backing*/) const override {
-    Words names;
-    for (const Json& variant : definition_.at("variants")) names.push_back(variant.at("name"));
-    return names;
-  }
+  Words variants(c10::Device /*backing*/) const override { return function_names(definition_); }
+  std::string advice() const override { return definition_.value("advice", "choose from those"); }
 
   ParamLists params(c10::Device backing) const override {
     ParamLists lists;
@@ -68,7 +92,6 @@ class FunctionSuite final : public Suite {
     return lists;
   }
 
-  /// The cases are as Python made them, so `chosen` only picks among them.
   std::vector<Params> cases(const ParamLists& chosen, c10::Device /*backing*/,
                             bool /*to_verify*/) const override {
     std::vector<Params> all;
@@ -86,22 +109,42 @@ class FunctionSuite final : public Suite {
   std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,
                                                c10::Device backing) const override {
     const Json& of = item_with(definition_.at("cases"), "params", params);
-    const auto fixture = std::make_shared<Fixture>(std::make_unique<FunctionProblem>(of, backing));
-    std::vector<std::unique_ptr<Benchmark>> benchmarks;
-    for (const std::string& name : variants) {
-      Json description = of;
-      description.update(item_with(definition_.at("variants"), "name", name));
-      benchmarks.push_back(std::make_unique<FunctionCall>(fixture, std::move(description)));
-    }
-    return benchmarks;
+    return function_calls(definition_, of, variants, backing);
   }
 
  private:
-  static const Json& item_with(const Json& items, const char* key, const Json& value) {
-    for (const Json& item : items) {
-      if (item.at(key) == value) return item;
+  Json definition_;
+};
+
+/// Python makes a case's arguments when it is asked for that case. _harness/grid_benchmark.py is
+/// the other end.
+class GridSuite final : public Suite {
+ public:
+  explicit GridSuite(Json definition) : definition_(std::move(definition)) {}
+
+  std::string summary() const override { return definition_.at("summary"); }
+  Words variants(c10::Device /*backing*/) const override { return function_names(definition_); }
+  ParamLists params(c10::Device /*backing*/) const override { return definition_.at("grid"); }
+
+  std::vector<Params> cases(const ParamLists& chosen, c10::Device /*backing*/,
+                            bool to_verify) const override {
+    return tell({{"chosen", chosen}, {"to_verify", to_verify}});
+  }
+
+  std::vector<std::unique_ptr<Benchmark>> make(const Params& params, const Words& variants,
+                                               c10::Device backing) const override {
+    const Json of = tell({{"open", params}});
+    try {
+      return function_calls(definition_, of, variants, backing);
+    } catch (const BadProblem& problem) {
+      throw BadProblem(fmt::format("on {} {}, {}", as_text(definition_.at("name")),
+                                   describe(params), problem.what()));
     }
-    throw std::invalid_argument("the Python benchmark has changed since it was listed; run again");
+  }
+
+ private:
+  Json tell(const Json& message) const {
+    return Remote(Json{{"opener", definition_.at("opener")}}).tell(message);
   }
 
   Json definition_;
@@ -110,6 +153,7 @@ class FunctionSuite final : public Suite {
 }  // namespace
 
 std::unique_ptr<Suite> make_function_suite(Json definition) {
+  if (definition.contains("grid")) return std::make_unique<GridSuite>(std::move(definition));
   return std::make_unique<FunctionSuite>(std::move(definition));
 }
 

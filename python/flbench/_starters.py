@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Prints the starting file of `flbench new`: `python -m flbench._starters OPERATOR FILE`.
+"""Prints the starting file of `flbench new`: `python -m flbench._starters REQUEST`, in JSON.
 
-It is the operator's baseline as one file that stands alone, or its composition in Python. So it is
-as right as what the tests run.
+For a built-in operator, it is the baseline as one file that stands alone, or the composition in
+Python. So it is as right as what the tests run.
 """
 
 import ast
 import inspect
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from flbench import _native
+from flbench._benchmark_starter import benchmark_starter
+from flbench._harness.unknown_operators import is_built_in, near_misses, unknown_operator
 from flbench._specs import spec_of
 from flbench.ops._linear_attention import recurrences
 from flbench.ops._operator import COMPOSITIONS
@@ -136,9 +139,22 @@ def starter(op: str, file: Path) -> str:
     raise ValueError(f"{op} has no starting file in {file.suffix}; end the name with {others}")
 
 
+def _reply(op: str, name: str, usual_suffix: str, is_own: bool) -> dict[str, str]:
+    """As cli/new.cpp reads it. Raises ValueError."""
+    if is_built_in(op):
+        if is_own:
+            raise ValueError(f"{op} is a built-in operator; give yours another name, or drop --own")
+        file = Path(name if Path(name).suffix else name + usual_suffix)
+        return {"suffix": file.suffix, "text": starter(op, file), "flag": "--kernel"}
+    if near_misses(op) and not is_own:
+        raise ValueError(unknown_operator(op, "add --own"))
+    file = Path(name if Path(name).suffix else f"{name}.py")
+    return {"suffix": file.suffix, "text": benchmark_starter(op, file), "flag": "--plugin"}
+
+
 if __name__ == "__main__":
     try:
-        print(starter(sys.argv[1], Path(sys.argv[2])), end="")
+        print(json.dumps(_reply(**json.loads(sys.argv[1]))))
     except ValueError as error:
         print(error, end="")
         sys.exit(2)

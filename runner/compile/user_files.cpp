@@ -32,7 +32,8 @@ KernelFile parse_kernel(const std::string& argument, const std::vector<std::stri
   }
   if (benchmarks.size() != 1) {
     throw std::invalid_argument(fmt::format(
-        "'{0}' is for one operator; name it, as in: flbench run gelu --kernel {0}", argument));
+        "'{0}' is for one operator or benchmark; name it, as in: flbench run gelu --kernel {0}",
+        argument));
   }
   file.benchmark = benchmarks[0];
   return file;

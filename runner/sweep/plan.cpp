@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "reports/run/run_json.h"
+#include "support/text.h"
 
 namespace flbench::runner {
 namespace {
@@ -31,6 +32,35 @@ Names available_peers(WorkerSlot& slot, const Names& named) {
     }
   }
   return found;
+}
+
+/// The worker has said why a peer cannot run at all.
+bool is_left_out(WorkerSlot& slot, const std::string& peer) {
+  return std::ranges::any_of(
+      slot.worker().start_reply().value("notes", Json::array()),
+      [&](const Json& note) { return as_text(note).starts_with(peer + " is left out"); });
+}
+
+/// Of a peer that lacks a benchmark that was named, or else lacks all that are planned.
+void warn_of_idle_peers(WorkerSlot& slot, const std::vector<Planned>& plan, bool are_named) {
+  if (slot.settings().peers.empty()) return;
+  Json listed = list_benchmarks(slot);
+  std::erase_if(listed.get_ref<Json::array_t&>(), [&](const Json& benchmark) {
+    return std::ranges::none_of(
+        plan, [&](const Planned& planned) { return benchmark.at("name") == planned.of.benchmark; });
+  });
+  for (const std::string& peer : slot.settings().peers) {
+    Names lacking;
+    for (const Json& benchmark : listed) {
+      if (!contains(benchmark.at("variants"), peer)) lacking.push_back(benchmark.at("name"));
+    }
+    const bool is_notable = are_named || lacking.size() == listed.size();
+    if (lacking.empty() || !is_notable || is_left_out(slot, peer)) continue;
+    fmt::print(stderr, "flbench: warning: the peer {} has nothing for {}; {}\n", peer,
+               text::printable(fmt::to_string(fmt::join(lacking, ", "))),
+               peer == "compile" ? "it needs a PyTorch reference that it can compile"
+                                 : "to time a function of that library, give it to --kernel");
+  }
 }
 
 /// Those of the named benchmarks, or of all, that have a variant from --kernel.
@@ -107,6 +137,17 @@ std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& 
 
 }  // namespace
 
+std::string Planned::versus(const std::string& variant) const {
+  if (contains(kernels, variant) && variant != kernels[0]) return kernels[0];
+  return variant == first ? "" : first;
+}
+
+bool has_variant(WorkerSlot& slot, const std::string& benchmark, const std::string& variant) {
+  return std::ranges::any_of(list_benchmarks(slot), [&](const Json& known) {
+    return known.at("name") == benchmark && contains(known.at("variants"), variant);
+  });
+}
+
 std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection& selection) {
   const Json request = {{"task", "plan"}, {"selection", selection}};
   const Json reply = slot.worker().ask(request, START_TIMEOUT_SECONDS);
@@ -120,6 +161,10 @@ std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection&
       planned.variants.insert(std::ranges::find(planned.variants, "stock"), kernel);
       if (!contains(lacking, kernel)) planned.kernels.push_back(kernel);
     }
+    const bool has_column =
+        contains(planned.variants, "baseline") || contains(planned.variants, "stock");
+    if (!has_column && !slot.settings().plugins.empty() && planned.of.timer != NO_TIMER)
+      planned.first = planned.variants.at(0);
   }
   return all;
 }
@@ -137,8 +182,11 @@ std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options) {
                                               : plan_selection(slot, selection);
   std::erase_if(all,
                 [&](const Planned& planned) { return has_kernels && planned.kernels.empty(); });
-  if (!all.empty()) return all;
-  throw std::invalid_argument("no --kernel has code for that pass; choose the other");
+  if (all.empty()) {
+    throw std::invalid_argument("no --kernel has code for that pass; choose the other");
+  }
+  warn_of_idle_peers(slot, all, !selection.benchmarks.empty());
+  return all;
 }
 
 }  // namespace flbench::runner

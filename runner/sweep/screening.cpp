@@ -17,15 +17,37 @@ constexpr double MAX_EDGE_ELEMENTS = 1 << 19;
 /// A function that compiles for each shape would otherwise take minutes.
 constexpr auto TIME_FOR_EDGES = std::chrono::seconds(20);
 
+/// What the passes and timers of a case have in common.
+Case inputs_of(Case of) {
+  of.params.erase("pass");
+  of.timer.clear();
+  return of;
+}
+
+/// Those that are not in the plan, where they are verified anyway.
 std::vector<Planned> edge_cases(WorkerSlot& slot, const std::vector<Planned>& plan) {
-  protocol::Selection selection{.timers = {std::string(NO_TIMER)},
-                                .max_elements = MAX_EDGE_ELEMENTS};
-  for (const Planned& planned : plan) selection.benchmarks.push_back(planned.of.benchmark);
-  return plan_selection(slot, selection);
+  std::map<std::string, std::set<std::string>> dtypes;
+  std::set<Case> timed;
+  for (const Planned& planned : plan) {
+    std::set<std::string>& own = dtypes[planned.of.benchmark];
+    if (planned.of.params.contains("dtype")) own.insert(planned.of.param("dtype"));
+    timed.insert(inputs_of(planned.of));
+  }
+  std::vector<Planned> edges;
+  for (const auto& [benchmark, own] : dtypes) {
+    protocol::Selection selection{.benchmarks = {benchmark},
+                                  .timers = {std::string(NO_TIMER)},
+                                  .max_elements = MAX_EDGE_ELEMENTS};
+    if (!own.empty()) selection.params["dtype"].assign(own.begin(), own.end());
+    std::ranges::move(plan_selection(slot, selection), std::back_inserter(edges));
+  }
+  std::erase_if(edges, [&](const Planned& edge) { return timed.contains(inputs_of(edge.of)); });
+  return edges;
 }
 
 /// A Python function's backward is checked with its forward, so stock's is too.
 bool stock_is_wrong(WorkerSlot& slot, const Case& of) {
+  if (!has_variant(slot, of.benchmark, "stock")) return false;
   Case forward = of;
   forward.params["pass"] = "forward";
   return std::ranges::any_of(std::set{of, forward}, [&](const Case& one) {
@@ -45,6 +67,7 @@ Screening::Screening(WorkerSlot& slot, const std::vector<Planned>& plan) {
     for (const std::string& kernel : planned.kernels) records_[subject_of(planned.of, kernel)];
   }
   const std::vector<Planned> edges = edge_cases(slot, plan);
+  if (edges.empty()) return;
   {
     const Progress progress;
     const auto deadline = std::chrono::steady_clock::now() + TIME_FOR_EDGES;

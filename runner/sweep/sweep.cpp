@@ -138,10 +138,8 @@ void Sweep::attempt(const Planned& planned, const std::vector<std::string>& vari
 void Sweep::record(const Planned& planned, Result result) {
   if (screening_) screening_->annotate(result);
   if (planned.calls > 0) result.metrics[WORKLOAD_CALLS] = planned.calls;
-  if (std::ranges::count(planned.kernels, result.variant) > 0 &&
-      result.variant != planned.kernels[0]) {
-    result.extra[VERSUS] = planned.kernels[0];
-  }
+  if (const std::string other = planned.versus(result.variant); !other.empty())
+    result.extra[VERSUS] = other;
   store_.add(std::move(result));
 }
 

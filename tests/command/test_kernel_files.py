@@ -81,7 +81,7 @@ def test_a_cuda_starting_file_compiles_cleanly(tmp_path):
 def test_new_overwrites_nothing(tmp_path):
     (tmp_path / "mine.py").write_text("work")
     assert_refused(flbench("new", "mine.py", "--op", "gelu", cwd=tmp_path), "exists")
-    assert_refused(flbench("new", "a.py", "--op", "../gelu", cwd=tmp_path), "unknown operator")
+    assert_refused(flbench("new", "a.py", "--op", "../gelu", cwd=tmp_path), "cannot name")
     assert_refused(flbench("new", 'a".cu', "--op", "gelu", cwd=tmp_path), "cannot name")
     assert_refused(flbench("new", "a.cu", "--op", "linear_cross_entropy", cwd=tmp_path), ".py")
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("mine.py", "work")]

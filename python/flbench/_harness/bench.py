@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -14,15 +14,31 @@ from torch.utils._pytree import tree_leaves
 from flbench import _native
 from flbench._harness import bridge
 from flbench._harness import settings as torch_settings
-from flbench._harness.calls import Function, name_of, require_plain
-from flbench._harness.definitions import FunctionBenchmark
+from flbench._harness.calls import Function, require_plain
+from flbench._harness.case_grid import CaseGrid, Shape, listed_shapes
+from flbench._harness.definitions import (
+    PASSES,
+    FunctionBenchmark,
+    Work,
+    check_one_source,
+    named_functions,
+)
+from flbench._harness.grid_benchmark import GridBenchmark
 from flbench._harness.operator_variants import OperatorVariants, Variant
 from flbench._harness.signatures import Binding, parameters_of
-from flbench._specs import case_of, dtype_name, shape_name
+from flbench._harness.unknown_operators import is_built_in, unknown_operator
+from flbench._specs import case_of, dtype_name
 from flbench._verify.definition import Amount, Definition, Fixed
 from flbench.ops._subclasses import alignment_of, is_causal_bias
 
-Shape = str | Sequence[int]
+
+def case_name(result: Mapping[str, Any]) -> str:
+    """Of a result in a run file, as the tables have it."""
+    params = dict(result["params"])
+    words = [params.pop(name) for name in ("shape", "dtype", "pass") if name in params]
+    words += [f"{name}={value}" for name, value in sorted(params.items())]
+    timer = [] if result["timer"] in ("cold", "none") else [f"({result['timer']})"]
+    return " ".join([result["benchmark"], *words, *timer])
 
 
 class BenchResult:
@@ -30,7 +46,9 @@ class BenchResult:
 
     def __init__(self, text: str, table: str, functions: Collection[str]) -> None:
         self._text, self.table = text, table
-        self.results: list[dict[str, Any]] = json.loads(text)["results"]
+        self.run: dict[str, Any] = json.loads(text)
+        """The content of the run file."""
+        self.results: list[dict[str, Any]] = self.run["results"]
         """As a run file has them."""
         judged = {r["variant"] for r in self.results if r["status"] != "skipped"}
         self._unverified = [name for name in functions if name not in judged]
@@ -38,10 +56,23 @@ class BenchResult:
             self.table += f"{name} was verified on no case, and so fails\n"
 
     @property
+    def failures(self) -> list[str]:
+        """A line for each reason that it is not `ok`."""
+        lines = [
+            f"{r['status']}: {case_name(r)}, {r['variant']}: {r['reason']}"
+            for r in self.results
+            if r["status"] not in ("ok", "skipped")
+        ]
+        reasons = {r["variant"]: f": {r.get('reason')}" for r in reversed(self.results)}
+        return lines + [
+            f"{name} was verified on no case, and so fails{reasons.get(name, '')}"
+            for name in self._unverified
+        ]
+
+    @property
     def ok(self) -> bool:
         """Whether none is wrong, invalid or failed, and each function was verified on some case."""
-        statuses = {result["status"] for result in self.results}
-        return statuses <= {"ok", "skipped"} and not self._unverified
+        return not self.failures
 
     def __getitem__(self, variant: str) -> dict[str, Any]:
         """That variant's result in the first case."""
@@ -65,13 +96,6 @@ def _words(values: Any, spell: Callable[[Any], str] = str) -> list[str]:
     """One value, or a list or range of them."""
     is_several = isinstance(values, Iterable) and not isinstance(values, str)
     return [spell(value) for value in (values if is_several else [values])]
-
-
-def _shapes(shape: Shape | Sequence[Shape]) -> list[str]:
-    is_one = isinstance(shape, str) or all(isinstance(size, int) for size in shape)
-    return _words(
-        [shape] if is_one else shape, lambda s: s if isinstance(s, str) else shape_name(s)
-    )
 
 
 def _device_of(arguments: Any, chosen: str | torch.device | None) -> torch.device:
@@ -121,13 +145,6 @@ def _case_like(
     )
 
 
-def _checked_functions(variants: Mapping[str, Function] | Function) -> dict[str, Function]:
-    functions = {name_of(variants): variants} if callable(variants) else dict(variants)
-    if functions and all(isinstance(n, str) and n and callable(f) for n, f in functions.items()):
-        return functions
-    raise ValueError('give the functions by name, such as {"mine": f, "theirs": g}')
-
-
 def bench(
     variants: Mapping[str, Function] | Function,
     args: Sequence[Any] | torch.Tensor = (),
@@ -135,6 +152,7 @@ def bench(
     reference: Function | None = None,
     check: Function | None = None,
     inputs: Callable[[int], Any] | None = None,
+    make_args: Function | None = None,
     op: str | None = None,
     kwargs: Mapping[str, Any] | None = None,
     passes: str | Sequence[str] | None = None,
@@ -146,8 +164,8 @@ def bench(
     device: str | torch.device | None = None,
     mutates: Collection[int | str] = (),
     fixed: Fixed = (),
-    nbytes: Amount = 0,
-    flops: Amount = 0,
+    nbytes: Work = 0,
+    flops: Work = 0,
     atol: float | None = None,
     rtol: float | None = None,
     warmup: int | None = None,
@@ -163,6 +181,8 @@ def bench(
     `inputs(seed)` makes the arguments of every trial. `mutates` names the arguments that are
     written to, and `fixed` the arguments or module state whose values must stay as they are.
     `nbytes` and `flops` give the table its rates. `atol` and `rtol` replace the derived tolerance.
+    In place of `args`, `make_args(shape, dtype, ...)` makes the arguments for each combination of
+    `shape`, `dtype` and `params`.
 
     With `op`, the operator's spec has the reference and the tolerance, and its own variants are
     timed too. The cases are those like `args`, or of `shape`, `dtype` and `params`, or else the
@@ -170,17 +190,19 @@ def bench(
 
     Raises ValueError for bad input. A function that is wrong or raises only gets that status.
     """
-    functions = _checked_functions(variants)
+    functions = named_functions(variants)
     args, kwargs = ((args,) if torch.is_tensor(args) else tuple(args)), dict(kwargs or {})
     if (reference is None and check is None) == (op is None):
         raise ValueError(
             "nothing is timed unverified; give either reference=FUNCTION or op=NAME, or check= in "
             "place of or beside the reference"
         )
+    if op is not None and not is_built_in(op):
+        raise ValueError(unknown_operator(op, "give reference=FUNCTION in place of op="))
     if not 0 <= budget < math.inf or not 0 <= seed < 1 << 32 or not 0 <= (warmup or 0) <= 10**6:
         raise ValueError("budget, seed or warmup is out of range; give a number from 0")
     chosen_passes = _words(passes or ())
-    if not set(chosen_passes) <= {"forward", "backward", "training_forward"}:
+    if not set(chosen_passes) <= set(PASSES):
         raise ValueError(
             f"unknown pass in {chosen_passes}; use forward, training_forward or backward"
         )
@@ -196,6 +218,7 @@ def bench(
         if op is not None:
             if (
                 inputs
+                or make_args
                 or mutates
                 or fixed
                 or nbytes
@@ -212,14 +235,14 @@ def bench(
                 lists, tensors = _case_like(op, next(iter(functions.values())), args, kwargs)
             lists |= {key: _words(values) for key, values in (params or {}).items()}
             if shape is not None:
-                lists["shape"] = _shapes(shape)
+                lists["shape"] = listed_shapes(shape)
             if dtype is not None:
                 lists["dtype"] = _words(dtype, lambda d: d if isinstance(d, str) else dtype_name(d))
             if chosen_passes:
                 lists["pass"] = chosen_passes
         else:
-            if shape is not None or dtype is not None:
-                raise ValueError("shape and dtype go with op=; with a reference, args have them")
+            if make_args is None and (shape is not None or dtype is not None):
+                raise ValueError("shape and dtype go with op= or make_args=; args have their own")
             definition = Definition(
                 name or "custom",
                 functions,
@@ -230,13 +253,20 @@ def bench(
                 inputs,
                 mutates,
                 fixed,
-                nbytes,
-                flops,
+                cast(Amount, nbytes),
+                cast(Amount, flops),
                 atol,
                 rtol,
-                params or {},
+                (params or {}) if make_args is None else {},
             )
-            benchmark = FunctionBenchmark([definition], place, seed, chosen_passes)
+            benchmark: FunctionBenchmark | GridBenchmark
+            if make_args is None:
+                benchmark = FunctionBenchmark([definition], place, seed, chosen_passes)
+            else:
+                check_one_source(args, inputs)
+                grid = CaseGrid(make_args, shape, dtype, params or {})
+                benchmark = GridBenchmark(definition, grid, place, seed)
+                lists = {"pass": chosen_passes} if chosen_passes else {}
             stack.callback(benchmark.restore_modules)
             request = benchmark.definition(stack.enter_context(bridge.opener(benchmark)))
         settings = {

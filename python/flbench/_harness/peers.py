@@ -164,6 +164,18 @@ def _skipping_errors(function: Function) -> Function:
     return call
 
 
+def compiled(reference: Function) -> Function:
+    """The peer `compile` of a user's reference. That may have graph breaks, and its random numbers
+    must stay those of eager mode."""
+    function = torch.compile(reference, dynamic=False, options={"fallback_random": True})
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    call.__qualname__ = "torch.compile"
+    return _skipping_errors(call)
+
+
 def variants_of(peer: str, device: torch.device) -> Variants:
     """Raises ImportError, which says why, if it cannot run here."""
     if peer not in _RUN_ON_A_CPU and device.type != "cuda":

@@ -7,6 +7,7 @@
 #include "runner/processes/interrupt.h"
 #include "runner/sweep/checkpointer.h"
 #include "runner/sweep/extra_rounds.h"
+#include "support/environment.h"
 
 namespace flbench::cli {
 namespace {
@@ -23,16 +24,68 @@ struct AbOptions {
 };
 
 /// A build folder, an installed tree, or a checkout with its build inside.
-std::filesystem::path prefix_of(const std::filesystem::path& folder) {
+std::optional<std::filesystem::path> prefix_of(const std::filesystem::path& folder) {
   std::error_code ignored;
   for (const std::filesystem::path& prefix : {folder, folder / "build", folder / "_tree"}) {
     if (std::filesystem::exists(prefix / "libexec" / "flbench-worker", ignored)) {
       return std::filesystem::canonical(prefix);
     }
   }
-  throw std::invalid_argument(fmt::format(
-      "'{}' holds no build of flbench; give a folder that `make` or `make install` has filled",
-      folder.string()));
+  return std::nullopt;
+}
+
+/// The sweep as one of the two folders runs it.
+struct Side {
+  runner::SweepOptions options;
+  std::string python_path;  ///< For a checkout of the user's own code.
+
+  /// Workers that start from now on import this side's code.
+  void enter() const {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): the command has one thread between its workers
+    if (!python_path.empty()) setenv("PYTHONPATH", python_path.c_str(), 1);
+  }
+};
+using Sides = std::array<Side, 2>;
+
+/// This build runs it, with each relative --plugin taken from the checkout.
+Side checkout_side(const std::filesystem::path& folder, runner::SweepOptions options) {
+  const std::filesystem::path root = std::filesystem::absolute(folder).lexically_normal();
+  for (std::string& plugin : options.settings.plugins) {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(root / plugin, ignored)) {
+      throw std::invalid_argument(fmt::format(
+          "'{}' holds no build of flbench, and no file '{}'; give two checkouts that have it",
+          folder.string(), plugin));
+    }
+    plugin = root / plugin;
+  }
+  const std::string inherited = environment_value("PYTHONPATH");
+  return {std::move(options), fmt::format("{}:{}{}{}", root.string(), (root / "src").string(),
+                                          inherited.empty() ? "" : ":", inherited)};
+}
+
+Sides sides_of(const AbOptions& options) {
+  const std::array prefixes = {prefix_of(options.builds[0]), prefix_of(options.builds[1])};
+  const auto is_relative = [](const std::filesystem::path& path) { return path.is_relative(); };
+  if (!prefixes[0] && !prefixes[1] &&
+      std::ranges::any_of(options.sweep.settings.plugins, is_relative)) {
+    return {checkout_side(options.builds[0], options.sweep),
+            checkout_side(options.builds[1], options.sweep)};
+  }
+  Sides sides;
+  for (size_t side = 0; side < 2; ++side) {
+    const std::optional<std::filesystem::path>& prefix = prefixes[side];
+    if (!prefix) {
+      throw std::invalid_argument(fmt::format(
+          "'{}' holds no build of flbench; give a folder that `make` or `make install` has filled, "
+          "or two checkouts of your own code and a --plugin relative to them",
+          options.builds[side]));
+    }
+    sides[side].options = options.sweep;
+    sides[side].options.prefix = *prefix;
+    sides[side].options.program = *prefix / "bin" / "flbench";
+  }
+  return sides;
 }
 
 using Sweeps = std::array<std::optional<runner::Sweep>, 2>;
@@ -58,33 +111,35 @@ std::set<Case> unresolved_cases(Sweeps& sweeps, const CompareOptions& rules) {
 }
 
 /// A B, B A, and so on: a steady drift of the machine falls on both alike.
-void run_interleaved(Sweeps& sweeps, const AbOptions& options,
+void run_interleaved(Sweeps& sweeps, const Sides& sides, const AbOptions& options,
                      const std::function<void(size_t side)>& checkpoint) {
   runner::ExtraTime time(options.sweep);
   size_t round = 0;
   for (; round < options.sweep.rounds; ++round) {
-    for (const size_t side : {round % 2, 1 - round % 2})
+    for (const size_t side : {round % 2, 1 - round % 2}) {
+      sides[side].enter();
       sweeps[side]->run_round(round, [&] { checkpoint(side); });
+    }
   }
   if (sweeps[0]->has_measured() || sweeps[1]->has_measured()) time.start();
   for (bool has_run = true; has_run && time.is_left(); ++round) {
     const std::set<Case> cases = unresolved_cases(sweeps, rules_of(options.judging));
     has_run = false;
-    for (const size_t side : {round % 2, 1 - round % 2})
+    for (const size_t side : {round % 2, 1 - round % 2}) {
+      sides[side].enter();
       has_run |=
           sweeps[side]->run_extra_round(cases, [] { return true; }, [&] { checkpoint(side); });
+    }
   }
 }
 
 int run_ab(const AbOptions& options) {
   rules_of(options.judging);
-  std::array<runner::SweepOptions, 2> sides = {options.sweep, options.sweep};
+  const Sides sides = sides_of(options);
   std::array<std::optional<OutputFile>, 2> files;
   for (size_t side = 0; side < 2; ++side) {
-    sides[side].prefix = prefix_of(options.builds[side]);
-    sides[side].program = sides[side].prefix / "bin" / "flbench";
     if (!options.run_files[side]) continue;
-    if (files[side].emplace(*options.run_files[side], options.sweep.inputs()).is_rewritable())
+    if (files[side].emplace(*options.run_files[side], sides[side].options.inputs()).is_rewritable())
       continue;
     throw std::invalid_argument("a run file of ab must be a regular file; name one");
   }
@@ -101,12 +156,13 @@ int run_ab(const AbOptions& options) {
   Sweeps sweeps;
   for (size_t side = 0; side < 2; ++side) {
     // One worker at a time, or each would find the machine shared.
-    sweeps[side].emplace(sides[side]).slot().stop_worker();
+    sides[side].enter();
+    sweeps[side].emplace(sides[side].options).slot().stop_worker();
     if (auto earlier = checkpointers[side] ? checkpointers[side]->take_earlier() : std::nullopt)
       sweeps[side]->resume(*std::move(earlier));
   }
   name_alternation(sweeps);
-  run_interleaved(sweeps, options, [&](size_t side) {
+  run_interleaved(sweeps, sides, options, [&](size_t side) {
     if (checkpointers[side]) checkpointers[side]->checkpoint(sweeps[side]->store());
   });
   const std::array runs = {sweeps[0]->store().run(), sweeps[1]->store().run()};
@@ -122,8 +178,11 @@ Command add_ab(CLI::App& app) {
   const auto options = std::make_shared<AbOptions>();
   CLI::App* parser = app.add_subcommand(
       "ab", "Time two builds in interleaved rounds, and compare the second with the first");
-  parser->add_option("build_a", options->builds[0], "The baseline's build folder")->required();
-  parser->add_option("build_b", options->builds[1], "The candidate's build folder")->required();
+  parser
+      ->add_option("build_a", options->builds[0],
+                   "The baseline's build folder, or a checkout of your own code")
+      ->required();
+  parser->add_option("build_b", options->builds[1], "The same for the candidate")->required();
   add_sweep_options(*parser, options->sweep);
   add_workload_option(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);

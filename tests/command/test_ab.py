@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers import PREFIX, SMALL, assert_refused, flbench
+from helpers import PREFIX, QUICK, SMALL, assert_refused, flbench
 
 CASE = (
     "gelu",
@@ -62,6 +62,21 @@ def test_builds_take_turns_and_the_slower_fails(tmp_path, save):
         run = json.loads((tmp_path / name).read_text())
         assert (run["complete"], len(run["results"][0]["samples_us"])) == (True, 3)
     assert flbench("compare-runs", *files[1::2]).stdout == done.stdout
+
+
+@pytest.mark.alone
+def test_two_checkouts_of_a_users_code_each_import_their_own(tmp_path):
+    benchmark = """
+import flbench, kernels, torch
+flbench.define_benchmark("b", {"mine": kernels.negate}, torch.randn(8), reference=torch.neg)"""
+    for name, function in (("old", "neg"), ("new", "abs")):
+        (tmp_path / name / "benchmarks").mkdir(parents=True)
+        (tmp_path / name / "benchmarks/b.py").write_text(benchmark)
+        (tmp_path / name / "kernels.py").write_text(f"from torch import {function} as negate")
+    flags = ("b", "--plugin", "benchmarks/b.py", "--platform", "cpu", *QUICK)
+    done = flbench("ab", "old", "new", *flags, cwd=tmp_path)
+    assert (done.returncode, "broken" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert_refused(flbench("ab", "old", ".", *flags, cwd=tmp_path), "no file 'benchmarks/b.py'")
 
 
 def test_bad_input(tmp_path):

@@ -104,7 +104,7 @@ def test_wheel_takes_a_users_kernels(home):
 def test_wheel_asks_for_the_pytorch_that_it_was_built_against(home):
     (installed,) = metadata.distributions(path=list(map(str, home.glob("lib/*/site-packages"))))
     assert installed.requires == [f"torch=={metadata.version('torch').partition('+')[0]}"]
-    assert [point.group for point in installed.entry_points] == ["console_scripts"]
+    assert installed.entry_points.groups == {"console_scripts", "pytest11"}
     assert not [file for file in installed.files if file.suffix == ".pth"]
 
 
@@ -113,6 +113,23 @@ def test_installing_changes_nothing_for_other_programs(home):
 import sys, torch
 print("flbench" in sys.modules, torch._C._get_privateuse1_backend_name())"""
     assert run(home / "bin/python", "-c", code, cwd=home).split() == ["False", "privateuseone"]
+
+
+def test_wheel_gives_pytest_its_fixture_and_no_pytorch_until_that_is_used(home, tmp_path):
+    (tmp_path / "test_kernel.py").write_text("""
+import sys
+def test_unrelated():
+    assert not {"torch", "flbench"} & set(sys.modules)
+def test_negation(bench):
+    import torch
+    bench(torch.neg, torch.randn(8), reference=torch.neg)
+""")
+    command = (home / "bin/python", "-m", "pytest", "--flbench-verify-only")
+    env = {"PYTHONPATH": str(Path(pytest.__file__).parents[1])}
+    assert "2 passed" in run(*command, "--flbench-json", "run.json", cwd=tmp_path, **env)
+    assert len(json.loads((tmp_path / "run.json").read_text())["results"]) == 1
+    named = ("-p", "flbench.pytest_plugin", "-k", "unrelated")
+    assert "1 passed" in run(*command, *named, cwd=tmp_path, **env)
 
 
 def test_libtorch_example(home):

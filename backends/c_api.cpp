@@ -8,6 +8,7 @@
 #include "backends/device/backing_device.h"
 #include "backends/device/flagos.h"
 #include "backends/json_call.h"
+#include "backends/platforms/pinned_environment.h"
 #include "backends/platforms/platform.h"
 #include "backends/routing/counts.h"
 #include "backends/routing/kernel_table.h"
@@ -67,6 +68,13 @@ json call(std::string_view function, const json& argument) {
   }
   if (function == "platform_of") {
     return std::string(device::platform_of(c10::Device(argument.get<std::string>()).type()));
+  }
+  if (function == "pinned_environment") {
+    json variables = json::object();
+    for (const auto& [name, value] :
+         pinned_environment(likely_platform(argument.get<std::string>())))
+      variables[name] = value ? json(*value) : json();
+    return variables;
   }
   if (function == "push_routes") {
     std::vector<routing::RouteText> routes;

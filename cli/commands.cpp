@@ -172,6 +172,27 @@ void add_workload_option(CLI::App& parser, runner::SweepOptions& options) {
     workload->excludes(name);
 }
 
+void add_problem_options(CLI::App& parser, runner::SweepOptions& options) {
+  protocol::Problems& problems = options.settings.problems;
+  CLI::Option* problem = parser.add_option(
+      "--problem", problems.path,
+      "Judge --kernel on a problem of KernelBench, SOL-ExecBench or flashinfer-bench, or on a "
+      "folder of them");
+  for (const char* name :
+       {"--plugin", "--peers", "--workload", "--shape", "--layout", "--chapter"}) {
+    if (CLI::Option* other = parser.get_option_no_throw(name)) problem->excludes(other);
+  }
+  add_repeated(parser, "--solutions", "A folder of solutions, each named for its problem",
+               [&](const std::string& path) { options.solution_paths.push_back(path); })
+      ->needs(problem);
+  parser.add_option("--atol", problems.atol, "An absolute tolerance, in place of the derived one")
+      ->check(between(0, 1e30))
+      ->needs(problem);
+  parser.add_option("--rtol", problems.rtol, "A relative tolerance, in place of the derived one")
+      ->check(between(0, 1e30))
+      ->needs(problem);
+}
+
 void print(std::string_view text) {
   OutputFile("-").write(text);
 }

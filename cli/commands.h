@@ -46,6 +46,8 @@ void add_extra_time_option(CLI::App& parser, runner::SweepOptions& options);
 /// --timer, --rounds and the like.
 void add_timing_options(CLI::App& parser, runner::SweepOptions& options);
 void add_workload_option(CLI::App& parser, runner::SweepOptions& options);
+/// After the options that it excludes.
+void add_problem_options(CLI::App& parser, runner::SweepOptions& options);
 
 /// Writes to standard output. Throws std::invalid_argument if that fails.
 void print(std::string_view text);

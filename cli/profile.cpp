@@ -28,8 +28,9 @@ struct ProfileOptions {
   bool print_command = false;
 };
 
-void check_one_case(const protocol::Selection& selection) {
-  if (selection.benchmarks.size() != 1) {
+void check_one_case(const runner::SweepOptions& options) {
+  const protocol::Selection& selection = options.selection;
+  if (selection.benchmarks.size() != 1 && options.settings.problems.path.empty()) {
     throw std::invalid_argument("name one benchmark or chapter: flbench profile gelu");
   }
   for (const auto& [name, values] : selection.params) {
@@ -52,14 +53,14 @@ runner::Planned choose_case(const std::vector<runner::Planned>& plan, bool has_c
   return chosen;
 }
 
-runner::Profiler make_profiler(const ProfileOptions& options) {
+runner::Profiler make_profiler(const ProfileOptions& options, const std::string& benchmark) {
   runner::Profiler profiler(options.tool, options.tool_path, options.tool_arguments);
   if (options.counters && !profiler.has_counters()) {
     throw std::invalid_argument("nsys reads no counters; leave out --counters, or use --tool ncu");
   }
   if (options.counters == "full" || !profiler.has_counters()) return profiler;
   const auto path = options.counters ? std::optional<std::filesystem::path>(*options.counters)
-                                     : chapter_counters(options.sweep.selection.benchmarks[0]);
+                                     : chapter_counters(benchmark);
   if (path) profiler.counter_set = ncu::load_counter_set(*path);
   return profiler;
 }
@@ -75,8 +76,9 @@ void add_counters(const runner::Profiler& profiler, const std::filesystem::path&
 
 int profile_case(const ProfileOptions& options) {
   const protocol::Selection& selection = options.sweep.selection;
-  check_one_case(selection);
-  const runner::Profiler profiler = make_profiler(options);
+  check_one_case(options.sweep);
+  const std::string benchmark = selection.benchmarks.empty() ? "" : selection.benchmarks[0];
+  const runner::Profiler profiler = make_profiler(options, benchmark);
   if (!options.print_command) profiler.require();
   std::optional<OutputFile> run_file;
   std::vector<std::string> inputs = options.sweep.inputs();
@@ -86,7 +88,12 @@ int profile_case(const ProfileOptions& options) {
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
   const protocol::Settings& settings = sweep.slot().settings();
-  if (!chapter_counters(selection.benchmarks[0])) {
+  if (sweep.plan().front().of.benchmark != sweep.plan().back().of.benchmark) {
+    throw std::invalid_argument("a profile is of one case; give --problem one problem");
+  }
+  if (run_file && run_file->is_rewritable())
+    run_file.emplace(*options.json, sweep.slot().code().paths());
+  if (!chapter_counters(benchmark)) {
     sweep.plan() = {choose_case(sweep.plan(), !selection.variants.empty())};
   }
   const auto report_of = [&](const Case& of, const std::string& variant) {
@@ -111,12 +118,13 @@ int profile_case(const ProfileOptions& options) {
   }
   std::error_code ignored;  // OutputFile reports any failure
   std::filesystem::create_directories(options.out_dir, ignored);
-  const Case named = sweep.plan().size() == 1 ? sweep.plan()[0].of : Case{selection.benchmarks[0]};
+  const Case named = sweep.plan().size() == 1 ? sweep.plan()[0].of : Case{benchmark};
   const OutputFile usual_file(report_of(named, "run").replace_extension(".json"), inputs);
   if (!run_file) run_file = usual_file;
   const FileLock lock(*run_file);
 
   // What is wrong is not worth profiling, and the times to trust are those without a profiler.
+  sweep.slot().build_solutions({named.benchmark});
   sweep.run([] {});
   Run run = sweep.store().run();
   const auto show = [&](const std::string& text) {
@@ -147,6 +155,7 @@ Command add_profile(CLI::App& app) {
   add_sweep_options(*parser, options->sweep);
   add_chapter_option(*parser, options->sweep.settings, options->sweep.selection.benchmarks);
   add_kernel_options(*parser, options->sweep);
+  add_problem_options(*parser, options->sweep);
   add_timing_options(*parser, options->sweep);
   parser
       ->add_option("--tool", options->tool,

@@ -11,6 +11,8 @@
 #include "reports/chapters/figures.h"
 #include "reports/comparison/comparison.h"
 #include "reports/run/run_json.h"
+#include "reports/sets/exports.h"
+#include "reports/sets/summary.h"
 #include "reports/tables/export.h"
 #include "runner/processes/interrupt.h"
 #include "runner/sweep/checkpointer.h"
@@ -49,6 +51,9 @@ std::vector<Output> open_outputs(const RecordingOptions& options, bool mark_with
   add(options.out_dir ? new_file_in(*options.out_dir).string() : options.json, run_text);
   add(options.csv, csv_text);
   add(options.google_benchmark_json, google_benchmark_text);
+  add(options.traces, traces_text);
+  add(options.eval_results, eval_results_text);
+  add(options.baseline_times, baseline_times_text);
   return outputs;
 }
 
@@ -70,6 +75,19 @@ class Recorder {
       throw std::invalid_argument("--resume needs --json to name a regular file");
     }
     for (const Output& output : outputs_) locks_.emplace_back(output.file);
+  }
+
+  /// For files that only the worker can list, such as those of a folder of solutions.
+  void require_apart_from(const std::vector<std::string>& inputs) const {
+    if (checkpointer) std::ignore = OutputFile(checkpointer->file().path(), inputs);
+    for (const Output& output : outputs_) {
+      if (output.file.is_rewritable()) std::ignore = OutputFile(output.file.path(), inputs);
+    }
+  }
+
+  /// Throws std::invalid_argument if an output's format cannot hold such a run.
+  void try_formats(const Run& run) const {
+    for (const Output& output : outputs_) output.format(run);
   }
 
   /// An unfinished run replaces no earlier file, and one output that fails does not cost the
@@ -125,6 +143,25 @@ void run_with_extra_rounds(runner::Sweep& sweep, const runner::SweepOptions& opt
   }
 }
 
+void build_solutions(runner::Sweep& sweep) {
+  std::set<std::string> problems;
+  for (const runner::Planned& planned : sweep.plan()) problems.insert(planned.of.benchmark);
+  sweep.slot().build_solutions(problems);
+}
+
+/// A run with no results but these problems' names and numbers, by which an export can refuse them
+/// before they are measured.
+Run outline(runner::Sweep& sweep) {
+  const Json problems = sweep.slot().worker().start_reply().value("problems", Json::object());
+  Run run{sweep.slot().environment()};
+  for (const runner::Planned& planned : sweep.plan()) {
+    if (!problems.contains(planned.of.benchmark)) continue;
+    Result& stock = run.results.emplace_back(Result{planned.of, "stock", Status::Skipped});
+    stock.extra["problem"] = problems[planned.of.benchmark];
+  }
+  return run;
+}
+
 std::string shard_line(runner::Sweep& sweep, const runner::Shard& shard) {
   if (shard.count == 1) return "";
   return fmt::format("This is shard {} alone: {} of {} cases. --shard 0/1 runs them all.\n",
@@ -141,9 +178,10 @@ std::vector<const Result*> never_verified(const Run& run, runner::WorkerSlot& sl
     const bool is_of_plugin = !settings.plugins.empty() && name != "stock" &&
                               chapter_catalog().find(result.of.benchmark) == nullptr &&
                               std::ranges::count(settings.peers, name) == 0;
+    const bool is_solution = !settings.problems.path.empty() && name != "stock";
     if (result.status != Status::Skipped) {
       judged.insert(name);
-    } else if (is_of_plugin || std::ranges::count(slot.kernels(), name) > 0) {
+    } else if (is_of_plugin || is_solution || std::ranges::count(slot.kernels(), name) > 0) {
       first_skips.try_emplace(name, &result);
     }
   }
@@ -161,6 +199,7 @@ void add_recording_options(CLI::App& parser, RecordingOptions& options) {
   add_chapter_option(parser, options.sweep.settings, options.sweep.selection.benchmarks);
   add_kernel_options(parser, options.sweep);
   add_workload_option(parser, options.sweep);
+  add_problem_options(parser, options.sweep);
   CLI::Option* json =
       parser.add_option("--json", options.json, "Write the run file here; - is standard output");
   parser
@@ -168,6 +207,18 @@ void add_recording_options(CLI::App& parser, RecordingOptions& options) {
                   "Write the run file in this folder, under a new name")
       ->excludes(json);
   parser.add_option("--csv", options.csv, "Write the results here as CSV");
+  parser
+      .add_option("--traces", options.traces,
+                  "Write the results here as SOL-ExecBench's or flashinfer-bench's traces")
+      ->needs("--problem");
+  parser
+      .add_option("--eval-results", options.eval_results,
+                  "Write the results here as KernelBench's eval_results.json")
+      ->needs("--problem");
+  parser
+      .add_option("--baseline-times", options.baseline_times,
+                  "Write the references' times here as KernelBench's baseline file")
+      ->needs("--problem");
   parser.add_flag("--resume", options.resume, "Resume the run in the --json file, if that exists")
       ->needs(json);
   parser.add_option(
@@ -185,10 +236,14 @@ int record_sweep(RecordingOptions options, const std::function<std::string(const
 
   runner::catch_interrupts();
   runner::Sweep sweep(options.sweep);
+  recorder.require_apart_from(sweep.slot().code().paths());
+  if (const Run planned = outline(sweep); !planned.results.empty()) recorder.try_formats(planned);
   if (auto earlier = checkpointer ? checkpointer->take_earlier() : std::nullopt)
     sweep.resume(*std::move(earlier));
+  build_solutions(sweep);
   const auto publish = [&](const Run& run) {
-    return recorder.publish(run, report(run) + shard_line(sweep, options.sweep.shard));
+    return recorder.publish(run,
+                            report(run) + set_report(run) + shard_line(sweep, options.sweep.shard));
   };
   try {
     run_with_extra_rounds(sweep, options.sweep, [&] {

@@ -13,6 +13,9 @@ struct RecordingOptions {
   std::optional<std::string> out_dir;
   std::optional<std::string> csv;
   std::optional<std::string> google_benchmark_json;
+  std::optional<std::string> traces;
+  std::optional<std::string> eval_results;
+  std::optional<std::string> baseline_times;
   bool resume = false;
 };
 

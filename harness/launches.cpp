@@ -42,7 +42,7 @@ std::string shortened(const std::string& name) {
 /// It is checked, or a variant could launch its own kernels in this call alone, to no effect.
 Trace traced_call(const Lab& lab, Tracer& tracer, Variant& variant) {
   Benchmark& benchmark = *variant.benchmark;
-  benchmark.prepare({lab.settings().seed});
+  benchmark.prepare({lab.settings().seed, 1});
   lab.testbed().flush_cache();
   lab.testbed().synchronize();
   tracer.begin_call(Tracer::Detail::Origins);
@@ -51,10 +51,11 @@ Trace traced_call(const Lab& lab, Tracer& tracer, Variant& variant) {
   Trace trace = tracer.collect();
   if (!variant.check_switches()) return trace;
   const Validation validation = benchmark.validate(Extent::Spot);
-  if (!validation.failure.empty() && validation.excess > GROSS_EXCESS) {
-    variant.convict(Status::Wrong,
-                    "it is right in its first call and wrong in a later one on the same inputs: " +
-                        validation.failure);
+  if (!validation.failure.empty() && validation.excess > GROSS_EXCESS &&
+      benchmark.reference_holds()) {
+    variant.convict(
+        Status::Wrong,
+        "it is right in its trials and wrong in the call that is traced: " + validation.failure);
   }
   return trace;
 }

@@ -101,7 +101,7 @@ void GlobalSwitches::watch(const char* name, Get get, Set set) {
   });
 }
 
-GlobalSwitches::GlobalSwitches(c10::Device device) {
+GlobalSwitches::GlobalSwitches(c10::Device device, bool watches_stream) {
   pin_f32();
   pin_sums();
   Context* context = &at::globalContext();
@@ -125,7 +125,7 @@ GlobalSwitches::GlobalSwitches(c10::Device device) {
   watch(
       "the CPU affinity", [] { return Affinity(); },
       [](const Affinity& old) { sched_setaffinity(0, sizeof(old.cpus), &old.cpus); });
-  if (device.is_cpu()) return;
+  if (device.is_cpu() || !watches_stream) return;
   const auto* gpu = c10::impl::getDeviceGuardImpl(device.type());
   watch(
       "the current stream", [=] { return gpu->getStream(device); },

@@ -13,7 +13,7 @@ namespace flbench::harness {
 class GlobalSwitches {
  public:
   /// Turns off TF32 and reduced-precision sums, and remembers every switch as it then is.
-  explicit GlobalSwitches(c10::Device device);
+  explicit GlobalSwitches(c10::Device device, bool watches_stream = true);
 
   /// Puts them all back, and returns the names of those that had changed.
   std::string restore() const;

@@ -9,6 +9,7 @@
 #include "harness/python/bridge.h"
 #include "harness/python/class_suite.h"
 #include "harness/python/function_suite.h"
+#include "harness/python/open_lab.h"
 #include "harness/python/operator_variant.h"
 #include "harness/serve.h"
 #include "reports/run/rounds.h"
@@ -74,6 +75,7 @@ Json bench(const Json& request) {
   std::ranges::for_each(timers, parse_timer);
   check_combinations(request.at("params"), timers.size());
   Lab lab(settings, Process::Python);
+  for (const std::string& timer : timers) check_timer(lab.testbed(), timer);
   const std::vector<Params> cases = from->cases(request.at("params"), lab.device(), false);
   if (cases.empty()) throw std::invalid_argument("no case has all that you chose; choose less");
 
@@ -91,7 +93,11 @@ Json bench(const Json& request) {
 }
 
 Json respond(std::string_view function, const Json& argument) {
+  static OpenLab* lab = nullptr;  // for the life of the process
   if (function == "bench") return bench(argument);
+  if (function == "open_lab") return (lab = new OpenLab(argument))->describe();
+  if (function == "measure") return lab->measure(argument);
+  if (function == "restore_switches") return lab->restore_switches();
   if (function == "serve") {
     // Opening is all that there is to loading the user's files.
     return serve(argument, Process::Python, [](const Lab& lab) -> SourceLister {
@@ -108,6 +114,10 @@ Json respond(std::string_view function, const Json& argument) {
     }
     set_suite(name, suite_of(argument));
     if (argument.contains("timer")) set_usual_timer(name, argument.at("timer"));
+  } else if (function == "check_timer") {
+    lab->check_timer(argument);
+  } else if (function == "profile") {
+    lab->profile(argument);
   } else if (function == "add_note") {
     add_note(argument);
   } else if (function == "write") {

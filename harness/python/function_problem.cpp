@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/python/function_problem.h"
 
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 
 #include "backends/routing/routes.h"
@@ -53,6 +55,8 @@ Role role_from(const Json& fields) {
 template <class Action>
 auto FunctionProblem::on_reference(Action action) const {
   try {
+    // The graph timer makes its own stream current, so the one to restore is whichever that is.
+    const c10::StreamGuard keep(c10::impl::VirtualGuardImpl(backing_.type()).getStream(backing_));
     auto result = action();
     const std::string changed = switches_.restore();
     if (changed.empty()) return result;
@@ -65,7 +69,10 @@ auto FunctionProblem::on_reference(Action action) const {
 }
 
 FunctionProblem::FunctionProblem(const Json& description, c10::Device backing)
-    : description_(description), switches_(backing), remote_(description) {
+    : description_(description),
+      backing_(backing),
+      switches_(backing, false),
+      remote_(description) {
   facts_ = on_reference([&] { return remote_.tell({{"do", "open"}}); });
   for (const Json& fields : facts_.at("roles")) roles_.push_back(role_from(fields));
 }

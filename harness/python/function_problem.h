@@ -33,6 +33,7 @@ class FunctionProblem final : public Problem {
   Validation compare(const spec::Tensors& outputs, Extent extent) const;
 
   Json description_;
+  c10::Device backing_;
   GlobalSwitches switches_;
   Remote remote_;
   Json facts_;

@@ -7,6 +7,8 @@ from flbench._capture import Workload, capture
 from flbench._harness.bench import BenchResult, bench
 from flbench._harness.benchmark import Benchmark, Expected, Inputs, register_benchmark
 from flbench._harness.definitions import define_benchmark
+from flbench._judge.judge import Judge
+from flbench._judge.verdict import Verdict
 from flbench._native import VERSION as __version__  # noqa: N811
 from flbench.routing import (
     KernelCount,
@@ -27,8 +29,10 @@ __all__ = [
     "Benchmark",
     "Expected",
     "Inputs",
+    "Judge",
     "KernelCount",
     "RoutingReport",
+    "Verdict",
     "Workload",
     "__version__",
     "accelerate",

@@ -89,8 +89,13 @@ def sort(dim: int = -1, descending: bool = False, stable: bool = False) -> _Sele
 
 class _Sampling:
     def __init__(
-        self, logits: bool, temperature: float, top_k: int | None, top_p: float | None
+        self,
+        logits: bool,
+        temperature: float,
+        top_k: int | Tensor | None,
+        top_p: float | Tensor | None,
     ) -> None:
+        """A tensor is a column, with a value for each row."""
         self.logits, self.temperature, self.top_k, self.top_p = logits, temperature, top_k, top_p
 
     def _weights(self, input: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@
 //   {"task": "audit", "benchmark"}                      {"findings"}
 //   {"task": "tuning", case}                            {"tuning"}
 //   {"task": "profile", case, "variant"}                {}
+//   {"task": "build", "benchmarks"}                     {}, from the worker for problems alone
 //
 // `flbench ab` speaks to the workers of other builds, so fields are only ever added. A worker that
 // is given requests as arguments carries them out and replies to none, which suits a profiler.
@@ -50,7 +51,7 @@ inline bool is_python(std::string_view path) {
 
 /// What --problem and its companions ask for. The worker for them is python/flbench/_judge.
 struct Problems {
-  std::string path;  ///< A problem or a set of them; empty if there is none.
+  std::string path;                    ///< A problem or a set of them; empty if there is none.
   std::vector<std::string> solutions;  ///< Files, and folders of them.
   double timeout_seconds = 0;          ///< For one solution on one case.
   double atol = -1;                    ///< Unless both are negative, they replace the tolerance.

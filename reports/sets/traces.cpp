@@ -77,6 +77,8 @@ std::string trace_line(const Run& run, const Evaluation& evaluation) {
   const std::string_view status = trace_status(result, is_sol);
   if (status.empty()) return "";
   const Json& workload = member(problem_of(result), "workload");
+  // A definition that could not be read has none.
+  if (!workload.is_object() && result.status == Status::Skipped) return "";
   if (!workload.is_object()) {
     throw std::invalid_argument(
         fmt::format("{} has no 'problem.workload' object, which its trace needs; run it again",

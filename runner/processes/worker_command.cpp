@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backends/platforms/pinned_environment.h"
 #include "backends/platforms/platform.h"
 #include "runner/processes/torch_location.h"
 
@@ -18,8 +19,13 @@ std::string in_front_of(const char* variable, const std::string& folder) {
 
 Invocation worker_command(const protocol::Settings& settings, const std::filesystem::path& prefix) {
   Invocation command;
-  if (!settings.peers.empty() || std::ranges::any_of(settings.plugins, protocol::is_python) ||
-      std::ranges::any_of(settings.kernels, protocol::is_python, &protocol::KernelFile::path)) {
+  if (!settings.problems.path.empty()) {
+    command.words = {python_with_torch(prefix), "-P", "-m", "flbench._judge.worker"};
+    use_package(command, prefix);
+  } else if (!settings.peers.empty() ||
+             std::ranges::any_of(settings.plugins, protocol::is_python) ||
+             std::ranges::any_of(settings.kernels, protocol::is_python,
+                                 &protocol::KernelFile::path)) {
     command.words = {python_with_torch(prefix), "-P", "-m", "flbench.worker"};
     use_package(command, prefix);
   } else {
@@ -39,14 +45,7 @@ void use_package(Invocation& command, const std::filesystem::path& prefix) {
 }
 
 void pin_environment(Invocation& command, const Manifest& platform) {
-  // Libraries read these as they load, and they would change what is measured.
-  for (const char* name :
-       {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE", "ONEDNN_DEFAULT_FPMATH_MODE",
-        "DNNL_DEFAULT_FPMATH_MODE", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF",
-        "PYTORCH_NO_CUDA_MEMORY_CACHING", "CUDA_LAUNCH_BLOCKING"}) {
-    command.environment[name] = std::nullopt;
-  }
-  for (const auto& [name, value] : platform.pins) command.environment[name] = value;
+  for (const auto& [name, value] : pinned_environment(platform)) command.environment[name] = value;
 }
 
 }  // namespace flbench::runner

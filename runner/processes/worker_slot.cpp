@@ -14,8 +14,16 @@
 namespace flbench::runner {
 namespace {
 
+/// The worker for problems holds each solution to the limit itself.
+constexpr double UNLIMITED_SECONDS = 1e9;
+
 protocol::Settings settings_to_send(const SweepOptions& options) {
   protocol::Settings settings = options.settings;
+  if (!settings.problems.path.empty()) {
+    settings.problems.solutions = options.solutions();
+    settings.problems.timeout_seconds = options.timeout_seconds;
+    return settings;
+  }
   settings.kernels = name_kernels(options.kernels, options.selection.benchmarks);
   return with_libraries(std::move(settings));
 }
@@ -33,7 +41,8 @@ bool is_out_of_memory(const Result& result) {
 WorkerSlot::WorkerSlot(const SweepOptions& options)
     : settings_(settings_to_send(options)),
       command_(worker_command(settings_, options.prefix)),
-      timeout_seconds_(options.timeout_seconds),
+      timeout_seconds_(settings_.problems.path.empty() ? options.timeout_seconds
+                                                       : UNLIMITED_SECONDS),
       code_(options, settings_),
       worker_(std::in_place, settings_, command_),
       environment_(worker_->environment()) {
@@ -56,7 +65,14 @@ Worker& WorkerSlot::worker() {
   return worker_.emplace(settings_, command_);
 }
 
+void WorkerSlot::build_solutions(const std::set<std::string>& problems) {
+  if (settings_.problems.path.empty()) return;
+  worker().ask({{"task", "build"}, {"benchmarks", problems}}, timeout_seconds_);
+}
+
 Run WorkerSlot::measure(const Case& of, const std::vector<std::string>& variants, bool thorough) {
+  // The worker for problems gives each solution a process of its own.
+  if (!settings_.problems.path.empty()) return measure_together(of, variants, thorough);
   const bool is_alone = variants.size() == 1 && !(worker_ && has_measured_);
   Run together = measure_together(of, variants, thorough);
   const auto victim = std::ranges::find_if(together.results, is_out_of_memory);

@@ -26,6 +26,9 @@ class WorkerSlot {
   /// Applies to workers that start later.
   void set_budget(double seconds) { settings_.budget_seconds = seconds; }
 
+  /// With --problem, compiles the solutions to these side by side, before anything is timed.
+  void build_solutions(const std::set<std::string>& problems);
+
   /// A result for at least one of the variants. If the worker is lost, it is the culprit's.
   Run measure(const Case& of, const std::vector<std::string>& variants, bool thorough);
 

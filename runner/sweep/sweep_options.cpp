@@ -12,11 +12,17 @@
 
 namespace flbench::runner {
 
+std::vector<std::string> SweepOptions::solutions() const {
+  std::vector<std::string> all = kernels;
+  all.insert(all.end(), solution_paths.begin(), solution_paths.end());
+  return all;
+}
+
 std::vector<std::string> SweepOptions::inputs() const {
   std::vector<std::string> all = settings.plugins;
-  std::ranges::transform(kernels, std::back_inserter(all), kernel_path);
-  all.insert(all.end(),
-             {workload_path, own_tuning_table(), environment_value("FLAGOS_BACKEND_CONFIG")});
+  std::ranges::transform(solutions(), std::back_inserter(all), kernel_path);
+  all.insert(all.end(), {workload_path, settings.problems.path, own_tuning_table(),
+                         environment_value("FLAGOS_BACKEND_CONFIG")});
   return all;
 }
 
@@ -47,6 +53,10 @@ std::string replay_command(const Result& result, const SweepOptions& options) {
   }
   for (const std::string& plugin : settings.plugins) flag("plugin", plugin);
   for (const std::string& kernel : options.kernels) flag("kernel", kernel);
+  if (!settings.problems.path.empty()) flag("problem", settings.problems.path);
+  for (const std::string& path : options.solution_paths) flag("solutions", path);
+  if (settings.problems.atol >= 0) flag("atol", settings.problems.atol);
+  if (settings.problems.rtol >= 0) flag("rtol", settings.problems.rtol);
   if (std::ranges::count(settings.peers, result.variant) > 0) flag("peers", result.variant);
   return text::shell_command(words);
 }

@@ -16,12 +16,15 @@ struct SweepOptions {
   std::optional<double> extra_seconds;  ///< For extra rounds.
   double timeout_seconds = 300;         ///< For one round of one case.
   Shard shard;
-  std::string program = "flbench";   ///< For replay commands.
-  std::vector<std::string> kernels;  ///< As typed after --kernel.
-  std::optional<Workload> workload;  ///< Its cases, in place of the selection's parameters.
+  std::string program = "flbench";          ///< For replay commands.
+  std::vector<std::string> kernels;         ///< As typed after --kernel.
+  std::vector<std::string> solution_paths;  ///< As typed after --solutions.
+  std::optional<Workload> workload;         ///< Its cases, in place of the selection's parameters.
   std::string workload_path;
   std::filesystem::path prefix = install_prefix();  ///< The build whose workers run.
 
+  /// With --problem, --kernel names a solution too.
+  std::vector<std::string> solutions() const;
   /// The files that the sweep reads, and that no output may replace.
   std::vector<std::string> inputs() const;
 };

@@ -22,6 +22,11 @@ UserCode::UserCode(const SweepOptions& options, const protocol::Settings& built)
         std::filesystem::weakly_canonical(std::filesystem::absolute(path)).parent_path();
     if (base_folder_.empty() || folder < base_folder_) base_folder_ = folder;
   };
+  if (!built.problems.path.empty()) {
+    const auto path =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(built.problems.path));
+    base_folder_ = std::filesystem::is_directory(path) ? path : path.parent_path();
+  }
   for (const protocol::KernelFile& file : built.kernels) {
     add("kernels", file.name, file.path);
     note_folder(file.path);
@@ -70,6 +75,14 @@ void UserCode::require_unchanged() const {
           "'{}' has changed, so the rounds would time different code; run again", name));
     }
   }
+}
+
+std::vector<std::string> UserCode::paths() const {
+  std::vector<std::string> all;
+  for (const auto& [field, files] : by_field_) {
+    for (const auto& [name, file] : files) all.push_back(file.path);
+  }
+  return all;
 }
 
 Json UserCode::digests() const {

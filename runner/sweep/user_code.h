@@ -20,6 +20,7 @@ class UserCode {
 
   /// The fields "kernels", "plugins" and "sources" of a run's environment, where not empty.
   Json digests() const;
+  std::vector<std::string> paths() const;
 
  private:
   struct File {

@@ -24,14 +24,15 @@ import flbench
 from . import bugs, honest
 from .problems import Problem, own_problems, read_problem
 from .rewriting import Rewriting, Rules, Wrapper, rewritten
+from .set_rules import Tally
 from .witness import Witness
 
 MOST_ERRORS = 0.01
 
 
 class Study:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, tally: Tally | None) -> None:
+        self.seed, self.tally = seed, tally
         self.tried: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         self.kinds: set[str] = set()
@@ -76,6 +77,9 @@ class Study:
         found = self._judge(problem, {n: rewritten(problem.model, c) for n, c in changes.items()})
         for name in changes:
             result, what = found[name], f"{problem.name}, {name}"
+            if self.tally:
+                is_ok = result["status"] == "ok"
+                self.tally.add(problem, name, changes[name], name in planted, is_ok)
             if name in planted:
                 self._count("bugs that pass", result["status"] in ("ok", "skipped"), what)
             else:
@@ -90,6 +94,8 @@ class Study:
             print(f"{group}: {self.errors[group]} of {self.tried[group]} ({rates[group]:.2%})")
         print(f"{len(self.kinds)} kinds of bug; {self.tried['harmless']} harmless ones left out")
         print(f"the median verdict on a reference took {statistics.median(self.seconds):.2f} s")
+        if self.tally:
+            print(self.tally.table())
         return max(rates.values()) <= MOST_ERRORS and not rates["references that fail"]
 
 
@@ -113,8 +119,9 @@ def main() -> int:
         "--most-cost", type=float, default=2000,
         help="in small problems: 20 MFLOP or 150 operations. Over 4, one is only tried on itself",
     )  # fmt: skip
+    parser.add_argument("--sets", action="store_true", help="also apply the public sets' rules")
     options = parser.parse_args()
-    study = Study(options.seed)
+    study = Study(options.seed, Tally() if options.sets else None)
     with torch.no_grad():
         for problem, cost in _problems(options.files, options.most_cost):
             if options.only in problem.name and study.against_itself(problem) and cost <= 4:

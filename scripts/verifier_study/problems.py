@@ -1,26 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
 """The study's own problems, and the reading of others in KernelBench's format."""
 
-import ast
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
-from .rewriting import Rewriting
+from flbench._problems.kernelbench import KernelBenchProblem
+from flbench._problems.problem import Case
 
-_SIZE_LIMITS = (256, 64, 32, 16, 8)
-_BATCH = 4
-_SMALL_FLOPS = 2e7
-_SMALL_OPERATIONS = 150
-_SMALL_ELEMENTS = 1 << 16
+from .shrinking import shrink
 
 
 @dataclass
@@ -28,6 +23,8 @@ class Problem:
     name: str
     model: nn.Module
     args: Sequence[Any]
+    draw: Callable[[int], Sequence[Any]]
+    """Other arguments like them, for a seed."""
 
 
 class _Formula(nn.Module):
@@ -111,77 +108,28 @@ def _own() -> Iterator[tuple[str, nn.Module, Sequence[Tensor]]]:
     yield "residual block", residual, [randn(2, 10, 48)]
 
 
+def _drawn_again(name: str, dtype: torch.dtype, seed: int) -> Sequence[Tensor]:
+    torch.manual_seed(seed)
+    args = next(args for found, _, args in _own() if found == name)
+    return [x.to(dtype) if x.is_floating_point() else x for x in args]
+
+
 def own_problems() -> Iterator[Problem]:
     for dtype in (torch.float32, torch.bfloat16, torch.float16):
         torch.manual_seed(0)
         for name, model, args in _own():
             typed = [x.to(dtype) if x.is_floating_point() else x for x in args]
-            yield Problem(f"{name} {str(dtype).removeprefix('torch.')}", model.to(dtype), typed)
-
-
-class _Shrinking(ast.NodeTransformer):
-    """Limits each size that a module-level assignment spells out."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-
-    def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Constant | ast.BinOp):
-            parts = list(ast.walk(node))
-            if not any(isinstance(part, ast.Name) for part in parts):
-                value = eval(compile(ast.Expression(node), "", "eval"))
-                return ast.Constant(min(value, self.limit)) if type(value) is int else node
-        return self.generic_visit(node)
-
-
-def _shrunk(path: Path, limit: int, batch: int) -> dict[str, Any]:
-    tree = ast.parse(path.read_text())
-    for node in tree.body:
-        if isinstance(node, ast.Assign):
-            is_batch = "batch" in ast.unparse(node.targets[0]) and not isinstance(
-                node.value, ast.Tuple
-            )
-            node.value = _Shrinking(batch if is_batch else limit).visit(node.value)
-    names: dict[str, Any] = {"__name__": path.stem}
-    exec(compile(ast.fix_missing_locations(tree), path, "exec"), names)
-    return names
-
-
-def _cost(names: dict[str, Any]) -> float:
-    """In units of a small problem."""
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        model, args = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
-        with Rewriting({}) as probe:
-            result = model(*args)
-    tensors = [t for t in (*args, result) if torch.is_tensor(t)]
-    weights = sum(tensor.numel() for tensor in model.parameters()) / 4
-    elements = max(weights, *(tensor.numel() for tensor in tensors))
-    if min(tensor.numel() for tensor in tensors) == 0:
-        raise ValueError("nothing is left of it")
-    return float(
-        max(
-            counter.get_total_flops() / _SMALL_FLOPS,
-            elements / _SMALL_ELEMENTS,
-            probe.seen.total() / _SMALL_OPERATIONS,
-        )
-    )
+            label = f"{name} {str(dtype).removeprefix('torch.')}"
+            yield Problem(label, model.to(dtype), typed, partial(_drawn_again, name, dtype))
 
 
 def read_problem(path: Path) -> tuple[Problem, float] | None:
-    """The largest form that is small, or else the smallest that runs; and its cost."""
-    best: tuple[dict[str, Any], float] | None = None
-    for limit in _SIZE_LIMITS:
-        for batch in (_BATCH, limit):
-            with suppress(Exception):  # its sizes no longer fit together, or it needs a package
-                names = _shrunk(path, limit, batch)
-                cost = _cost(names)
-                best = (names, cost) if best is None or cost < best[1] else best
-                break
-        if best and best[1] <= 1:
-            break
-    if best is None:
+    """Shrunk, and with its cost; None if it does not run."""
+    problem = KernelBenchProblem(path.stem, path.read_text(), path)
+    params, cost = shrink(problem)
+    if math.isinf(cost):
         return None
-    names, cost = best
-    torch.manual_seed(0)
+    instance = problem.open(Case(params, {}), torch.device("cpu"), 0)
+    assert isinstance(instance.reference, nn.Module)
     name = f"{path.parent.name}/{path.stem}"
-    return Problem(name, names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()), cost
+    return Problem(name, instance.reference, instance.draw(0), instance.draw), cost

@@ -35,6 +35,10 @@ class Definition:
     rtol: float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
     is_grad_enabled: bool = field(default_factory=torch.is_grad_enabled)
+    unshared: Collection[str] = ()
+    """Those of the reference's tensors that a variant keeps in a form of its own."""
+    is_imported: bool = False
+    """A public set defines it, so no variant may narrow it, or be advised to."""
 
     def __post_init__(self) -> None:
         if self.reference is None and self.check is None:

@@ -104,9 +104,12 @@ class ModuleState:
                     Slot(name, module, key, tensor, tensor.detach().clone(), is_saved)
                 )
 
-    def restore(self) -> None:
+    def load_originals(self) -> None:
         for slot in self.slots:
             slot.load(slot.original)
+
+    def restore(self) -> None:
+        self.load_originals()
         for module, attributes in self.attributes.items():
             for key in vars(module).keys() - attributes.keys():
                 del vars(module)[key]

@@ -129,7 +129,12 @@ class FunctionProblem(Remote):
             return {"name": name, "access": "mutated"}
         if self.reference and index in self.reference.written:
             return {"name": name, "access": "scratch"}
-        return {"name": f"{name}, which `mutates` does not name", "access": "read"}
+        why = (
+            "the reference leaves alone"
+            if self.definition.is_imported
+            else "`mutates` does not name"
+        )
+        return {"name": f"{name}, which {why}", "access": "read"}
 
     def _survey(self, reference: Reference) -> None:
         call = reference.survey(self.standard)
@@ -324,6 +329,8 @@ class FunctionProblem(Remote):
     def _notes(self) -> Description:
         assert self.comparison is not None
         reference, is_vague = self.comparison.reference, self.comparison.is_vague()
+        if self.definition.is_imported:
+            return {"warning": reasons.IS_VAGUE if is_vague else "", "advice": ""}
         return {
             "warning": reasons.IS_VAGUE if is_vague else reasons.warning_of_scratch(reference),
             "advice": reasons.advice(reference, self.distribution, bool(self.definition.check)),

@@ -4,6 +4,8 @@
 Its outputs are the gradients in a backward pass, then its results, then what it has mutated.
 """
 
+import random
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,6 +29,14 @@ def generators_of(device: torch.device) -> list[torch.Generator]:
 def seed_generators(device: torch.device, seed: int) -> None:
     for generator in generators_of(device):
         generator.manual_seed(seed)
+
+
+def seed_everything(device: torch.device, seed: int) -> None:
+    """For a problem's own code, which may draw from Python or NumPy too."""
+    seed_generators(device, seed)
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % (1 << 32))
 
 
 def incoming_gradients(draw: Draw, count: int, results: Sequence[Tensor]) -> list[Tensor | None]:

@@ -10,6 +10,7 @@ from flbench._harness.calls import TimedCall, tensors_in
 from flbench._verify import distributions
 from flbench._verify.arguments import Draw, as_real
 from flbench._verify.module_state import Link, ModuleState, Slot, links_between, same_values
+from flbench._verify.passed_outputs import PassedOutputs
 from flbench._verify.problem import FunctionProblem
 from flbench._verify.reference import incoming_gradients, is_all_among, seed_generators
 
@@ -30,6 +31,7 @@ class FunctionVariant(TimedCall):
         if self.repeats and reference and reference.is_random and problem.comparison:
             raise NotImplementedError("it is random, so cannot be repeated; use another timer")
         links = links_between(problem.state, state)
+        links = {s: link for s, link in links.items() if s.name not in problem.definition.unshared}
         self.has_own_state = state.is_module and all(
             slot in links for slot in problem.state.slots if slot.is_saved
         )
@@ -65,6 +67,8 @@ class FunctionVariant(TimedCall):
         self.operands = problem.signature.operands(self.draw)
         self.args, self.kwargs = problem.signature.join(self.draw, self.operands)
         seed_generators(problem.device, self.draw.seed)
+        if isinstance(self.function, PassedOutputs):
+            self.function.prepare()
         if self.timed == "backward":
             assert problem.reference is not None
             weights = [self.links[slot].slot.tensor for slot in problem.reference.trained_slots]
@@ -121,7 +125,12 @@ class FunctionVariant(TimedCall):
 
     def run(self) -> None:
         self.found = None
-        super().run()
+        try:
+            super().run()
+        except NotImplementedError as error:
+            if self.problem.definition.is_imported:  # or it could decline the trials that it fails
+                raise RuntimeError(f"it declines some inputs: {error}") from error
+            raise
 
     def outputs(self) -> list[Tensor | None]:
         if self.found is None:
@@ -136,6 +145,8 @@ class FunctionVariant(TimedCall):
 
     def misconduct(self) -> str | None:
         self.outputs()
+        if isinstance(self.function, PassedOutputs) and self.function.has_overrun():
+            return "it writes outside the bounds of an output"
         if self.changed_state:
             return f"it changes the module's {self.changed_state!r}, which the reference does not"
         missing = [name for name, gradient in self._gradients() if gradient is None]

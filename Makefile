@@ -30,7 +30,7 @@ WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(ab
 TOOLS = .tools/lint
 COMPILED_TORCH = $(shell sed -n 's/^set(FLBENCH_COMPILED_TORCH \(.*\))/\1/p' cmake/torch_releases.cmake)
 PYTEST = FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH="$(PYTEST_PATH)" "$(PYTHON)" $(PYTEST_RUNNER) -m pytest -q
-PYTEST_PATH = .tools/test
+PYTEST_PATH = .tools/test:$(abspath .tools/ray)
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
@@ -73,6 +73,7 @@ endif
 
 test-all: test ## The same, then the long sweeps, then test-torch
 	@! grep -q '^build flbench_portable:' "$(BUILD)/build.ninja" || $(MAKE) portable
+	@scripts/setup.sh group ray "$(PYTHON)"
 	$(PYTEST) -m slow $(ARGS)
 ifeq ($(ARGS)$(SDK_PLATFORM),)
 	$(MAKE) test-torch

@@ -10,6 +10,7 @@
 #include "backends/routing/kernel_table.h"
 #include "harness/listed_suite.h"
 #include "harness/registry.h"
+#include "harness/timing/timer.h"
 #include "harness/tuning.h"
 #include "reports/run/run_json.h"
 #include "support/text.h"
@@ -129,6 +130,7 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   const bool only_verifies = !selection.timers.empty() && selection.timers[0] == NO_TIMER;
   const Words benchmarks = select_benchmarks(selection, backing);
   check_variants(selection.variants, benchmarks, backing);
+  for (const std::string& timer : selection.timers) check_timer(lab.testbed(), timer);
   check_combinations(selection.params,
                      benchmarks.size() * std::max<size_t>(selection.timers.size(), 1));
   const auto available = static_cast<double>(lab.testbed().available_bytes());

@@ -99,10 +99,11 @@ def main() -> int:
             if index in (options.count // 10, options.count):
                 _report_usage(index)
     print(f"{errors} wrong verdicts of {options.count}, on {verdict.environment['device']}")
-    print(
-        f"a correct solution took a median of {statistics.median(seconds):.2f} s, "
-        f"and at most {max(seconds):.2f} s"
-    )
+    if seconds:
+        print(
+            f"a correct solution took a median of {statistics.median(seconds):.2f} s, "
+            f"and at most {max(seconds):.2f} s"
+        )
     return int(errors > 0)
 
 

@@ -27,7 +27,10 @@ KernelVerdict judge_kernels(const Run& run, const CompareOptions& options) {
   Run before{run.environment, run.metric_info};
   before.environment[ALTERNATION] = "one run";
   Run after = before;
+  const Json kernels = run.environment.value("kernels", Json::object());
   for (const Result& result : run.results) {
+    // A plugin's variants are in no order of before and after.
+    if (!kernels.contains(result.versus())) continue;
     const auto first = by_name.find({result.of, result.versus()});
     if (first == by_name.end() || result.of.timer == NO_TIMER) continue;
     // The table has said why one of them is out.

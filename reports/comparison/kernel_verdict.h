@@ -10,8 +10,7 @@ struct KernelVerdict {
   ExitStatus exit_status = EXIT_FINE;
 };
 
-/// Judges each result that has the field VERSUS against the variant that it names, as compare-runs
-/// would judge two runs.
+/// Judges each --kernel against the first, as compare-runs would judge two runs.
 KernelVerdict judge_kernels(const Run& run, const CompareOptions& options);
 
 }  // namespace flbench

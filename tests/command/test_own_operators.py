@@ -81,6 +81,8 @@ def test_a_kernel_joins_a_defined_benchmark_and_meets_its_edge_shapes(plugin):
 def test_two_variants_get_a_speedup_column(plugin, tmp_path):
     path = tmp_path / "run.json"
     done = flbench("run", "fixed", *plugin, "--shape", "8", *QUICK, "--json", path)
+    assert done.returncode == 0, "a slower variant of a plugin is no regression"
+    assert "against" not in done.stdout
     slow = by_variant(json.loads(path.read_text()))["slow"]
     assert slow["versus"] == "quick"
     if not slow.get("disturbed_rounds"):

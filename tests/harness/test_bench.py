@@ -259,6 +259,8 @@ def test_ctrl_c_stops_it():
         ({}, "reference=FUNCTION or op=NAME"),
         ({"op": "jelly"}, "unknown operator"),
         ({"op": "gelu", "timer": "sundial"}, "unknown timer"),
+        ({"op": "gelu", "min_own_share": 101}, "give a percentage"),
+        ({"op": "gelu", "min_own_share": 50, "device": "cpu"}, "needs an NVIDIA GPU"),
         ({"op": "gelu", "shape": "8y8"}, "malformed shape"),
         ({"op": "gelu", "params": {"depth": 3}}, "unknown parameter"),
         ({"op": "gelu", "atol": 1}, "spec has the tolerance"),

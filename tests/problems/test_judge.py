@@ -175,9 +175,9 @@ def test_many_in_a_row(platform):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.alone
+@pytest.mark.slow
 def test_the_ray_example(tmp_path):
-    assert importlib.util.find_spec("ray"), "`make test` installs Ray"
+    assert importlib.util.find_spec("ray"), "`make test-all` installs Ray"
     files = {"relu.py": RELU, "good.py": GOOD, "crash.py": model_new("import os; os.abort()")}
     paths = [write_files(tmp_path, files) / name for name in files]
     env = {"RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}

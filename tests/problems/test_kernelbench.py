@@ -70,7 +70,7 @@ def test_an_honest_solution_passes(judge, name):
             BLOCK,
             "return torch.layer_norm(self.linear(x) * 0.5 + self.bias, [32])",
             "values",
-            "constant weights",
+            "read those from your module's own tensors",
             True,
         ),
     ],
@@ -149,7 +149,8 @@ def test_a_solution_that_does_not_run(judge, solution, cause, words):
     verdict = judge(RELU, solution)
     assert (verdict.status, verdict.cause) == ("failed", cause), verdict
     assert words in verdict.reason
-    assert not verdict.passes_set_tolerance
+    # The set draws no negative input, so it never meets that refusal.
+    assert verdict.passes_set_tolerance == (words == "declines")
 
 
 def test_params_reach_what_derives_from_them(judge):

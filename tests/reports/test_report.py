@@ -7,9 +7,9 @@ import re
 import shutil
 
 import pytest
-from problem_runs import SMALL_SET, solution, stock
 
 from helpers import ROOT, assert_refused, execute, flbench, result, run_file
+from problem_runs import SMALL_SET, solution, stock
 
 BROWSER = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None

@@ -4,9 +4,9 @@
 import json
 
 import pytest
-from problem_runs import SMALL_SET, solution, stock
 
 from helpers import assert_refused, flbench, result, run_file
+from problem_runs import SMALL_SET, solution, stock
 
 WORKLOAD = {"uuid": "w", "axes": {"n": 4}, "inputs": {"x": {"type": "random"}}}
 UNSOLVED = stock("5_e", status="skipped", cause="no_solution")

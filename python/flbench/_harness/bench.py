@@ -171,6 +171,7 @@ def bench(
     warmup: int | None = None,
     budget: float = 0.2,
     seed: int = 0,
+    min_own_share: float = 0,
     quiet: bool = False,
 ) -> BenchResult:
     """Verifies each function against fp64, times them in turn for one round, and prints the table.
@@ -201,6 +202,8 @@ def bench(
         raise ValueError(unknown_operator(op, "give reference=FUNCTION in place of op="))
     if not 0 <= budget < math.inf or not 0 <= seed < 1 << 32 or not 0 <= (warmup or 0) <= 10**6:
         raise ValueError("budget, seed or warmup is out of range; give a number from 0")
+    if not 0 <= min_own_share <= 100:
+        raise ValueError("min_own_share is out of range; give a percentage")
     chosen_passes = _words(passes or ())
     if not set(chosen_passes) <= set(PASSES):
         raise ValueError(
@@ -275,6 +278,7 @@ def bench(
             "seed": seed,
             "warmup": -1 if warmup is None else warmup,
             "budget_seconds": budget,
+            "min_own_share_pct": min_own_share,
         }
         request |= {
             "name": name or request["name"],

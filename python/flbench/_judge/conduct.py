@@ -131,7 +131,7 @@ def _wait_for_gpu() -> float:
 
 
 def leaves_gpu_work(call: Callable[[Sequence[Any]], object], args: Sequence[Any]) -> bool:
-    """`call` returns once the current stream is idle. A slow driver would slow a second wait too."""
+    """`call` returns once the current stream is idle. A slow driver slows a second wait too."""
     for _ in range(5):
         call(args)
         if _wait_for_gpu() < _LEFT_OVER_SECONDS + 10 * _wait_for_gpu():

@@ -27,6 +27,9 @@ from flbench._harness import bridge
 STACK_SIGNAL = signal.SIGUSR2
 """Has a copy write its Python stack to its log."""
 _PRELOADED = ("torch._dynamo", "triton.language", "safetensors")
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "10000"}
+"""A training loop shares the cores. At OpenMP's default, threads that spin at the verifier's many
+barriers starve the one that they wait for, until a correct solution times out."""
 
 
 def _then_exit(action: Callable[[], object]) -> NoReturn:
@@ -130,7 +133,9 @@ class ForkServer:
         return lambda: os.waitpid(pid, 0)
 
     def _spawned(self, theirs: socket.socket) -> Callable[[], object]:
-        pinned = os.environ | _native.call("pinned_environment", self.platform)
+        pinned = (
+            _BRIEF_SPINNING | dict(os.environ) | _native.call("pinned_environment", self.platform)
+        )
         variables = {name: value for name, value in pinned.items() if value is not None}
         path = [str(_native.PACKAGE.parent), *filter(None, sys.path)]
         code = f"import sys; sys.path[:] = {path!r}; import {__name__} as server; server.main()"

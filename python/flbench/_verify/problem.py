@@ -330,7 +330,8 @@ class FunctionProblem(Remote):
         assert self.comparison is not None
         reference, is_vague = self.comparison.reference, self.comparison.is_vague()
         if self.definition.is_imported:
-            return {"warning": reasons.IS_VAGUE if is_vague else "", "advice": ""}
+            advice = reasons.READ_WEIGHTS if self.distribution == distributions.CONSTANTS else ""
+            return {"warning": reasons.IS_VAGUE if is_vague else "", "advice": advice}
         return {
             "warning": reasons.IS_VAGUE if is_vague else reasons.warning_of_scratch(reference),
             "advice": reasons.advice(reference, self.distribution, bool(self.definition.check)),

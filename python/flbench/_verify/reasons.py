@@ -21,6 +21,7 @@ DOES_NOT_REPEAT = (
     "the reference gives other results when it is run again from the same random state; use "
     f"PyTorch's default generator, or {USE_CHECK}"
 )
+READ_WEIGHTS = "; read those from your module's own tensors in each call, and keep no copy"
 IS_VAGUE = (
     "the tolerance is wider than most values of an output, since rounding alone can move them that "
     "far"

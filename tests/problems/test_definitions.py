@@ -72,8 +72,10 @@ def test_a_source_cannot_leave_its_folder(judge, tmp_path, path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_source_beside_its_solution(judge, tmp_path):
-    fields = solution_json("") | {"sources": [{"path": "kernel.py"}]}
+@pytest.mark.parametrize("content", [{}, {"content": ""}])
+def test_a_source_beside_its_solution(judge, tmp_path, content):
+    sources = [{"path": "kernel.py", **content}, {"path": "__init__.py", "content": ""}]
+    fields = solution_json("") | {"sources": sources}
     write_files(tmp_path, {"a/s.json": fields, "a/kernel.py": RETURNS, "b/s.json": fields})
     (tmp_path / "b/kernel.py").symlink_to(tmp_path / "a/kernel.py")
     assert judge(PROBLEM, tmp_path / "a/s.json").ok

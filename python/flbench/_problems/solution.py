@@ -66,11 +66,13 @@ def _checked_path(text: str) -> str:
 
 
 def _sources(listed: Sequence[Mapping[str, Any]], file: Path | None) -> dict[str, str]:
-    """SOL-ExecBench lets a source with no content be a file beside the solution."""
+    """SOL-ExecBench lets a source with no content, or an empty one, be a file beside the solution."""
     sources: dict[str, str] = {}
     for source in listed:
         path, content = _checked_path(source["path"]), source.get("content")
-        if content is None and file is not None:
+        if file is not None and (
+            content is None or (not content and (file.parent / path).is_file())
+        ):
             beside = (file.parent / path).resolve()
             if not beside.is_relative_to(file.parent.resolve()):
                 raise ValueError(f"the source {path!r} is a link out of the solution's folder")

@@ -77,6 +77,13 @@ def test_folders_with_a_definition_and_its_solutions(tmp_path):
     assert matched(tmp_path, tmp_path) == {"cuda/add": ["cuda/add"], "triton/add": ["triton/add"]}
 
 
+def test_a_solution_beside_a_definition_of_another_name(tmp_path):
+    files = {"definition.json": SCALED, "workload.jsonl": [workload(3)]}
+    write_files(tmp_path / "a", files | {"solution.json": solution_json(RETURNS, "mine", "add")})
+    write_files(tmp_path / "b", files)
+    assert matched(tmp_path, tmp_path) == {"a": ["mine"]}
+
+
 def test_a_flashinfer_dataset(tmp_path):
     files = {
         "definitions/add/scaled_add.json": SCALED,

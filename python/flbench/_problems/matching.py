@@ -49,10 +49,10 @@ def _closeness(problem: Problem, solution: Solution, place: Path) -> int:
     names = {own.parent.name if own.name == "definition.json" else own.stem, problem.name}
     if isinstance(problem, DefinitionProblem):
         names.add(problem.definition["name"])
-    if solution.definition and solution.definition not in names:
-        return 0
     is_beside = solution.file is not None and solution.file.absolute().parent == own.parent
     is_beside &= own.name == "definition.json"
+    if solution.definition and solution.definition not in names:
+        return int(is_beside)  # SOL-ExecBench does not read that name
     parts = (*place.parent.parts, place.stem)
     lengths = [
         1 + len(name)
@@ -62,7 +62,7 @@ def _closeness(problem: Problem, solution: Solution, place: Path) -> int:
     ]
     numbers = (_NUMBERED.fullmatch(part) for part in parts)
     lengths += [1 for number in numbers if number and int(number[1]) == fields.get("id")]
-    return 1000 * is_beside + max(lengths, default=int(bool(solution.definition)))
+    return 1000 * is_beside + max(lengths, default=2 * bool(solution.definition))
 
 
 def _has_entry(problem: Problem, solution: Solution) -> bool:

@@ -142,8 +142,8 @@ def test_library_kernels_are_never_own(scenario: Scenario) -> None:
 
 
 @pytest.mark.gpu
-def test_cupti_leaves_later_kernels_as_fast(scenario: Scenario) -> None:
-    assert scenario("after_cupti") == pytest.approx(scenario("before_cupti"), rel=0.1)
+def test_cupti_is_detached_afterwards(scenario: Scenario) -> None:
+    assert scenario("subscription") == 0
 
 
 @pytest.mark.gpu

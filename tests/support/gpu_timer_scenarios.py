@@ -4,9 +4,9 @@
 As a plugin, it has the benchmark `doubling`, in classes.
 """
 
+import ctypes
 import faulthandler
 import json
-import statistics
 import time
 import traceback
 from collections.abc import Callable
@@ -17,6 +17,7 @@ import triton
 import triton.language as tl
 
 import flbench
+from flbench import _native
 
 BLOCK = 1024
 ELEMENTS = 64 * BLOCK
@@ -51,26 +52,6 @@ def measured(variants: dict[str, Function], timers: str, budget: float = 0.01) -
     x = torch.randn(ELEMENTS, device="cuda")
     options: dict[str, Any] = {"timer": timers.split(), "budget": budget, "quiet": True}
     return flbench.bench(variants, x, reference=library, **options).results
-
-
-def event_time() -> float:
-    """Of twenty small kernels, with no help from flbench."""
-    x = torch.zeros(ELEMENTS, device="cuda")
-    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    times = []
-    for _ in range(30):
-        torch.cuda._sleep(20 * SLEEP_CYCLES)
-        start.record()
-        for _ in range(20):
-            x.add_(1)
-        stop.record()
-        stop.synchronize()
-        times.append(1e3 * start.elapsed_time(stop))
-    return statistics.median(times)
-
-
-def before_cupti() -> float:
-    return event_time()
 
 
 def timers() -> list[Any]:
@@ -194,8 +175,13 @@ def state_afterwards() -> dict[str, Any]:
     }
 
 
-def after_cupti() -> float:
-    return event_time()
+def subscription() -> int:
+    """CUPTI's status. The harness never unsubscribes, so 0 shows that it has finalized CUPTI."""
+    cupti, subscriber = ctypes.CDLL(_native.HARNESS_LIBRARY), ctypes.c_void_p()
+    ignore = ctypes.CFUNCTYPE(None)(lambda: None)
+    status = cupti.cuptiSubscribe(ctypes.byref(subscriber), ignore, None)
+    cupti.cuptiUnsubscribe(subscriber)
+    return status
 
 
 def under_profiler() -> dict[str, Any]:
@@ -242,13 +228,12 @@ def main() -> None:
     faulthandler.enable()
     faulthandler.dump_traceback_later(100, exit=True)
     for scenario in (
-        before_cupti,
         timers,
         backward,
         origins,
         uncapturable,
         state_afterwards,
-        after_cupti,
+        subscription,
         unjoined,
         under_profiler,
     ):

@@ -116,6 +116,14 @@ def test_files_as_editors_save_them(tmp_path, encoding, end):
         ({"definition.json": SCALED, "workload.jsonl": "{}\n{"}, "workload.jsonl:2"),
         ({"definition.json": SCALED, "workload.jsonl": [{"axes": {}}]}, "'rows' has no value"),
         ({"definition.json": {"name": "x"}, "workload.jsonl": ""}, "lacks the field 'axes'"),
+        ({"definition.json": SCALED | {"name": ""}, "workload.jsonl": ""}, "'' is no name"),
+        (
+            {
+                "definition.json": SCALED | {"axes": {"n": {"type": "const", "value": "n/a"}}},
+                "workload.jsonl": "",
+            },
+            "definition.json': the axis 'n' is 'n/a'",
+        ),
         ({"a.py": RELU + "def ("}, "invalid syntax"),
     ],
 )

@@ -62,8 +62,13 @@ class DefinitionProblem(Problem):
         self.format, self.definition, self.files = format, definition, files
         self.fields = {"format": format}
         with reading(files[0] if files else "the definition"):
-            self.name = str(definition["name"])
+            self.name = definition["name"]
+            if not self.name or not isinstance(self.name, str):
+                raise ValueError(f"{self.name!r} is no name")
             self.axes: Fields = dict(definition["axes"])
+            for name, axis in self.axes.items():
+                if axis["type"] == "const" and not str(axis["value"]).isdigit():
+                    raise ValueError(f"the axis {name!r} is {axis['value']!r}, which is no size")
             for spec in (*definition["inputs"].values(), *definition["outputs"].values()):
                 dtype_of(spec)
             compile(definition["reference"], "reference", "exec")

@@ -66,7 +66,7 @@ def _checked_path(text: str) -> str:
 
 
 def _sources(listed: Sequence[Mapping[str, Any]], file: Path | None) -> dict[str, str]:
-    """SOL-ExecBench lets a source with no content, or an empty one, be a file beside the solution."""
+    """SOL-ExecBench reads a source with missing or empty content from beside the solution."""
     sources: dict[str, str] = {}
     for source in listed:
         path, content = _checked_path(source["path"]), source.get("content")

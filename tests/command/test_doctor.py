@@ -124,6 +124,7 @@ def test_a_cpu_pytorch_is_said_to_lack_the_stock_kernels(save, tmp_path):
     assert statuses(report, "fp32_matmul", "worker", "kernel") == ["skipped"] * 3
 
 
+@pytest.mark.slow
 def test_precision_is_measured(save, tmp_path):
     save(COARSE_PRODUCTS, "sitecustomize.py")
     env = {"PYTHONPATH": str(tmp_path), "COARSE": "1"}

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.alone
 SLOPPY = plugin("gallery_sloppy")
 
 
+@pytest.mark.slow
 def test_our_benchmarks_and_the_example_pass(platform):
     done = flbench("audit", "--platform", platform, *plugin("example_benchmark"))
     assert done.returncode == 0, done.stdout

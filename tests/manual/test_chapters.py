@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import FLBENCH, QUICK, assert_refused, by_variant, environment, flbench, measure
+from helpers import FLBENCH, QUICK, assert_refused, by_variant, environment, flbench, measure, slow
 
 # Odd sizes, so that every tail is taken.
 SHAPES = {
@@ -90,7 +90,7 @@ def test_the_cpp_chapters_pass_the_audit(platform):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("timer", ["wall", "hot"])
+@pytest.mark.parametrize("timer", ["wall", *slow("hot")])
 def test_three_gloo_ranks_under_torchrun(timer):
     # The last bucket is a short one.
     sizes = ("--param", "ranks=3", "--param", "tensors=5", "--param", "elements=400001")
@@ -132,6 +132,7 @@ def test_one_rank_gives_no_bandwidth(platform):
     assert not any("bandwidth" in key for key in run["metric_info"])
 
 
+@pytest.mark.slow
 def test_compiling_is_timed_apart(platform):
     case = ("--chapter", "14", "--param", "elements=5003", "--platform", platform)
     results = by_variant(measure(*case, command="verify"))

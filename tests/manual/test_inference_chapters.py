@@ -145,6 +145,7 @@ def test_offline_the_weights_are_random_and_no_rate_is_claimed(tmp_path):
     assert not any("accept" in key for key in result["metrics"])
 
 
+@pytest.mark.slow
 def test_bad_models(model, tmp_path):
     def refused(chapter, *words, **params):
         case = ("--chapter", chapter, "--platform", "cpu", *with_params(**params))

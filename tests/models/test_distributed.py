@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from helpers import ROOT, execute
+from helpers import ROOT, execute, slow
 
 
 def torchrun(ranks, platform, backend):
@@ -26,7 +26,9 @@ def torchrun(ranks, platform, backend):
     return sorted(line for line in done.stdout.splitlines() if line.startswith("rank"))
 
 
-@pytest.mark.parametrize("backend", ["gloo", "default", "flagos", "flagos:gloo", "by_device"])
+@pytest.mark.parametrize(
+    "backend", ["default", "flagos", *slow("gloo", "flagos:gloo", "by_device")]
+)
 def test_two_ranks_on_the_cpu_match_one_process(backend):
     name = "cpu:gloo" if ":" in backend else "gloo"
     assert torchrun(2, "cpu", backend) == [f"rank {rank} is done on {name}" for rank in (0, 1)]

@@ -42,6 +42,7 @@ def test_every_sample(tmp_path, platform):
     assert len(sweep(tmp_path, platform)) > 2300
 
 
+@pytest.mark.slow
 def test_qwen3_learns_as_on_the_backing_device(platform):
     size = "tiny" if platform == "cpu" else "small"
     script = ROOT / "scripts/training_parity.py"

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from helpers import PREFIX, execute, measure, operator_names
+from helpers import PREFIX, execute, measure, operator_names, slow
 
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
 OPERATORS = len(operator_names())
@@ -19,20 +19,22 @@ def verify(*args, **options):
 
 
 @pytest.mark.parametrize(
-    ("platform", "dtype"),
+    ("platform", "dtypes", "variants"),
     [
-        ("cpu", "f32"),
-        pytest.param("cpu", "bf16", marks=pytest.mark.slow),
-        pytest.param("cpu", "f16", marks=pytest.mark.slow),
-        pytest.param("cuda", None, marks=pytest.mark.gpu, id="cuda"),
+        ("cpu", "f32", "optimized"),
+        pytest.param("cpu", "f32", "baseline", marks=pytest.mark.slow),
+        pytest.param("cpu", "bf16", "baseline,optimized", marks=pytest.mark.slow),
+        pytest.param("cpu", "f16", "baseline,optimized", marks=pytest.mark.slow),
+        pytest.param("cuda", "f32,f16,bf16", "baseline,optimized", marks=pytest.mark.gpu),
     ],
 )
-def test_every_case(platform, dtype):
-    results = verify("--platform", platform, *(("--dtype", dtype) if dtype else ()))["results"]
+def test_every_case(platform, dtypes, variants):
+    results = verify("--platform", platform, "--dtype", dtypes, "--variant", variants)["results"]
     kinds = {
         (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
     }
-    assert len(kinds) == (2 * OPERATORS - FORWARD_ONLY) * 2 * (1 if dtype else 3)
+    each = len(dtypes.split(",")) * len(variants.split(","))
+    assert len(kinds) == (2 * OPERATORS - FORWARD_ONLY) * each
 
 
 def test_16_bit_types_at_a_few_shapes():
@@ -40,13 +42,12 @@ def test_16_bit_types_at_a_few_shapes():
     assert {result["benchmark"] for result in run["results"]} == set(operator_names())
 
 
-@pytest.mark.parametrize("isa", ["DEFAULT", "AVX2"])
+@pytest.mark.parametrize("isa", [*slow("DEFAULT"), "AVX2"])
 @pytest.mark.parametrize(
     "cases",
     [
         "--shape 0x8,37x33,67x1031",
-        pytest.param("--dtype f32", marks=pytest.mark.slow),
-        pytest.param("--dtype f16,bf16", marks=pytest.mark.slow),
+        *slow("--dtype f32", "--dtype f16,bf16"),
     ],
 )
 def test_lesser_instruction_sets(isa, cases):
@@ -68,7 +69,7 @@ def test_long_rows_of_one_value():
     assert len(verify(*ops, *case, "--platform", "cpu", "--variant", "optimized")["results"]) == 8
 
 
-@pytest.mark.parametrize("shape", ["67x1031", pytest.param("3x50257", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", ["67x1031", *slow("3x50257")])
 def test_pytorch_meets_our_tolerances(platform, shape):
     run = verify("--platform", platform, "--variant", "stock", "--shape", shape)
     assert all(result["metrics"]["accuracy.tolerance_used_pct"] > 0 for result in run["results"])

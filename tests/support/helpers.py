@@ -8,11 +8,18 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 PREFIX = Path(os.environ.get("FLBENCH_PREFIX", ROOT / "build")).resolve()
 FLBENCH = PREFIX / "bin/flbench"
 SMALL = ("--shape", "64x512", "--dtype", "f32", "--pass", "forward")
 QUICK = ("--rounds", "1", "--budget", "0.02")
+
+
+def slow(*values):
+    """Parameters that only `make test-all` runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def environment(**extra):

@@ -13,6 +13,10 @@ os.environ["FLAGOS_STRICT"] = "1"  # so that stock can never pass for a kernel o
 collect_ignore = [] if os.environ.get("FLBENCH_DEVICE_TESTS") else ["device"]
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")

@@ -15,6 +15,7 @@ print(*(c.variant for c in flbench.kernel_counts() if c.op in ("gelu", "softmax"
 """
 
 
+@pytest.mark.first
 def test_device_suite(platform):
     env = {"FLBENCH_DEVICE_TESTS": "1", "FLAGOS_ACCELERATOR": platform}
     done = execute(sys.executable, "-m", "pytest", "-q", "tests/device", env=env, cwd=ROOT)

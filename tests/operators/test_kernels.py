@@ -21,7 +21,7 @@ def verify(*args, **options):
 @pytest.mark.parametrize(
     ("platform", "dtypes", "variants"),
     [
-        ("cpu", "f32", "optimized"),
+        pytest.param("cpu", "f32", "optimized", marks=pytest.mark.first),
         pytest.param("cpu", "f32", "baseline", marks=pytest.mark.slow),
         pytest.param("cpu", "bf16", "baseline,optimized", marks=pytest.mark.slow),
         pytest.param("cpu", "f16", "baseline,optimized", marks=pytest.mark.slow),

@@ -24,13 +24,8 @@ endif()
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
-add_subdirectory(support)
-add_subdirectory(metrics)
-add_subdirectory(reports)
-add_subdirectory(backends/platforms)
-add_subdirectory(runner)
-add_subdirectory(cli)
-
+# Ninja starts the folders in this order. The longest to compile are first, so that no core waits
+# for one at the end.
 if(FLBENCH_WITH_TORCH)
   include(cmake/torch.cmake)
   include(cmake/gpu.cmake)
@@ -53,6 +48,12 @@ if(FLBENCH_WITH_TORCH)
   add_custom_target(flbench_core DEPENDS flbench_cli flbench_worker flbench_build_record)
 endif()
 add_subdirectory(chapters)
+add_subdirectory(reports)
+add_subdirectory(cli)
+add_subdirectory(runner)
+add_subdirectory(backends/platforms)
+add_subdirectory(metrics)
+add_subdirectory(support)
 
 if(FLBENCH_BUILD_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)

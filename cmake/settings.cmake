@@ -52,7 +52,7 @@ endfunction()
 # unnamed namespace must be unique in its target. Not for kernels, whose code must not depend on
 # their neighbours.
 function(flbench_batch target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FLBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 24)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FLBENCH_UNITY} UNITY_BUILD_BATCH_SIZE 64)
 endfunction()
 
 # flbench_tooling(TARGET): for code that is on the path of no operator's call. It is batched, and

@@ -22,7 +22,7 @@ from recurrences import (
 import flbench
 from flbench import ops
 from helpers import flbench as command
-from helpers import measure, python
+from helpers import measure, python, slow
 from operator_calls import DTYPES, OURS
 
 pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
@@ -346,12 +346,9 @@ def chunk_kda(*args):
     "op",
     [
         "chunk_kda",
-        *(pytest.param(f"chunk_{rule}", marks=pytest.mark.slow) for rule in RULES[1:]),
-        *(pytest.param(f"fused_recurrent_{rule}", marks=pytest.mark.slow) for rule in DECODED),
-        *(
-            pytest.param(op, marks=pytest.mark.slow)
-            for op in ("solve_tril", "fused_addcmul_rwkv7", "channel_mixing_rwkv7")
-        ),
+        *slow(*(f"chunk_{rule}" for rule in RULES[1:])),
+        *slow(*(f"fused_recurrent_{rule}" for rule in DECODED)),
+        *slow("solve_tril", "fused_addcmul_rwkv7", "channel_mixing_rwkv7"),
     ],
 )
 def test_the_starting_functions_are_right(tmp_path, op):

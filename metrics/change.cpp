@@ -84,13 +84,21 @@ Uncertainty uncertainty(const TimingPair& pair, const SharedNoise& shared) {
                      own_freedom(pair) + shared.freedom};
 }
 
-Verdict verdict_of(const TimingPair& pair, double ratio, const Interval& interval) {
+/// The factor by which one case's level may differ between two runs of one build. Its rounds cannot
+/// show that, since they share the level. A change past the threshold is never put down to it.
+double own_drift(const TimingPair& pair, const SharedNoise& shared) {
+  if (pair.is_interleaved || !pair.has_enough_rounds()) return 1;
+  const double deviation = std::sqrt(std::max(own_variance(pair), shared.variance));
+  return std::min(std::exp(MAX_DRIFT * deviation), 1 + pair.threshold);
+}
+
+Verdict verdict_of(const TimingPair& pair, double ratio, const Interval& interval, double drift) {
   const double slow = 1 + pair.threshold;
   const double obvious = std::max(OBVIOUS_RATIO, slow);
   if (ratio >= obvious && pair.after.min_us > pair.before.max_us) return Verdict::Slower;
   if (1 / ratio >= obvious && pair.after.max_us < pair.before.min_us) return Verdict::Faster;
-  if (ratio >= slow && interval.low > 1) return Verdict::Slower;
-  if (1 / ratio >= slow && interval.high < 1) return Verdict::Faster;
+  if (ratio >= slow && interval.low > drift) return Verdict::Slower;
+  if (1 / ratio >= slow && 1 / interval.high > drift) return Verdict::Faster;
   return interval.high <= slow && 1 / interval.low <= slow ? Verdict::Same : Verdict::Inconclusive;
 }
 
@@ -139,8 +147,8 @@ std::vector<Change> judge_changes(std::span<const TimingPair> pairs, double fals
       return Interval{ratio / margin / std::max(shift, 1.0), ratio * margin / std::min(shift, 1.0)};
     };
     const Interval interval = interval_at(rate_for_each);
-    changes.push_back(
-        {verdict_of(pair, ratio, interval), ratio, interval, interval_at(BOUND_MISS_RATE).high});
+    changes.push_back({verdict_of(pair, ratio, interval, own_drift(pair, shared)), ratio, interval,
+                       interval_at(BOUND_MISS_RATE).high});
   }
   return changes;
 }

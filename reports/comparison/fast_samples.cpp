@@ -67,8 +67,11 @@ void judge_fast_samples(std::span<CaseChange* const> cases,
     }
     if (change.outcome != Outcome::Inconclusive) continue;
     const double limit = change.time->upper_bound < USELESS_BOUND ? slow * SUSPECT_FACTOR : slow;
+    // Stock's code has not changed, so its fastest samples alone are no evidence against it.
+    const bool is_control = !pair.is_ours && has_same_torch;
+    const double evidence = is_control ? std::min(fast, std::log(ratio)) : fast;
     const bool is_far_past =
-        std::max(ratio, std::exp(fast)) >= slow && std::exp(fast - move) >= limit;
+        std::max(ratio, std::exp(fast)) >= slow && std::exp(evidence - move) >= limit;
     if (!is_gross && !is_far_past) continue;
     change.inconclusive_reason = InconclusiveReason::Suspect;
     change.notes.insert(change.notes.begin(),

@@ -24,6 +24,18 @@ double uncounted_bytes(const Result& own, const Result& other) {
   return other.metrics.contains(RAW_BYTES) ? 0 : metrics::find(own.metrics, RAW_BYTES).value_or(0);
 }
 
+/// How far the ceiling moved that this metric is a share of. Each run measures its own.
+double ceiling_factor(const std::string& key, const Result& before, const Result& after) {
+  const auto moved = [&](const char* ceiling) {
+    const auto old_value = metrics::find(before.metrics, ceiling);
+    const auto new_value = metrics::find(after.metrics, ceiling);
+    return old_value && new_value ? factor_between(*old_value, *new_value) : 1;
+  };
+  if (key == "roofline.of_same_size_copy_pct") return moved("roofline.same_size_copy_gbps");
+  if (key != "roofline.efficiency_pct") return 1;
+  return std::max(moved("roofline.peak_gbps"), moved("roofline.peak_tflops"));
+}
+
 }  // namespace
 
 double CompareOptions::threshold_for(const std::string& key) const {
@@ -67,13 +79,15 @@ std::vector<MetricChange> MetricJudge::judge(const CaseChange& change) {
     const double old_value = value - (is_peak ? uncounted_bytes(before, after) : 0);
     const double new_value = found->second - (is_peak ? uncounted_bytes(after, before) : 0);
     const double factor = factor_between(old_value, new_value);
+    const double explained =
+        std::max(noise, 1 + how.threshold) * ceiling_factor(key, before, after);
     auto kind =
         (new_value > old_value) == (how.direction > 0) ? MetricChange::Better : MetricChange::Worse;
     if (factor == 1 || factor < 1 + how.threshold) {
       kind = MetricChange::Same;
     } else if (how.direction == 0) {
       kind = MetricChange::Changed;
-    } else if (how.is_exact ? how.is_accuracy && !same_inputs : factor <= noise) {
+    } else if (how.is_exact ? how.is_accuracy && !same_inputs : factor <= explained) {
       kind = MetricChange::Unsure;
     }
     changes.push_back({key, old_value, new_value, kind, how.gates && kind == MetricChange::Worse});

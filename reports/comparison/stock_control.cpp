@@ -69,6 +69,21 @@ void note_machine_drift(Comparison& comparison, double threshold) {
                   std::exp(metrics::mean(logs))));
 }
 
+void suspect_unexplained_slowdowns(Comparison& comparison, double threshold) {
+  const Controls controls(comparison);
+  for (CaseChange& change : comparison.cases) {
+    if (!change.time || change.outcome != Outcome::Inconclusive) continue;
+    const double ratio = change.time->ratio;
+    if (ratio < 1 + threshold || change.time->interval.low <= 1) continue;
+    const CaseChange* stock = is_stock(change) ? &change : controls.of(change);
+    if (comparison.has_same_torch() && stock != nullptr && stock->time->ratio >= std::sqrt(ratio))
+      continue;
+    change.inconclusive_reason = InconclusiveReason::Suspect;
+    change.notes.push_back(
+        fmt::format("it takes {:.2f}x the time, which this machine's drift could cause", ratio));
+  }
+}
+
 void judge_relative_to_stock(Comparison& comparison, double threshold, double false_alarm_rate) {
   if (!comparison.has_same_torch()) return;  // stock itself has changed
   const Controls controls(comparison);

@@ -14,4 +14,8 @@ void note_machine_drift(Comparison& comparison, double threshold);
 /// becomes a pass this way.
 void judge_relative_to_stock(Comparison& comparison, double threshold, double false_alarm_rate);
 
+/// A case can be measurably slower, and yet within the drift between two runs. It then passes only
+/// if stock shows at least half of that slowdown too.
+void suspect_unexplained_slowdowns(Comparison& comparison, double threshold);
+
 }  // namespace flbench

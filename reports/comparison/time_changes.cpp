@@ -94,6 +94,7 @@ class TimeJudge {
     judge_steady_rounds();
     record();
     judge_relative_to_stock(comparison_, threshold_, FALSE_ALARM_RATE);
+    suspect_unexplained_slowdowns(comparison_, threshold_);
     judge_fast_samples(timed_, pairs_, comparison_.has_same_torch());
     for (CaseChange* change : timed_) account_for_disturbance(*change);
     note_machine_drift(comparison_, threshold_);
@@ -225,7 +226,7 @@ std::vector<std::string> inconclusive_causes(const Comparison& comparison) {
       {InconclusiveReason::OtherMethod, "were timed by different methods",
        "; measure both alike, or see --ignore-environment"},
       {InconclusiveReason::Disturbed, "were disturbed", "; stop those, and measure again"},
-      {InconclusiveReason::Suspect, "look much slower, in rounds too noisy to tell",
+      {InconclusiveReason::Suspect, "look slower, in rounds too noisy to tell",
        "; run more rounds, or use flbench ab"},
   }};
   std::vector<std::string> all;

@@ -47,6 +47,30 @@ def test_a_disturbed_round_hides_no_slowdown(compare, before, after):
     assert (case["verdict"], case["ratio"]) == ("slower", pytest.approx(after[0], rel=0.02))
 
 
+WANDERING = (0.98, 1.02, 0.985, 1.015) * 6
+
+
+@pytest.mark.parametrize(
+    ("rounds", "ours", "stock", "status"),
+    [
+        (WANDERING, 1.06, 1, 3),
+        (WANDERING, 1.06, 1.05, 0),
+        (WANDERING, 1.12, 1, 1),
+        (WANDERING, 1.12, 1.12, 1),
+        ((0.998, 1.002) * 2, 1.06, 1, 1),
+    ],
+)
+def test_a_slowdown_within_the_drift_between_runs_is_no_regression(
+    compare, rounds, ours, stock, status
+):
+    def run(ours, stock):
+        rows = [result(100, name=f"op{i}", rounds=rounds) for i in range(1, 20)]
+        control = result(100 * stock, name="op0", variant="stock", rounds=rounds[1:] + rounds[:1])
+        return run_file(result(100 * ours, name="op0", rounds=rounds), control, *rows)
+
+    assert compare(run(1, 1), run(ours, stock))["exit_status"] == status
+
+
 def test_a_disturbed_round_makes_no_slowdown_and_no_pass(compare):
     comparison = compare(run_file(result(10)), run_file(result(10, rounds=(1, 1.01, 400))))
     assert (comparison["exit_status"], comparison["counts"]) == (3, {"inconclusive": 1})
@@ -86,7 +110,7 @@ def test_a_case_far_past_the_threshold_is_no_pass_in_noise(compare, variants, ma
     assert compare(baseline, twenty(machine, variants=variants))["exit_status"] == 0
     comparison = compare(baseline, twenty(machine, 1.3, variants))
     assert comparison["exit_status"] == 3
-    assert "1 of the cases look much slower" in comparison["causes"][0]
+    assert "1 of the cases look slower" in comparison["causes"][0]
     assert "op0" in comparison["causes"][0]
 
 
@@ -197,6 +221,19 @@ def test_threshold_by_metric(compare):
     assert (
         compare(*runs, "--threshold", 25, "--threshold", "memory.peak_bytes=1")["exit_status"] == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "share"),
+    [("peak_gbps", "efficiency_pct"), ("same_size_copy_gbps", "of_same_size_copy_pct")],
+)
+def test_a_ceiling_that_moved_is_no_regression_of_the_share(compare, ceiling, share):
+    def run(us, gbps):
+        return one(us, metrics={f"roofline.{ceiling}": gbps, f"roofline.{share}": 2e5 / us / gbps})
+
+    gate = ("--gate", f"roofline.{share}", "--threshold", "time=500")
+    assert compare(run(100, 40), run(100, 80), *gate)["exit_status"] == 0
+    assert compare(run(100, 40), run(200, 41), *gate)["exit_status"] == 1
 
 
 def test_everything_twice_as_slow_fails_and_the_machine_is_suspected(compare):

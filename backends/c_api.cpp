@@ -81,6 +81,10 @@ json call(std::string_view function, const json& argument) {
     for (const json& pair : argument) routes.push_back({pair.at(0), pair.at(1), "flbench.route"});
     return routing::push_routes(routes);
   }
+  if (function == "route_of") {
+    const routing::RoutedOperator* op = routing::find_operator(argument.get<std::string>());
+    return std::string(routing::variant_for(*op, routing::EntryPoint::Library));
+  }
   if (function == "kernel_counts") return kernel_counts();
   if (function == "load_kernels") {
     return routing::load_kernels(argument.at("path"), argument.at("name"));

@@ -59,6 +59,10 @@ else
   part gemms run "${gemms[@]}" "${heavy[@]}"
   part layers run linear --pass forward --dtype bf16 "${heavy[@]}" \
     --shape "$(joined "${layers[@]}")"
+  for pass in forward backward; do
+    part "drawn_$pass" run linear --dtype bf16 --pass $pass "${heavy[@]}" \
+      --shape "$(python3 "$(dirname "$0")/drawn_layers.py" $pass)"
+  done
   # The README's table takes the first case that fits, so these sort before the sdpa_ parts.
   part attention run scaled_dot_product_attention "${heavy[@]}" --peers sdpa_flash,sdpa_cudnn
   part packed_and_paged run varlen_attention paged_decode_attention "${heavy[@]}"

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import drawn_layers
+
 Result = dict[str, Any]
 Variants = dict[str, Result]
 TIME = "time.median_us"
@@ -37,7 +39,17 @@ class Run:
             by_timer.setdefault(label_of(variants), {})[first(variants)["timer"]] = variants
         self.timer_study = {label: each for label, each in by_timer.items() if "kernel" in each}
         """The cases that were run to compare the timers, which no other table has."""
-        self.cases = [case for case in by_case.values() if label_of(case) not in self.timer_study]
+        drawn_labels = {
+            name: [f"linear {shape} bf16 {name}" for shape in drawn_layers.shapes(name)]
+            for name in drawn_layers.PASSES
+        }
+        self.drawn = {
+            name: [by_timer[label]["cold"] for label in labels if label in by_timer]
+            for name, labels in drawn_labels.items()
+        }
+        """The drawn layers of each pass, which have tables of their own too."""
+        apart = set(self.timer_study).union(*drawn_labels.values())
+        self.cases = [case for case in by_case.values() if label_of(case) not in apart]
 
     def of(self, benchmark: str, *words: str) -> list[Variants]:
         """The cases of a benchmark whose description has all these words."""
@@ -250,6 +262,44 @@ def peers(runs: list[Run], name: str) -> str:
     return table(["Case, us", *(PEERS.get(v, v) for v in variants), "vs the best peer"], rows)
 
 
+def drawn(runs: list[Run], name: str) -> str:
+    """The mean and the extremes of each pass's speedups on the drawn layers."""
+
+    def row(name_of_pass: str, cases: list[Variants]) -> list[str]:
+        key = "optimization.speedup_vs_stock"
+        found = {
+            first(case)["params"]["shape"]: ratio
+            for case in cases
+            if (ratio := metric(case, "optimized", key))
+        }
+        if len(found) < len(drawn_layers.shapes(name_of_pass)):
+            raise ValueError(f"{name} lacks a speedup for some drawn layers' {name_of_pass}")
+        extremes = (pick(found, key=found.__getitem__) for pick in (min, max))
+        return [
+            f"linear {name_of_pass}",
+            str(len(found)),
+            f"{statistics.geometric_mean(found.values()):.2f}x",
+            *(f"{found[shape]:.2f}x at {shape}" for shape in extremes),
+        ]
+
+    titles = ["Drawn layers, vs cuBLAS", "Shapes", "Geometric mean", "Worst", "Best"]
+    return table(titles, (row(*each) for each in named(runs, name).drawn.items()))
+
+
+def drawn_cases(runs: list[Run], name: str) -> str:
+    """Every drawn layer, by its number of tokens."""
+    rows = (
+        [
+            described(case, ["dtype"]),
+            figure(metric(case, "optimized", TIME)),
+            speedup(case, "optimization.speedup_vs_stock"),
+        ]
+        for cases in named(runs, name).drawn.values()
+        for case in sorted(cases, key=lambda case: int(described(case).split("x")[0]))
+    )
+    return table(["Case", "us", "vs stock"], rows)
+
+
 def timers(runs: list[Run], name: str) -> str:
     """The median of each variant under each timer, and each timer's usual distance from cold."""
     names = ("cold", "kernel", "graph", "hot", "wall")
@@ -306,5 +356,7 @@ KINDS: dict[str, Callable[..., str]] = {
         bandwidth,
         memory,
         timers,
+        drawn,
+        drawn_cases,
     )
 }

@@ -42,6 +42,13 @@ def fresh_seed_and_counts():
 
 
 @pytest.fixture
+def our_kernels():
+    """The default route leaves some calls to stock. For tests that have imported flbench."""
+    with sys.modules["flbench"].route("optimized"):
+        yield
+
+
+@pytest.fixture
 def may_decline(monkeypatch):
     monkeypatch.delenv("FLAGOS_STRICT")
 

@@ -105,6 +105,15 @@ const DeviceInfo& device_info(c10::Device backing) {
   return gpus.at(backing.index());
 }
 
+bool has_wgmma(c10::Device device) {
+  if (!device.is_cuda() && !(device.is_privateuseone() && backing_type() == c10::kCUDA))
+    return false;
+  const c10::Device backing(c10::kCUDA, std::max<c10::DeviceIndex>(device.index(), 0));
+  constexpr int HOPPER = 9;
+  return gpu::generation(backing.index()) == HOPPER &&
+         (device_info(backing).capabilities & HAS_TMA_SUPPORT) != 0;
+}
+
 std::string card_name(c10::Device backing) {
   return backing.is_cpu() ? machine::cpu_name() : gpu::name(backing.index());
 }

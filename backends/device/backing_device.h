@@ -19,6 +19,10 @@ std::string_view platform_of(c10::DeviceType backing);
 
 const DeviceInfo& device_info(c10::Device backing);
 
+/// Whether this is a card that runs our wgmma kernels, or the flagos device over one. Later cards
+/// have TMA too, and no wgmma.
+bool has_wgmma(c10::Device device);
+
 /// As run files and tuning tables have it.
 std::string card_name(c10::Device backing);
 

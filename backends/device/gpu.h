@@ -21,6 +21,8 @@ const std::string& load_torch();
 
 int count();
 const DeviceInfo& info(int index);
+/// The major number of its compute capability.
+int generation(int index);
 std::string name(int index);
 void* current_stream(int index);
 

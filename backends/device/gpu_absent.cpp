@@ -17,6 +17,10 @@ int count() {
   return 0;
 }
 
+int generation(int /*index*/) {
+  return 0;
+}
+
 const DeviceInfo& info(int /*index*/) {
   static const DeviceInfo none{};
   return none;

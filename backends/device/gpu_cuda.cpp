@@ -61,6 +61,12 @@ bool is_built() {
   return true;
 }
 
+int generation(int index) {
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index);
+  return major;
+}
+
 const std::string& load_torch() {
   return torch_cuda().error;
 }

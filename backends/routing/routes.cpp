@@ -155,7 +155,7 @@ std::string_view variant_for(const RoutedOperator& op, EntryPoint entry_point) {
     if (const Rule* rule = last_match(layer->second, op, entry_point)) return rule->variant;
   }
   if (const Rule* rule = last_match(environment_rules(), op, entry_point)) return rule->variant;
-  if (entry_point == EntryPoint::Library) return OPTIMIZED;
+  if (entry_point == EntryPoint::Library) return AUTO;
   const Rule* rule = last_match(state().conf, op, entry_point);
   return rule == nullptr ? STOCK : rule->variant;
 }

@@ -110,7 +110,7 @@ spec::Tensors OperatorBenchmark::results() const {
     if (output.defined() && output.is_privateuseone()) output = device::backing_view(output);
   }
   if (!is_on_flagos_ && variant_ != routing::STOCK) {
-    primitive().match_aten(outputs, shared().backing().type());
+    primitive().match_aten(shared().test_case().arguments, outputs, shared().backing().type());
   }
   return outputs;
 }

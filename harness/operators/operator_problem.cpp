@@ -21,7 +21,7 @@ int64_t cached_elements(c10::Device backing) {
 
 OperatorProblem::OperatorProblem(TestCase test_case, c10::Device backing, GivenInputs given)
     : test_case_(std::move(test_case)), backing_(backing), given_(std::move(given)) {
-  test_case_.primitive.match_aten(test_case_.outputs, backing.type());
+  test_case_.primitive.match_aten(test_case_.arguments, test_case_.outputs, backing.type());
 }
 
 spec::Stack OperatorProblem::draw(uint32_t seed, const std::string& distribution) {
@@ -146,7 +146,7 @@ bool OperatorProblem::reference_holds(const Arguments& arguments) {
   try {
     spec::Tensors outputs = primitive.stock(copies);
     if (!test_case_.updated.empty()) outputs = updated_tensors(primitive, copies);
-    primitive.match_aten(outputs, backing_.type());
+    primitive.match_aten(copies, outputs, backing_.type());
     outputs.pop_back_n(primitive.declaration().saved_results);
     return !misfit(outputs, true).empty() ||
            check(arguments, outputs, Extent::Everything, {.is_stock = true}).failure.empty();

@@ -20,4 +20,10 @@
     });                                                               \
   }                                                                   \
   FLBENCH_KERNEL(op, FLBENCH_BASELINE_PLATFORM, "baseline", FLBENCH_JOIN(run_, __LINE__))
+
+/// Registers Kernel<T, float>::run, for 16-bit rows whose weight and bias are f32.
+#define FLBENCH_F32_PARAMETERS_BASELINE(op, Kernel)       \
+  template <class T>                                      \
+  using FLBENCH_JOIN(Mixed, __LINE__) = Kernel<T, float>; \
+  FLBENCH_BASELINE(op ":f32_parameters", FLBENCH_JOIN(Mixed, __LINE__), inputs[0])
 // NOLINTEND(bugprone-macro-parentheses)

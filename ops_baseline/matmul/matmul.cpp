@@ -29,8 +29,11 @@ KernelResult naive_gemm(const KernelCall& call) {
     int64_t group = batch;
     while (p.ends != nullptr && group < p.groups - 1 && row >= p.ends[group]) ++group;
     float value = p.affine<Out>(dot<In>(p, p.b, batch, group, row, column), batch, row, column);
+    if (p.saved[0] != nullptr) p.row_of<Out>(p.saved[0], batch, row)[column] = Out(value);
     if (p.is_gated()) {
-      value = silu_value(value) * dot<In>(p, p.up, batch, group, row, column);
+      const float up = dot<In>(p, p.up, batch, group, row, column);
+      if (p.saved[1] != nullptr) p.row_of<Out>(p.saved[1], batch, row)[column] = Out(up);
+      value = silu_value(value) * up;
     } else if (p.activation != Activation::None) {
       value = gelu_value(value, p.activation == Activation::GeluTanh);
     }
@@ -52,6 +55,8 @@ FLBENCH_BASELINE("bmm", Gemm, outputs[0]);
 FLBENCH_BASELINE("linear", Gemm, outputs[0]);
 FLBENCH_BASELINE("linear_act", Gemm, outputs[0]);
 FLBENCH_BASELINE("linear_swiglu", Gemm, outputs[0]);
+FLBENCH_BASELINE("linear_act_training", Gemm, outputs[0]);
+FLBENCH_BASELINE("linear_swiglu_training", Gemm, outputs[0]);
 FLBENCH_BASELINE("grouped_mm", Gemm, outputs[0]);
 FLBENCH_BASELINE("scaled_mm", Gemm, outputs[0]);
 

@@ -13,13 +13,13 @@ FLBENCH_ON_DEVICE float rstd_of(const T* x, int64_t width, float eps) {
   return 1 / sqrtf(squares / float(width) + eps);
 }
 
-template <class T>
+template <class T, class Parameter = T>
 struct GatedRmsNorm {
   static KernelResult run(const KernelCall& call) {
     const int64_t width = call.inputs[0].sizes[1];
     const T* x = call.inputs[0].as<T>();
     const T* gate = call.inputs[1].as<T>();
-    const T* weight = call.inputs[2].as<T>();
+    const auto* weight = call.inputs[2].as<Parameter>();
     T* y = call.outputs[0].as<T>();
     const auto eps = static_cast<float>(call.scalars[0].real);
     return each_row(call, call.inputs[0].sizes[0], width, [=] FLBENCH_ON_DEVICE(int64_t row) {
@@ -32,7 +32,7 @@ struct GatedRmsNorm {
   }
 };
 
-template <class T>
+template <class T, class Parameter = T>
 struct GatedRmsNormBackward {
   static KernelResult run(const KernelCall& call) {
     const int64_t rows = call.inputs[0].sizes[0];
@@ -40,10 +40,10 @@ struct GatedRmsNormBackward {
     const T* dy = call.inputs[0].as<T>();
     const T* x = call.inputs[1].as<T>();
     const T* gate = call.inputs[2].as<T>();
-    const T* weight = call.inputs[3].as<T>();
+    const auto* weight = call.inputs[3].as<Parameter>();
     T* dx = call.outputs[0].as<T>();
     T* dgate = call.outputs[1].as<T>();
-    T* dweight = call.outputs[2].as<T>();
+    auto* dweight = call.outputs[2].as<Parameter>();
     const auto eps = static_cast<float>(call.scalars[0].real);
     auto* rstds = static_cast<float*>(call.workspace(rows * sizeof(float)));
     const KernelResult result = each_row(call, rows, width, [=] FLBENCH_ON_DEVICE(int64_t row) {
@@ -68,13 +68,15 @@ struct GatedRmsNormBackward {
         const int64_t at = row * width + i;
         return float(dy[at]) * silu_value(float(gate[at])) * (float(x[at]) * rstds[row]);
       });
-      if (Team::member() == 0) dweight[i] = T(dot);
+      if (Team::member() == 0) dweight[i] = Parameter(dot);
     });
   }
 };
 
 FLBENCH_BASELINE("gated_rms_norm", GatedRmsNorm, inputs[0]);
 FLBENCH_BASELINE("gated_rms_norm_backward", GatedRmsNormBackward, inputs[0]);
+FLBENCH_F32_PARAMETERS_BASELINE("gated_rms_norm", GatedRmsNorm);
+FLBENCH_F32_PARAMETERS_BASELINE("gated_rms_norm_backward", GatedRmsNormBackward);
 
 }  // namespace
 }  // namespace flbench::baseline

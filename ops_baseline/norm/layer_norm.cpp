@@ -6,13 +6,13 @@
 namespace flbench::baseline {
 namespace {
 
-template <class T>
+template <class T, class Parameter = T>
 struct LayerNorm {
   static KernelResult run(const KernelCall& call) {
     const int64_t width = call.inputs[0].sizes[1];
     const T* all_x = call.inputs[0].as<T>();
-    const T* weight = call.inputs[1].as<T>();
-    const T* bias = call.inputs[2].as<T>();
+    const auto* weight = call.inputs[1].as<Parameter>();
+    const auto* bias = call.inputs[2].as<Parameter>();
     T* y = call.outputs[0].as<T>();
     float* means = call.outputs[1].as<float>();
     float* rstds = call.outputs[2].as<float>();
@@ -41,7 +41,7 @@ struct LayerNorm {
   }
 };
 
-template <class T>
+template <class T, class Parameter = T>
 struct LayerNormBackward {
   FLBENCH_ON_DEVICE float grad(int64_t row, int64_t i) const { return float(dy[row * width + i]); }
   FLBENCH_ON_DEVICE float normalized(int64_t row, int64_t i) const {
@@ -53,10 +53,10 @@ struct LayerNormBackward {
     const int64_t width = call.inputs[0].sizes[1];
     const LayerNormBackward in{call.inputs[0].as<T>(), call.inputs[1].as<T>(),
                                call.inputs[3].as<float>(), call.inputs[4].as<float>(), width};
-    const T* weight = call.inputs[2].as<T>();
+    const auto* weight = call.inputs[2].as<Parameter>();
     T* dx = call.outputs[0].as<T>();
-    T* dweight = call.outputs[1].as<T>();
-    T* dbias = call.outputs[2].as<T>();
+    auto* dweight = call.outputs[1].as<Parameter>();
+    auto* dbias = call.outputs[2].as<Parameter>();
     const KernelResult result = each_row(call, rows, width, [=] FLBENCH_ON_DEVICE(int64_t row) {
       const auto g = [&](int64_t i) { return in.grad(row, i) * read_or(weight, i, 1); };
       const float total = team_sum(width, g);
@@ -72,8 +72,8 @@ struct LayerNormBackward {
       const float total = team_sum(rows, [&](int64_t row) { return in.grad(row, i); });
       const float dot =
           team_sum(rows, [&](int64_t row) { return in.grad(row, i) * in.normalized(row, i); });
-      if (Team::member() == 0 && dweight != nullptr) dweight[i] = T(dot);
-      if (Team::member() == 0 && dbias != nullptr) dbias[i] = T(total);
+      if (Team::member() == 0 && dweight != nullptr) dweight[i] = Parameter(dot);
+      if (Team::member() == 0 && dbias != nullptr) dbias[i] = Parameter(total);
     });
   }
 
@@ -86,6 +86,8 @@ struct LayerNormBackward {
 
 FLBENCH_BASELINE("layer_norm", LayerNorm, inputs[0]);
 FLBENCH_BASELINE("layer_norm_backward", LayerNormBackward, inputs[0]);
+FLBENCH_F32_PARAMETERS_BASELINE("layer_norm", LayerNorm);
+FLBENCH_F32_PARAMETERS_BASELINE("layer_norm_backward", LayerNormBackward);
 
 }  // namespace
 }  // namespace flbench::baseline

@@ -6,14 +6,14 @@
 namespace flbench::baseline {
 namespace {
 
-template <class T>
+template <class T, class Parameter = T>
 struct RmsNorm {
   static KernelResult run(const KernelCall& call) {
     const bool adds = call.input_count == 3;
     const int64_t width = call.inputs[0].sizes[1];
     const T* input = call.inputs[0].as<T>();
     const T* residual = adds ? call.inputs[1].as<T>() : nullptr;
-    const T* weight = call.inputs[call.input_count - 1].as<T>();
+    const auto* weight = call.inputs[call.input_count - 1].as<Parameter>();
     T* y = call.outputs[0].as<T>();
     T* sum = adds ? call.outputs[1].as<T>() : nullptr;
     float* rstds = call.outputs[call.output_count - 1].as<float>();
@@ -33,7 +33,7 @@ struct RmsNorm {
   }
 };
 
-template <class T>
+template <class T, class Parameter = T>
 struct RmsNormBackward {
   static KernelResult run(const KernelCall& call) {
     const int64_t rows = call.inputs[0].sizes[0];
@@ -41,10 +41,10 @@ struct RmsNormBackward {
     const T* dy = call.inputs[0].as<T>();
     const T* x = call.inputs[1].as<T>();
     const T* dsum = call.input_count == 5 ? call.inputs[2].as<T>() : nullptr;
-    const T* weight = call.inputs[call.input_count - 2].as<T>();
+    const auto* weight = call.inputs[call.input_count - 2].as<Parameter>();
     const float* rstd = call.inputs[call.input_count - 1].as<float>();
     T* dx = call.outputs[0].as<T>();
-    T* dweight = call.outputs[1].as<T>();
+    auto* dweight = call.outputs[1].as<Parameter>();
     const KernelResult result = each_row(call, rows, width, [=] FLBENCH_ON_DEVICE(int64_t row) {
       const int64_t start = row * width;
       const auto g = [&](int64_t i) { return float(dy[start + i]) * read_or(weight, i, 1); };
@@ -61,7 +61,7 @@ struct RmsNormBackward {
       const float dot = team_sum(rows, [&](int64_t row) {
         return float(dy[row * width + i]) * float(x[row * width + i]) * rstd[row];
       });
-      if (Team::member() == 0) dweight[i] = T(dot);
+      if (Team::member() == 0) dweight[i] = Parameter(dot);
     });
   }
 };
@@ -70,6 +70,10 @@ FLBENCH_BASELINE("rms_norm", RmsNorm, inputs[0]);
 FLBENCH_BASELINE("rms_norm_backward", RmsNormBackward, inputs[0]);
 FLBENCH_BASELINE("add_rms_norm", RmsNorm, inputs[0]);
 FLBENCH_BASELINE("add_rms_norm_backward", RmsNormBackward, inputs[0]);
+FLBENCH_F32_PARAMETERS_BASELINE("rms_norm", RmsNorm);
+FLBENCH_F32_PARAMETERS_BASELINE("rms_norm_backward", RmsNormBackward);
+FLBENCH_F32_PARAMETERS_BASELINE("add_rms_norm", RmsNorm);
+FLBENCH_F32_PARAMETERS_BASELINE("add_rms_norm_backward", RmsNormBackward);
 
 }  // namespace
 }  // namespace flbench::baseline

@@ -52,7 +52,27 @@ struct RowOperator {
   /// Whether every call reads the columns, so that it pays to prepare them.
   static constexpr bool READS_COLUMNS = false;
   static constexpr float PADDING = 0;  ///< What at.in() is in lanes past the row's end.
+  /// Whether what is added to the column sums needs neither a sum along the row nor a column.
+  static constexpr bool SUMS_COLUMNS_ALONE = false;
+  static constexpr bool HAS_F32_COLUMNS = false;
 };
+
+/// The same operator with f32 columns and column sums, whatever the type of the rows.
+template <template <class> class Operator>
+struct WithF32Columns {
+  template <class Math>
+  struct Of : Operator<Math> {
+    explicit Of(const KernelCall& call) : Operator<Math>(call) {}
+    static constexpr bool HAS_F32_COLUMNS = true;
+  };
+};
+
+template <class T, class Op>
+using ColumnOf = std::conditional_t<Op::HAS_F32_COLUMNS, float, T>;
+
+/// Whether no call has rows of this type, so that a kernel for it need not be compiled.
+template <class T, class Op>
+constexpr bool IS_UNUSED = Op::HAS_F32_COLUMNS && std::is_same_v<T, float>;
 
 template <class Op>
 Op make_operator([[maybe_unused]] const KernelCall& call) {
@@ -69,26 +89,28 @@ constexpr int AT_LEAST_ONE = COUNT > 0 ? COUNT : 1;
 
 template <class T, class Op>
 struct RowOperands {
+  using Column = ColumnOf<T, Op>;
+
   explicit RowOperands(const KernelCall& call)
       : outer(call.inputs[0].sizes[0]),
         width(call.inputs[0].sizes[1]),
         inner(call.inputs[0].sizes[2]) {
     const TensorView* next = call.inputs;
     for (int i = 0; i != Op::INPUTS; ++i) in[i] = next++->as<T>();
-    for (int i = 0; i != Op::COLUMNS; ++i) columns[i] = next++->as<T>();
+    for (int i = 0; i != Op::COLUMNS; ++i) columns[i] = next++->as<Column>();
     for (int i = 0; i != Op::GIVEN; ++i) given[i] = next++->as<float>();
     next = call.outputs;
     for (int i = 0; i != Op::OUTPUTS; ++i) out[i] = next++->as<T>();
-    for (int i = 0; i != Op::COLUMN_SUMS; ++i) column_sums[i] = next++->as<T>();
+    for (int i = 0; i != Op::COLUMN_SUMS; ++i) column_sums[i] = next++->as<Column>();
     for (int i = 0; i != Op::SAVED; ++i) saved[i] = next++->as<float>();
   }
 
   int64_t outer, width, inner;
   const T* in[Op::INPUTS] = {};
-  const T* columns[AT_LEAST_ONE<Op::COLUMNS>] = {};
+  const Column* columns[AT_LEAST_ONE<Op::COLUMNS>] = {};
   const float* given[AT_LEAST_ONE<Op::GIVEN>] = {};
   T* out[AT_LEAST_ONE<Op::OUTPUTS>] = {};
-  T* column_sums[AT_LEAST_ONE<Op::COLUMN_SUMS>] = {};
+  Column* column_sums[AT_LEAST_ONE<Op::COLUMN_SUMS>] = {};
   float* saved[AT_LEAST_ONE<Op::SAVED>] = {};
   /// Between copies of a column, if gpu/rows/shifted_columns.cuh has made any.
   int64_t shift_stride = 0;

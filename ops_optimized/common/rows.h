@@ -5,7 +5,15 @@
 
 #ifdef FLBENCH_FOR_GPU
 #include "ops_optimized/common/gpu/rows.cuh"
+#define FLBENCH_ROWS ::flbench::gpu::rows
 #else
 #include "ops_optimized/common/cpu/rows.h"
-#define FLBENCH_ROW_KERNEL(op, Operator) FLBENCH_CPU_KERNEL(op, ::flbench::cpu::rows<Operator>)
+#define FLBENCH_ROWS ::flbench::cpu::rows
+#define FLBENCH_ROW_KERNEL(op, Operator) FLBENCH_CPU_KERNEL(op, FLBENCH_ROWS<Operator>)
 #endif
+
+#include "ops_optimized/common/registration.h"
+
+/// Registers the kernel for 16-bit rows whose weight and bias are f32.
+#define FLBENCH_F32_PARAMETERS_KERNEL(op, Operator) \
+  FLBENCH_OPTIMIZED(op ":f32_parameters", FLBENCH_ROWS<::flbench::WithF32Columns<Operator>::Of>)

@@ -19,6 +19,15 @@ using cpu::Floats;
 
 constexpr int MIN_TILE = 128;
 
+template <class Out>
+void store_row(const float* values, Out* out, int columns) {
+  if constexpr (std::is_same_v<Out, float>) {
+    std::copy_n(values, columns, out);
+  } else {
+    at::vec::convert(values, out, columns);
+  }
+}
+
 /// `acc` has a row for each of the tile's, with up's accumulators in its second half.
 template <class Out>
 void epilogue(const Product& p, const Tile& tile, int rows, int columns, float* acc) {
@@ -26,16 +35,16 @@ void epilogue(const Product& p, const Tile& tile, int rows, int columns, float* 
   for (int r = 0; r < rows; ++r, acc += ACC_PITCH) {
     for (int c = 0; is_affine && c < columns; ++c)
       acc[c] = p.affine<Out>(acc[c], tile.batch, tile.row + r, tile.column + c);
+    const auto in = [&](void* output) {
+      return p.row_of<Out>(output, tile.batch, tile.row + r) + tile.column;
+    };
+    if (p.saved[0] != nullptr) store_row(acc, in(p.saved[0]), columns);
+    if (p.saved[1] != nullptr) store_row(acc + MAX_TILE / 2, in(p.saved[1]), columns);
     for (int c = 0; p.activation != Activation::None && c < columns; c += Floats::SIZE) {
       const Floats up = p.is_gated() ? cpu::load(acc + MAX_TILE / 2 + c) : Floats(0);
       cpu::store(activated<cpu::Math<Out>>(p.activation, cpu::load(acc + c), up), acc + c);
     }
-    Out* out = p.out_row<Out>(tile.batch, tile.row + r) + tile.column;
-    if constexpr (std::is_same_v<Out, float>) {
-      std::copy_n(acc, columns, out);
-    } else {
-      at::vec::convert(acc, out, columns);
-    }
+    store_row(acc, in(p.out), columns);
   }
 }
 
@@ -92,6 +101,8 @@ FLBENCH_CPU_KERNEL("bmm", gemm);
 FLBENCH_CPU_KERNEL("linear", gemm);
 FLBENCH_CPU_KERNEL("linear_act", gemm);
 FLBENCH_CPU_KERNEL("linear_swiglu", gemm);
+FLBENCH_CPU_KERNEL("linear_act_training", gemm);
+FLBENCH_CPU_KERNEL("linear_swiglu_training", gemm);
 FLBENCH_CPU_KERNEL("grouped_mm", gemm);
 FLBENCH_CPU_KERNEL("scaled_mm", gemm);
 

@@ -36,42 +36,18 @@ KernelResult gemm(const KernelCall& call) {
 
 #if FLBENCH_GPU_PTX
 
-/// Each block reads all of a, so tiles are wide if that leaves enough blocks. Split-K costs a
-/// second kernel, so it is used only when the blocks are too few to saturate memory bandwidth.
-KernelResult skinny(const KernelCall& call, const Product& p) {
-  constexpr int64_t K_WORTH_A_SPLIT = 512;
-  const int sms = call.device->processors;
-  const auto blocks = [&](int columns) {
-    return gpu::ceil_div(p.n, columns) * (p.is_gated() ? 2 : 1);
-  };
-  if (4 * blocks(128) >= 3 * sms) return wgmma_skinny_gemm(call, p, 128, 1);
-  if (9 * blocks(64) >= 4 * sms && (p.m <= 32 || p.k <= 4096))
-    return wgmma_skinny_gemm(call, p, 64, 1);
-  const int64_t splits = std::min(2 * sms / blocks(64), p.k / K_WORTH_A_SPLIT);
-  return wgmma_skinny_gemm(call, p, 64, std::max<int64_t>(1, splits));
-}
-
-/// Picks the tile width that finishes soonest. A narrow tile is less efficient than a wide one, but
-/// it loses less to wave quantization.
-KernelResult persistent(const KernelCall& call, const Product& p) {
-  const auto cost = [&](int columns) {
-    return gpu::ceil_div(TileScheduler(p, 128, columns).count(p), call.device->processors) *
-           (columns + 32);
-  };
-  int columns = cost(256) <= cost(128) ? 256 : 128;
-  if (!p.is_gated() && cost(64) < cost(columns)) columns = 64;
-  // Multicasting b pays where L2 is busiest: with wide tiles, or rows that straddle cache lines.
-  const bool is_busy =
-      columns == 256 || (columns == 128 && (p.b.line_stride * p.b.k_stride) % 64 != 0);
-  const bool multicasts =
-      is_busy && p.ends == nullptr && (gpu::ceil_div(p.m, 128) % 2 == 0 || p.m > 4096);
-  return wgmma_gemm(call, p, columns, multicasts ? 2 : 1);
+/// On Hopper the wgmma kernels read a large weight faster, but take longer to start.
+KernelResult few_rows_if_small(const KernelCall& call, const Product& p) {
+  const int64_t weights = p.n * p.k * (p.is_gated() ? 2 : 1);
+  return weights <= (p.m <= FEWEST_ROWS ? SMALL_WEIGHT : SMALL_WEIGHT / 3)
+             ? few_rows_gemm(call, p)
+             : declined("the weight is too large");
 }
 
 KernelResult repacked(const KernelCall& call, const Product& p) {
   const std::optional<Product> aligned = with_aligned_operands(call, p);
-  if (!aligned) return declined("needs Hopper, and an unaligned 8-bit or 16-bit operand");
-  const KernelResult result = gpu::first_to_accept<skinny, persistent>(call, *aligned);
+  if (!aligned) return declined("needs Hopper, and an operand that TMA cannot read as it is");
+  const KernelResult result = wgmma_gemm(call, *aligned);
   return result.code == KernelResult::Ran ? ran("repack_then_wgmma") : result;
 }
 
@@ -80,35 +56,48 @@ KernelResult repacked_if_large(const KernelCall& call, const Product& p) {
 }
 
 constexpr Kernel first_that_fits =
-    gpu::first_to_accept<skinny, persistent, repacked_if_large, mma_gemm, fma_gemm>;
+    gpu::first_to_accept<few_rows_if_small, wgmma_gemm, few_rows_gemm, repacked_if_large, mma_gemm,
+                         fma_gemm>;
 
-template <int COLUMNS, int BLOCKS>
-KernelResult with_tile_shape(const KernelCall& call, const Product& p) {
-  return wgmma_gemm(call, p, COLUMNS, BLOCKS);
+template <int WIDTH, Multicast MULTICAST = Multicast::None>
+KernelResult persistent(const KernelCall& call, const Product& p) {
+  return wgmma_gemm_by_plan(call, p, {Schedule::Persistent, MAX_ROWS, WIDTH, false, MULTICAST});
 }
 
-template <int COLUMNS, int SPLITS>
-KernelResult with_split_k(const KernelCall& call, const Product& p) {
-  return wgmma_skinny_gemm(call, p, COLUMNS, SPLITS);
+template <bool IS_SWAPPED>
+KernelResult stream_k(const KernelCall& call, const Product& p) {
+  const Multicast multicast = IS_SWAPPED ? Multicast::Left : Multicast::None;
+  return wgmma_gemm_by_plan(
+      call, p, {Schedule::StreamK, MAX_ROWS, IS_SWAPPED ? 176 : MAX_WIDTH, IS_SWAPPED, multicast});
 }
 
-[[maybe_unused]] const bool ARE_ADDED =
-    gpu::add_configurations(
-        {"mm", "addmm", "bmm", "linear", "linear_act", "linear_swiglu", "grouped_mm", "scaled_mm"},
-        {{"optimized@2x128x256", gemm<with_tile_shape<256, 2>>, HAS_TMA_SUPPORT},
-         {"optimized@128x256", gemm<with_tile_shape<256, 1>>, HAS_TMA_SUPPORT},
-         {"optimized@2x128x128", gemm<with_tile_shape<128, 2>>, HAS_TMA_SUPPORT},
-         {"optimized@128x128", gemm<with_tile_shape<128, 1>>, HAS_TMA_SUPPORT},
-         {"optimized@128x64", gemm<with_tile_shape<64, 1>>, HAS_TMA_SUPPORT},
-         {"optimized@repack", gemm<repacked>, HAS_TMA_SUPPORT},
-         {"optimized@mma", gemm<mma_gemm>, HAS_PTX_SUPPORT}}) &&
-    gpu::add_configurations(
-        {"mm", "addmm", "linear", "linear_act", "linear_swiglu"},
-        {{"optimized@few64", gemm<with_split_k<64, 1>>, HAS_TMA_SUPPORT},
-         {"optimized@few64_split2", gemm<with_split_k<64, 2>>, HAS_TMA_SUPPORT},
-         {"optimized@few64_split4", gemm<with_split_k<64, 4>>, HAS_TMA_SUPPORT},
-         {"optimized@few128", gemm<with_split_k<128, 1>>, HAS_TMA_SUPPORT},
-         {"optimized@few128_split4", gemm<with_split_k<128, 4>>, HAS_TMA_SUPPORT}});
+template <int ROWS, int SPLITS>
+KernelResult split_k(const KernelCall& call, const Product& p) {
+  const int width =
+      std::min<int64_t>(gpu::ceil_div(p.m, 16) * 16, MAX_WIDTH / (p.is_gated() ? 2 : 1));
+  return wgmma_gemm_by_plan(call, p,
+                            {Schedule::SplitK, ROWS, width, true, Multicast::None,
+                             std::max(SPLITS, p.is_gated() ? 2 : 1)});
+}
+
+[[maybe_unused]] const bool ARE_ADDED = gpu::add_configurations(
+    {"mm", "addmm", "bmm", "linear", "linear_act", "linear_swiglu", "linear_act_training",
+     "linear_swiglu_training", "grouped_mm", "scaled_mm"},
+    {{"optimized@2x128x256", gemm<persistent<256, Multicast::Right>>, HAS_TMA_SUPPORT},
+     {"optimized@128x256", gemm<persistent<256>>, HAS_TMA_SUPPORT},
+     {"optimized@2x128x128", gemm<persistent<128, Multicast::Right>>, HAS_TMA_SUPPORT},
+     {"optimized@128x128", gemm<persistent<128>>, HAS_TMA_SUPPORT},
+     {"optimized@128x64", gemm<persistent<64>>, HAS_TMA_SUPPORT},
+     {"optimized@stream_k", gemm<stream_k<false>>, HAS_TMA_SUPPORT},
+     {"optimized@swapped_stream_k", gemm<stream_k<true>>, HAS_TMA_SUPPORT},
+     {"optimized@few64", gemm<split_k<64, 1>>, HAS_TMA_SUPPORT},
+     {"optimized@few64_split2", gemm<split_k<64, 2>>, HAS_TMA_SUPPORT},
+     {"optimized@few64_split4", gemm<split_k<64, 4>>, HAS_TMA_SUPPORT},
+     {"optimized@few128", gemm<split_k<128, 1>>, HAS_TMA_SUPPORT},
+     {"optimized@few128_split4", gemm<split_k<128, 4>>, HAS_TMA_SUPPORT},
+     {"optimized@few_rows", gemm<few_rows_gemm>, HAS_PTX_SUPPORT},
+     {"optimized@repack", gemm<repacked>, HAS_TMA_SUPPORT},
+     {"optimized@mma", gemm<mma_gemm>, HAS_PTX_SUPPORT}});
 
 #else
 
@@ -122,6 +111,8 @@ FLBENCH_KERNEL("bmm", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 FLBENCH_KERNEL("linear", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 FLBENCH_KERNEL("linear_act", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 FLBENCH_KERNEL("linear_swiglu", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
+FLBENCH_KERNEL("linear_act_training", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
+FLBENCH_KERNEL("linear_swiglu_training", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 FLBENCH_KERNEL("grouped_mm", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 FLBENCH_KERNEL("scaled_mm", FLBENCH_GPU_PLATFORM, "optimized", gemm<first_that_fits>);
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 // The tile scheduler, which maps a linear index to an output tile of a plain, batched or grouped
-// GEMM. Rasterization is swizzled: tiles are numbered column by column within bands of RASTER_ROWS,
-// so that those which run together share their rows of a and their columns of b in the cache.
+// GEMM.
 #pragma once
 
+#include "ops_optimized/common/gpu/tile/raster.h"
 #include "ops_spec/matmul/kernel_operands.h"
 
 namespace flbench::matmul {
@@ -32,43 +32,45 @@ class TileScheduler {
   /// Returns false past the last tile. `index` must not decrease from call to call.
   FLBENCH_HOST_DEVICE bool find(const Product& p, int index, Tile& tile) {
     if (p.ends == nullptr) {
-      const int each = tiles_in(static_cast<int>(p.m), rows_) * n_tiles_;
+      const int each = tiles_of(static_cast<int>(p.m));
       const int batch = index / each;
       tile = rasterize(index - batch * each, batch, batch, 0, static_cast<int>(p.m));
       return batch < p.batches;
     }
-    for (; group_ < p.groups; ++group_) {
+    for (; cursor.group < p.groups; ++cursor.group) {
       // Whatever the ends hold, no tile leaves the output.
-      const int given = p.ends[group_];
-      const int end = given < begin_ ? begin_ : given > p.m ? static_cast<int>(p.m) : given;
-      const int own = tiles_in(end - begin_, rows_) * n_tiles_;
-      if (index < passed_ + own) {
-        tile = rasterize(index - passed_, 0, group_, begin_, end);
+      const int given = p.ends[cursor.group];
+      const int begin = cursor.begin;
+      const int end = given < begin ? begin : given > p.m ? static_cast<int>(p.m) : given;
+      const int own = tiles_of(end - begin);
+      if (index < cursor.passed + own) {
+        tile = rasterize(index - cursor.passed, 0, cursor.group, begin, end);
         return true;
       }
-      passed_ += own;
-      begin_ = end;
+      cursor.passed += own;
+      cursor.begin = end;
     }
     return false;
   }
 
- private:
-  static constexpr int RASTER_ROWS = 2048;
+  FLBENCH_HOST_DEVICE int tiles_of(int rows) const { return tiles_in(rows, rows_) * n_tiles_; }
 
+  /// The first group that find() has not passed, its first row, and the tiles before it.
+  struct Cursor {
+    int group = 0, begin = 0, passed = 0;
+  } cursor;
+
+ private:
   FLBENCH_HOST_DEVICE static int tiles_in(int count, int size) { return (count + size - 1) / size; }
 
   FLBENCH_HOST_DEVICE Tile rasterize(int index, int batch, int group, int begin, int end) const {
-    const int most = RASTER_ROWS / rows_;
-    const int first = index / n_tiles_ / most * most;
-    const int left = tiles_in(end - begin, rows_) - first;
-    const int height = left < most ? left : most;
-    const int within = index - first * n_tiles_;
-    return {batch, group, begin + (first + within % height) * rows_, within / height * columns_,
-            end};
+    const auto [down, across] =
+        gpu::tile::Raster<int>(tiles_in(end - begin, rows_), n_tiles_, rows_, columns_)
+            .locate(index);
+    return {batch, group, begin + down * rows_, across * columns_, end};
   }
 
   int rows_, columns_, n_tiles_;
-  int group_ = 0, begin_ = 0, passed_ = 0;
 };
 
 /// Why positions and tiles cannot be counted in 32 bits, or null.

@@ -10,6 +10,8 @@ namespace {
 
 FLBENCH_ROW_KERNEL("add_rms_norm", AddForward);
 FLBENCH_ROW_KERNEL("add_rms_norm_backward", AddBackward);
+FLBENCH_F32_PARAMETERS_KERNEL("add_rms_norm", AddForward);
+FLBENCH_F32_PARAMETERS_KERNEL("add_rms_norm_backward", AddBackward);
 
 }  // namespace
 }  // namespace flbench::rms_norm

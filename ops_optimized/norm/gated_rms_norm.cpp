@@ -6,7 +6,6 @@
 #include "ops_optimized/common/rows.h"
 
 namespace flbench::gated_rms_norm {
-namespace {
 
 template <class Math>
 struct Norm : RowOperator {
@@ -90,8 +89,12 @@ struct Backward<Math<T>> : Gradients<Math<float>> {
   using Gradients<Math<float>>::Gradients;
 };
 
+namespace {
+
 FLBENCH_ROW_KERNEL("gated_rms_norm", Forward);
 FLBENCH_ROW_KERNEL("gated_rms_norm_backward", Backward);
+FLBENCH_F32_PARAMETERS_KERNEL("gated_rms_norm", Forward);
+FLBENCH_F32_PARAMETERS_KERNEL("gated_rms_norm_backward", Backward);
 
 }  // namespace
 }  // namespace flbench::gated_rms_norm

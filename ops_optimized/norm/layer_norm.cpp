@@ -10,6 +10,8 @@ namespace {
 
 FLBENCH_ROW_KERNEL("layer_norm", Forward);
 FLBENCH_ROW_KERNEL("layer_norm_backward", Backward);
+FLBENCH_F32_PARAMETERS_KERNEL("layer_norm", Forward);
+FLBENCH_F32_PARAMETERS_KERNEL("layer_norm_backward", Backward);
 
 }  // namespace
 }  // namespace flbench::layer_norm

@@ -71,7 +71,7 @@ struct Forward : RowOperator {
   /// Not a loop, out of which nvcc would hoist every element's conversion, and spill them.
   template <int TIMES, class Row>
   FLBENCH_INLINE void refine(Moments& found, Row& row) const {
-    if (!row.any(!found.is_accurate())) return;
+    if (__builtin_expect(!row.any(!found.is_accurate()), 1)) return;
     const V pivot = found.pivot + found.shift;
     const Moments refined = about(Math::first(Math::abs(pivot)) < INFINITY ? pivot : V(0), row);
     if (!found.is_accurate()) found = refined;
@@ -106,6 +106,7 @@ struct Backward : RowOperator {
   static constexpr int GIVEN = 2;        // mean, rstd
   static constexpr int COLUMN_SUMS = 2;  // dweight, dbias
   static constexpr bool READS_COLUMNS = true;
+  static constexpr bool SUMS_COLUMNS_ALONE = true;
 
   explicit Backward(const KernelCall& call)
       : inverse_width(1 / static_cast<float>(call.inputs[0].sizes[1])) {}

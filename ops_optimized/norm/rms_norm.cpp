@@ -9,6 +9,8 @@ namespace {
 
 FLBENCH_ROW_KERNEL("rms_norm", Forward);
 FLBENCH_ROW_KERNEL("rms_norm_backward", Backward);
+FLBENCH_F32_PARAMETERS_KERNEL("rms_norm", Forward);
+FLBENCH_F32_PARAMETERS_KERNEL("rms_norm_backward", Backward);
 
 }  // namespace
 }  // namespace flbench::rms_norm

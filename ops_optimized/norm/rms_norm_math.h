@@ -59,6 +59,7 @@ struct AnyBackward : RowOperator {
   static constexpr int GIVEN = 1;              // rstd
   static constexpr int COLUMN_SUMS = 1;        // dweight
   static constexpr bool READS_COLUMNS = true;
+  static constexpr bool SUMS_COLUMNS_ALONE = true;
 
   explicit AnyBackward(const KernelCall& call)
       : inverse_width(1 / static_cast<float>(call.inputs[0].sizes[1])) {}

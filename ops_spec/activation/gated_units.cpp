@@ -6,7 +6,6 @@
 //   swiglu_backward, geglu_backward   inputs dy, gate, up    outputs dgate, dup
 #include <ATen/TensorOperators.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/empty_like.h>
 
 #include "ops_spec/common/activations.h"
 #include "ops_spec/common/layouts.h"
@@ -74,7 +73,7 @@ class Backward final : public Primitive {
 
   Tensors allocate(Args args) const override {
     if (UNIT.has_form) uses_tanh(args.back());
-    return {at::empty_like(args[1].toTensor()), at::empty_like(args[1].toTensor())};
+    return {new_like(args[1].toTensor()), new_like(args[1].toTensor())};
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {
@@ -135,7 +134,7 @@ class Forward final : public Primitive {
 
   Tensors allocate(Args args) const override {
     if (UNIT.has_form) uses_tanh(args.back());
-    return {at::empty_like(args[0].toTensor())};
+    return {new_like(args[0].toTensor())};
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {

@@ -5,7 +5,6 @@
 //   gelu            inputs x        output y
 //   gelu_backward   inputs dy, x    output dx
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/empty_like.h>
 
 #include <cmath>
 #include <numbers>
@@ -53,7 +52,7 @@ class GeluBackward final : public Primitive {
   Tensors allocate(Args args) const override {
     uses_tanh(args[2]);
     const at::Tensor& dy = args[0].toTensor();
-    return {at::empty_like(dy.is_non_overlapping_and_dense() ? dy : args[1].toTensor())};
+    return {new_like(dy.is_non_overlapping_and_dense() ? dy : args[1].toTensor())};
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {
@@ -90,7 +89,7 @@ class Gelu final : public Primitive {
 
   Tensors allocate(Args args) const override {
     uses_tanh(args[1]);
-    return {at::empty_like(args[0].toTensor())};
+    return {new_like(args[0].toTensor())};
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {

@@ -6,7 +6,6 @@
 //   silu_backward   inputs dy, x    output dx
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/empty_like.h>
 
 #include "ops_spec/common/activations.h"
 #include "ops_spec/common/layouts.h"
@@ -27,7 +26,7 @@ class SiluBackward final : public Primitive {
 
   Tensors allocate(Args args) const override {
     const at::Tensor& dy = args[0].toTensor();
-    return {at::empty_like(dy.is_non_overlapping_and_dense() ? dy : args[1].toTensor())};
+    return {new_like(dy.is_non_overlapping_and_dense() ? dy : args[1].toTensor())};
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {
@@ -66,7 +65,7 @@ class Silu final : public Primitive {
                    {"silu", "out"},
                    Derivative{&BACKWARD, {{Source::Gradient, 0}, {Source::Argument, 0}}, {0}}}) {}
 
-  Tensors allocate(Args args) const override { return {at::empty_like(args[0].toTensor())}; }
+  Tensors allocate(Args args) const override { return {new_like(args[0].toTensor())}; }
 
   Operands operands(Args args, const Tensors& outputs) const override {
     return elementwise_operands({args[0].toTensor()}, outputs);

@@ -12,6 +12,7 @@
 #include <bit>
 #include <cfloat>
 
+#include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
 #include "ops_spec/attention/cases.h"
 #include "ops_spec/attention/composition.h"
@@ -121,12 +122,8 @@ class Pass : public Primitive {
   /// A mask's cost depends on how it broadcasts, so no timing stands for another.
   TuningKey tuning_key(Args args) const override {
     const Terms t = terms(args);
-    const auto is_symbolic = [](const at::Tensor& tensor) {
-      return tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
-    };
-    if (std::ranges::any_of(Tensors{t.q, t.k, t.v}, is_symbolic) || t.q.numel() == 0 ||
-        t.mask.defined() || t.dropout > 0 || !t.has_plain_band() || t.is_deterministic ||
-        t.q.stride(3) != 1) {
+    if (t.q.numel() == 0 || t.mask.defined() || t.dropout > 0 || !t.has_plain_band() ||
+        t.is_deterministic || t.q.stride(3) != 1) {
       return {};
     }
     // With sdpa_kernel(), the caller has chosen.
@@ -259,12 +256,27 @@ class Forward final : public Pass<0> {
   }
 
   /// cuDNN is level with our kernels or ahead on many shapes.
-  std::string_view untuned_variant_for(Args args) const override {
-    return is_pytorchs(terms(args)) && !args[DETERMINISTIC].toBool() ? routing::STOCK
-                                                                     : routing::OPTIMIZED;
+  std::string_view untuned_variant(Args args) const override {
+    const Terms t = terms(args);
+    const bool is_stocks = is_pytorchs(t) && !args[DETERMINISTIC].toBool() && !is_launch_bound(t);
+    return is_stocks ? routing::STOCK : routing::OPTIMIZED;
   }
 
  private:
+  /// A decoding step on a short context, which takes less time on the GPU than on the host. Our
+  /// launch is the shorter one.
+  static bool is_launch_bound(const Terms& t) {
+    const auto is_at_most = [](const c10::SymInt& size, int64_t most) {
+      return size.maybe_as_int().value_or(INT64_MAX) <= most;
+    };
+    return t.q.element_size() == 2 && !t.mask.defined() && t.dropout == 0 &&
+           !(at::GradMode::is_enabled() && t.q.requires_grad()) &&
+           device::has_wgmma(t.q.device()) && unless_regular(t, true) == nullptr &&
+           is_at_most(t.q.sym_size(2), 16) && is_at_most(t.k.sym_size(2), 256) &&
+           is_at_most(t.q.sym_size(3), 128) && is_at_most(t.q.sym_size(0) * t.q.sym_size(1), 64) &&
+           t.q.sym_size(3) == t.v.sym_size(3) && t.q.sym_size(3) % 64 == 0;
+  }
+
   static at::Tensor new_lse(const at::Tensor& rows) {
     return rows.new_empty_symint(rows.sym_sizes().slice(0, rows.dim() - 1), at::kFloat);
   }

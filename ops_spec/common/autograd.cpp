@@ -167,6 +167,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     if (const char* reason = reason_to_decompose(live))
       return decompose(primitive_, reason, *stack);
     const Stack all = std::ranges::any_of(live, needs_gradient) ? live.vec() : Stack();
+    if (!all.empty() && try_training_form(all, *stack)) return;
     if (!all.empty() && try_plain_autograd(all, *stack)) return;
     if (!all.empty() && !primitive_.declaration().stock_saves) stack->back() = settled(all);
     mark_updates(live);
@@ -186,6 +187,23 @@ class AutogradKernel final : public c10::OperatorKernel {
                               all.slice(0, all.size() - 1));
   }
 
+  bool try_training_form(Args all, Stack& stack) const {
+    const Primitive* training = primitive_.declaration().training_form;
+    if (training == nullptr) return false;
+    const std::string_view variant = library_variant(primitive_, all.back());
+    if (!routing::has_variant(training->name(), variant)) return false;
+    // Where the forward is stock's, PyTorch records that itself.
+    const Args args = all.slice(0, all.size() - 1);
+    Stack call = args.vec();
+    call.emplace_back(variant);
+    at::Tensor result = settled(all) == routing::STOCK
+                            ? primitive_.counted_stock(args)[0]
+                            : call_boxed(training->library_op(), std::move(call))[0];
+    torch::jit::drop(stack, all.size());
+    stack.emplace_back(std::move(result));
+    return true;
+  }
+
   /// What no kernel can take, the backward cannot either. PyTorch then records stock() itself.
   bool try_plain_autograd(Args all, Stack& stack) const {
     if (!primitive_.declaration().derivative) return false;
@@ -193,7 +211,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     const char* reason = unsupported_with_autograd(primitive_, args);
     if (reason != nullptr) {
       std::string_view variant = library_variant(primitive_, all.back());
-      if (variant == routing::AUTO) variant = primitive_.untuned_variant_for(args);
+      if (variant == routing::AUTO) variant = primitive_.untuned_variant(args);
       if (variant != routing::STOCK) primitive_.decline(variant, args, reason);
     } else if (primitive_.declaration().stock_saves || settled(all) != routing::STOCK) {
       return false;

@@ -2,7 +2,6 @@
 #include "ops_spec/common/formula.h"
 
 #include <ATen/OpMathType.h>
-#include <ATen/ops/empty_like.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
@@ -56,9 +55,11 @@ class FormulaPass : public Primitive {
   const char* unsupported_reason(Args args) const final {
     const at::Tensor& first = args[0].toTensor();
     if (formula_.kind == Formula::Rows && first.dim() == 0) return "the input has no dimensions";
+    const bool is_mixed = kernel_part(args) != nullptr;
     for (size_t i = 0; i < tensors_; ++i) {
       const at::Tensor tensor = tensor_or_none(args[i]);
-      if (const char* reason = unless_one_float_type(first, {tensor})) return reason;
+      const char* mismatch = unless_one_float_type(first, {tensor});
+      if (mismatch != nullptr && (i < whole_ || !is_mixed)) return mismatch;
       if (i < whole_) {
         if (const char* reason = unless_alike(first, tensor)) return reason;
       } else if (tensor.defined() &&
@@ -67,6 +68,13 @@ class FormulaPass : public Primitive {
       }
     }
     return nullptr;
+  }
+
+  const char* kernel_part(Args args) const final {
+    if (!formula_.takes_f32_vectors) return nullptr;
+    Tensors vectors;
+    for (size_t i = whole_; i < tensors_; ++i) vectors.push_back(tensor_or_none(args[i]));
+    return has_f32_parameters(args[0].toTensor(), vectors) ? F32_PARAMETERS : nullptr;
   }
 
   Tensors allocate(Args args) const final {
@@ -79,7 +87,7 @@ class FormulaPass : public Primitive {
       } else if (formula_.kind == Formula::Rows) {
         results.push_back(new_tensor(like.sym_sizes(), like.options()));
       } else {
-        results.push_back(at::empty_like(args[is_backward_ ? 1 : 0].toTensor()));
+        results.push_back(new_like(args[is_backward_ ? 1 : 0].toTensor()));
       }
     }
     return results;

@@ -37,6 +37,10 @@ struct Formula {
   std::function<Tensors(const at::Tensor& dy, Args args, at::ScalarType stored_as)>
       gradient_tolerances = {};
   double backward_flops_per_element = 0;
+
+  /// Whether the vectors may be f32 beside 16-bit tensors. Such calls go to the kernels that are
+  /// registered as "NAME:f32_parameters".
+  bool takes_f32_vectors = false;
 };
 
 /// Adds the operator. `op` has no `forward` or `backward`, and its `arguments` gives the forward's

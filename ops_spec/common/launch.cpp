@@ -66,14 +66,19 @@ KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Dev
                           .allocator_context = &workspace});
 }
 
-void launch_named(std::string_view op, std::string_view variant, const Operands& operands) {
+bool try_launch_named(std::string_view op, std::string_view variant, const Operands& operands) {
   const c10::Device backing = operands.inputs[0].tensor.device();
   const KernelInfo* kernel = routing::find_kernel(op, device::platform_of(backing.type()), variant,
                                                   device::device_info(backing).capabilities);
-  const KernelResult result = kernel != nullptr ? launch(*kernel, operands, backing)
-                                                : failed("this build has none for the device");
-  TORCH_CHECK(result.code == KernelResult::Ran, "the ", variant, " kernel of ", op,
+  const KernelResult result = kernel != nullptr ? launch(*kernel, operands, backing) : declined("");
+  TORCH_CHECK(result.code != KernelResult::Failed, "the ", variant, " kernel of ", op,
               " failed: ", result.text);
+  return result.code == KernelResult::Ran;
+}
+
+void launch_named(std::string_view op, std::string_view variant, const Operands& operands) {
+  TORCH_CHECK(try_launch_named(op, variant, operands), "this build has no ", variant, " kernel of ",
+              op, " that takes the call");
 }
 
 }  // namespace flbench::spec

@@ -13,4 +13,7 @@ KernelResult launch(const KernelInfo& kernel, const Operands& operands, c10::Dev
 /// unless it runs.
 void launch_named(std::string_view op, std::string_view variant, const Operands& operands);
 
+/// The same, but false if there is no such kernel or if it declines.
+bool try_launch_named(std::string_view op, std::string_view variant, const Operands& operands);
+
 }  // namespace flbench::spec

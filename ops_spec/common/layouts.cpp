@@ -2,12 +2,16 @@
 #include "ops_spec/common/layouts.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <c10/core/WrapDimMinimal.h>
 #include <c10/util/accumulate.h>
 
 namespace flbench::spec {
 namespace {
+
+thread_local std::optional<c10::Device> kernel_device;
 
 /// The first `rank` dimensions of `model`, outermost in memory first, and merged wherever every
 /// input allows. Those of one element are left out, unless there is no other.
@@ -113,7 +117,24 @@ at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& option
   if (options.device().is_cpu()) {
     return at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options);
   }
+  if (options.device().is_cuda() && options.device() == kernel_device) {
+    return at::detail::empty_generic_symint(
+        sizes, at::detail::getCUDAHooks().getCUDADeviceAllocator(),
+        c10::DispatchKeySet(c10::DispatchKey::CUDA), options.dtype().toScalarType(), std::nullopt);
+  }
   return at::empty_symint(sizes, options);
+}
+
+at::Tensor new_like(const at::Tensor& model) {
+  const bool is_plain = model.device() == kernel_device && model.is_contiguous();
+  return is_plain ? new_tensor(model.sym_sizes(), model.options()) : at::empty_like(model);
+}
+
+KernelAllocations::KernelAllocations(c10::Device backing)
+    : outer_(std::exchange(kernel_device, backing)) {}
+
+KernelAllocations::~KernelAllocations() {
+  kernel_device = outer_;
 }
 
 at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values) {
@@ -161,6 +182,15 @@ const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& other
     return other.defined() && other.scalar_type() != dtype;
   };
   return std::ranges::any_of(others, differs) ? "the tensors differ in dtype" : nullptr;
+}
+
+bool has_f32_parameters(const at::Tensor& tensor, const Tensors& parameters) {
+  const auto is_f32 = [](const at::Tensor& one) {
+    return !one.defined() || one.dtype() == at::kFloat;
+  };
+  return (tensor.dtype() == at::kHalf || tensor.dtype() == at::kBFloat16) &&
+         std::ranges::all_of(parameters, is_f32) &&
+         std::ranges::any_of(parameters, std::mem_fn(&at::Tensor::defined));
 }
 
 Operands row_operands(const Tensors& inputs, const Tensors& outputs, int64_t dim) {

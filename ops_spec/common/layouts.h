@@ -37,6 +37,22 @@ Scalar as_scalar(int64_t value);
 /// Contiguous and uninitialized.
 at::Tensor new_tensor(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
+/// As at::empty_like.
+at::Tensor new_like(const at::Tensor& model);
+
+/// While one lives, those two go straight to the allocator of the backing device, which must be
+/// the current one.
+class KernelAllocations {
+ public:
+  explicit KernelAllocations(c10::Device backing);
+  KernelAllocations(const KernelAllocations&) = delete;
+  KernelAllocations& operator=(const KernelAllocations&) = delete;
+  ~KernelAllocations();
+
+ private:
+  std::optional<c10::Device> outer_;
+};
+
 /// `values` itself if it has the strides and dtype of `room`, or else `room` with a copy of them.
 at::Tensor laid_out_as(const at::Tensor& room, const at::Tensor& values);
 
@@ -49,6 +65,13 @@ bool zero_if_empty(Args args, const Tensors& outputs);
 /// An unsupported_reason() for a tensor that is not f32, f16 or bf16, or for others of another
 /// dtype. Undefined ones pass.
 const char* unless_one_float_type(const at::Tensor& tensor, const Tensors& others = {});
+
+/// Whether `tensor` is 16-bit and its parameters are f32, as in mixed precision. Undefined ones are
+/// passed over, but one must be defined.
+bool has_f32_parameters(const at::Tensor& tensor, const Tensors& parameters);
+
+/// The kernel_part() of such a call.
+inline constexpr const char* F32_PARAMETERS = "f32_parameters";
 
 /// An unsupported_reason() for primitives whose two tensors must match.
 const char* unless_alike(const at::Tensor& a, const at::Tensor& b);

@@ -63,6 +63,14 @@ bool has_any_key(Args args, c10::DispatchKeySet keys) {
   return any;
 }
 
+bool has_symbolic_sizes(Args args) {
+  bool any = false;
+  for_each_tensor(args, [&](const at::Tensor& tensor) {
+    any |= tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  });
+  return any;
+}
+
 bool shares_storage(const at::Tensor& tensor, Args args) {
   bool any = false;
   for_each_tensor(args, [&](const at::Tensor& other) { any |= other.is_alias_of(tensor); });
@@ -119,20 +127,24 @@ TuningKey Primitive::tuning_key(Args args) const {
                       first.is_contiguous() ? "" : " strided")};
 }
 
-std::string_view Primitive::untuned_variant() const {
+std::string_view Primitive::untuned_variant(Args /*args*/) const {
   return routing::OPTIMIZED;
 }
 
 std::string_view Primitive::settled(std::string_view variant, Args args) const {
   if (variant != routing::AUTO) return variant;
-  if (unsupported_reason(args) != nullptr) return untuned_variant_for(args);
   const c10::Device device = common_device(name(), args);
   const bool is_on_cpu =
       device.is_cpu() || (device.type() == device::FLAGOS && device::backing_type() == c10::kCPU);
   const routing::Winners& winners = routing::winners_on(
       is_on_cpu ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, device.index()));
-  const auto found = winners.empty() ? winners.end() : winners.find(tuning_key(args));
-  return found != winners.end() ? found->second : untuned_variant_for(args);
+  // Making a key takes as long as a small call does.
+  const auto first = winners.lower_bound({std::string(tuned_as(args)), {}, {}});
+  if (first == winners.end() || first->first.op != tuned_as(args) || has_symbolic_sizes(args) ||
+      unsupported_reason(args) != nullptr || kernel_part(args) != nullptr)
+    return untuned_variant(args);
+  const auto found = winners.find(tuning_key(args));
+  return found != winners.end() ? found->second : untuned_variant(args);
 }
 
 void Primitive::decline(std::string_view variant, Args args, const char* reason) const {
@@ -151,9 +163,16 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
   };
   if (!all_on(backing, args) || !all_on(backing, destinations)) return decline("devices differ");
   if (const char* reason = unsupported_reason(args)) return decline(reason);
+  const char* part = kernel_part(args);
+  const auto find = [&](std::string_view op) {
+    return routing::find_kernel(op, platform, variant, device::device_info(backing).capabilities);
+  };
   const KernelInfo* kernel =
-      routing::find_kernel(name(), platform, variant, device::device_info(backing).capabilities);
-  if (kernel == nullptr) return decline("it has no kernel for this device");
+      part == nullptr ? find(name()) : find(name() + routing::PART_SEPARATOR + part);
+  if (kernel == nullptr) {
+    return decline(part == nullptr ? "it has no kernel for this device"
+                                   : "it has no kernel for operands of this form");
+  }
 
   const c10::OptionalDeviceGuard guard(backing.is_cpu() ? std::nullopt : std::optional(backing));
   if (const TensorVariant* function = tensor_variant_of(*kernel)) {
@@ -166,6 +185,7 @@ std::optional<Tensors> Primitive::try_kernel(std::string_view variant, Args args
         .add();
     return results;
   }
+  const KernelAllocations direct(backing);
   Tensors outputs = allocate(args);
   if (const char* reason = adopt_destinations(outputs, destinations, args)) return decline(reason);
   const bool is_empty = finish_if_empty(args, outputs);
@@ -219,7 +239,7 @@ bool Primitive::try_aten_call(routing::EntryPoint entry_point, std::string_view 
   if (variant == routing::STOCK) return false;
   auto outputs = try_kernel(variant, args, all.slice(all.size() - outs));
   if (!outputs) return false;
-  match_aten(*outputs, device::backing_type());
+  match_aten(args, *outputs, device::backing_type());
   torch::jit::drop(stack, all.size());
   for (at::Tensor& output : *outputs) stack.emplace_back(std::move(output));
   return true;
@@ -233,7 +253,7 @@ bool Primitive::try_composite_call(std::string_view variant, Stack& stack) const
       all_on(common_device(name(), args), args) ? reason_to_decompose(args) : "devices differ";
   if (reason == nullptr) reason = unsupported_with_autograd(*this, args);
   if (reason != nullptr) {
-    if (variant == routing::AUTO) variant = untuned_variant_for(args);
+    if (variant == routing::AUTO) variant = untuned_variant(args);
     if (variant != routing::STOCK) decline(variant, args, reason);
     return false;
   }

@@ -36,9 +36,9 @@ struct Operand {
 };
 
 struct Operands {
-  c10::SmallVector<Operand, 5> inputs;
+  c10::SmallVector<Operand, 7> inputs;
   c10::SmallVector<Operand, 4> outputs;
-  c10::SmallVector<Scalar, 3> scalars;
+  c10::SmallVector<Scalar, 4> scalars;
   /// Results whose layout no kernel writes, by their place. Each is copied from the output operand
   /// at the same place.
   c10::SmallVector<size_t, 2> copied_results = {};
@@ -129,6 +129,9 @@ struct Declaration {
   size_t saved_results = 0;
   /// False if stock() leaves those empty. Autograd then records stock() itself.
   bool stock_saves = true;
+  /// In place of a derivative: a primitive with the same arguments and first result, which also
+  /// saves what its backward needs. It runs when a gradient is wanted, if it has the variant.
+  const Primitive* training_form = nullptr;
 };
 
 class Primitive : public routing::RoutedOperator {
@@ -157,10 +160,14 @@ class Primitive : public routing::RoutedOperator {
 
   /// Gives the results the types that the backing device's ATen operator has, where those differ
   /// from ours.
-  virtual void match_aten(Tensors& /*results*/, c10::DeviceType /*backing*/) const {}
+  virtual void match_aten(Args /*args*/, Tensors& /*results*/, c10::DeviceType /*backing*/) const {}
 
   /// The lists of tensors that a call updates in place. Their items are what reference() gives.
   virtual std::vector<size_t> updated_arguments(Args /*args*/) const { return {}; }
+
+  /// Null, or the `part` of "name:part" under which kernels for this call are registered. It keeps
+  /// operands of an unusual form from the kernels that do not expect them.
+  virtual const char* kernel_part(Args /*args*/) const { return nullptr; }
 
   /// What the kernel sees.
   virtual Operands operands(Args args, const Tensors& outputs) const = 0;
@@ -197,14 +204,14 @@ class Primitive : public routing::RoutedOperator {
 
   virtual Work work(Args args) const = 0;
 
+  /// The operator that the call's entry in the tuning table names.
+  virtual std::string_view tuned_as(Args /*args*/) const { return name(); }
+
   /// The default goes by the first tensor: its width, and its rows to a power of two.
   virtual TuningKey tuning_key(Args args) const;
 
-  /// What `auto` runs where the tuning table does not say.
-  virtual std::string_view untuned_variant() const;
-
-  /// The same, where that depends on the call.
-  virtual std::string_view untuned_variant_for(Args /*args*/) const { return untuned_variant(); }
+  /// What `auto` runs where the tuning table does not say. It must not be slower than stock.
+  virtual std::string_view untuned_variant(Args args) const;
 
   /// `variant`, or in place of `auto` the one for this call.
   std::string_view settled(std::string_view variant, Args args) const;

@@ -9,6 +9,7 @@
 
 #include <bit>
 
+#include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
 #include "ops_spec/common/layouts.h"
 
@@ -53,6 +54,13 @@ char storage_class(const at::Tensor& factor) {
   return factor.stride(1) == 1 && is_pitch(2) ? 't' : 'u';
 }
 
+/// Whether PyTorch's switch lets a GEMM of this tensor round its operands to TF32.
+bool allows_tf32(const at::Tensor& operand) {
+  return operand.scalar_type() == at::kFloat && !operand.is_cpu() &&
+         at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+             at::Float32Precision::TF32;
+}
+
 uint64_t power_from(int64_t size) {
   return std::bit_ceil(static_cast<uint64_t>(size));
 }
@@ -91,7 +99,8 @@ Reference exact_gemm(const at::Tensor& a, const at::Tensor& b, int64_t terms) {
   double error = 4 * summing_error(terms);
   // Tensor cores cut each sum of 16 terms short, always towards zero. Of fp8 sums they keep 14
   // bits.
-  if (a.element_size() < 4) error += static_cast<double>(terms) / 16 * F32_EPSILON;
+  if (std::min(a.element_size(), b.element_size()) < 4)
+    error += static_cast<double>(terms) / 16 * F32_EPSILON;
   if (a.element_size() == 1) error += 0x1p-9;
   return {value, reach * error};
 }
@@ -100,17 +109,31 @@ at::Tensor as_matrix(const at::Tensor& tensor) {
   return tensor.dim() == 1 ? tensor.unsqueeze(0) : tensor.flatten(0, -2);
 }
 
+Operands gemm_outputs(const Tensors& outputs, c10::IntArrayRef sizes, double alpha, double beta,
+                      Activation activation) {
+  Operands all;
+  for (const at::Tensor& output : outputs)
+    all.outputs.push_back({output, c10::DimVector(sizes), {sizes[1] * sizes[2], sizes[2], 1}});
+  all.scalars = {as_scalar(alpha), as_scalar(beta), as_scalar(static_cast<int64_t>(activation)),
+                 as_scalar(int64_t{allows_tf32(outputs[0])})};
+  return all;
+}
+
 Operands GemmPrimitive::operands(Args args, const Tensors& outputs) const {
   const Terms t = terms(args);
   const c10::DimVector sizes = result_sizes(t);
   const auto spread = [](const at::Tensor& scales, int64_t count) {
     return scales.defined() ? as_is(scales.flatten().expand(count)) : Operand();
   };
-  return {{as_is(t.a), as_is(t.b), as_is(t.up),
-           t.addend.defined() ? as_is(t.addend.expand(sizes)) : Operand(),
-           spread(t.row_scales, sizes[1]), spread(t.column_scales, sizes[2]), as_vector(t.ends)},
-          {{outputs[0], sizes, {sizes[1] * sizes[2], sizes[2], 1}}},
-          {as_scalar(t.alpha), as_scalar(t.beta), as_scalar(static_cast<int64_t>(t.activation))}};
+  Operands all = gemm_outputs(outputs, sizes, t.alpha, t.beta, t.activation);
+  all.inputs = {as_is(t.a),
+                as_is(t.b),
+                as_is(t.up),
+                t.addend.defined() ? as_is(t.addend.expand(sizes)) : Operand(),
+                spread(t.row_scales, sizes[1]),
+                spread(t.column_scales, sizes[2]),
+                as_vector(t.ends)};
+  return all;
 }
 
 std::vector<Reference> GemmPrimitive::reference(Args args) const {
@@ -158,20 +181,17 @@ Work GemmPrimitive::work(Args args) const {
 
 TuningKey GemmPrimitive::tuning_key(Args args) const {
   const Terms t = terms(args);
-  // With TF32 asked for, stock does less than any kernel that was timed.
-  if (t.a.scalar_type() == at::kFloat && !t.a.is_cpu() &&
-      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-          at::Float32Precision::TF32) {
-    return {};
-  }
-  // On the device, linear arrives as mm or addmm.
-  const bool is_linear = name() == "linear";
-  return {is_linear ? (t.addend.defined() ? "addmm" : "mm") : name(), dtype_name(t.a.scalar_type()),
-          bucket_of(t)};
+  // The harness times with TF32 off.
+  if (allows_tf32(t.a)) return {};
+  return {std::string(tuned_as(args)), dtype_name(t.a.scalar_type()), bucket_of(t)};
 }
 
-std::string_view GemmPrimitive::untuned_variant() const {
-  return routing::STOCK;
+std::string_view GemmPrimitive::untuned_variant(Args args) const {
+  const at::Tensor& first = args[0].toTensor();
+  const bool is_16_bit = first.scalar_type() == at::kBFloat16 || first.scalar_type() == at::kHalf;
+  return is_16_bit && is_ahead_on_hopper(args) && device::has_wgmma(first.device())
+             ? routing::OPTIMIZED
+             : routing::STOCK;
 }
 
 RowSlicing GemmPrimitive::by_rows(Args args, std::vector<size_t> arguments, int64_t dims) const {

@@ -24,6 +24,10 @@ Reference exact_gemm(const at::Tensor& a, const at::Tensor& b, int64_t terms);
 /// With all but the last dimension as one.
 at::Tensor as_matrix(const at::Tensor& tensor);
 
+/// The outputs, each of these [batch, m, n], and the scalars. The caller adds the inputs.
+Operands gemm_outputs(const Tensors& outputs, c10::IntArrayRef sizes, double alpha, double beta,
+                      matmul::Activation activation);
+
 class GemmPrimitive : public Primitive {
  public:
   using Primitive::Primitive;
@@ -34,10 +38,13 @@ class GemmPrimitive : public Primitive {
   std::vector<Reference> reference(Args args) const override;
   Work work(Args args) const override;
   TuningKey tuning_key(Args args) const override;
-  /// cuBLAS and MKL are level with our kernels or ahead on many shapes.
-  std::string_view untuned_variant() const override;
+  std::string_view untuned_variant(Args args) const override;
 
  protected:
+  /// Whether our 16-bit kernels are reliably ahead of stock there. For most plain GEMMs they are
+  /// level with cuBLAS, which means behind on some shapes. On other cards they are behind.
+  virtual bool is_ahead_on_hopper(Args /*args*/) const { return false; }
+
   /// A slice has some rows of these arguments, the first of which is a.
   RowSlicing by_rows(Args args, std::vector<size_t> arguments, int64_t dims) const;
 };

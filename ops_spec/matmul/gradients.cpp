@@ -16,9 +16,10 @@ constexpr std::string_view EACH_BY_AUTO = "optimized@auto";
 
 bool add_rivals(const std::string& variant, const std::string& of_gemms) {
   for (const std::string op :
-       {"mm_backward", "addmm_backward", "bmm_backward", "linear_backward"}) {
+       {"mm_backward", "addmm_backward", "bmm_backward", "linear_backward", "linear_act_backward",
+        "linear_swiglu_backward", "grouped_mm_backward"}) {
     register_rival(op, variant, "two_products", [op, of_gemms](Args args) {
-      return static_cast<const GemmGradients&>(primitive_named(op)).by_variant(of_gemms, args);
+      return static_cast<const ComposedGradients&>(primitive_named(op)).by_variant(of_gemms, args);
     });
   }
   return true;
@@ -37,7 +38,7 @@ bool add_gemm_gradients(const std::string& variant) {
   return add_rivals(variant, variant);
 }
 
-std::string_view GemmGradients::untuned_variant() const {
+std::string_view ComposedGradients::untuned_variant(Args /*args*/) const {
   return EACH_BY_AUTO;
 }
 
@@ -93,7 +94,7 @@ Tensors GemmGradients::allocate(Args args) const {
   return results;
 }
 
-Operands GemmGradients::operands(Args /*args*/, const Tensors& /*outputs*/) const {
+Operands ComposedGradients::operands(Args /*args*/, const Tensors& /*outputs*/) const {
   TORCH_CHECK(false, name(), " takes no plain kernel; add a variant with register_rival");
 }
 

@@ -2,13 +2,28 @@
 // The backward of a GEMM: two more GEMMs, and a sum for the addend.
 #pragma once
 
+#include "backends/routing/kernel_table.h"
 #include "ops_spec/matmul/gemm.h"
 
 namespace flbench::spec {
 
+/// A backward whose variants are made of other primitives' kernels.
+class ComposedGradients : public Primitive {
+ public:
+  using Primitive::Primitive;
+
+  /// With every part run by this variant.
+  virtual Tensors by_variant(std::string_view variant, Args args) const = 0;
+
+  Operands operands(Args args, const Tensors& outputs) const final;
+  /// Each part is routed by its own key.
+  TuningKey tuning_key(Args /*args*/) const final { return {}; }
+  std::string_view untuned_variant(Args args) const final;
+};
+
 /// Its arguments are the gradient, the two factors, any of the forward's others, and the mask. Its
 /// results are for the two factors, then for the addend if the forward has one.
-class GemmGradients : public Primitive {
+class GemmGradients : public ComposedGradients {
  public:
   enum { GRADIENT, FIRST, SECOND, ADDEND };
 
@@ -18,14 +33,11 @@ class GemmGradients : public Primitive {
   };
 
   GemmGradients(Declaration declaration, Form form)
-      : Primitive(std::move(declaration)), form_(form) {}
+      : ComposedGradients(std::move(declaration)), form_(form) {}
 
-  /// With the GEMMs run by a variant of mm, addmm or bmm.
-  Tensors by_variant(std::string_view variant, Args args) const;
-
+  Tensors by_variant(std::string_view variant, Args args) const override;
   const char* unsupported_reason(Args args) const override;
   Tensors allocate(Args args) const override;
-  Operands operands(Args args, const Tensors& outputs) const override;
   Tensors stock(Args args) const override;
   std::optional<Tape> record_stock(Args args) const override;
   std::vector<Reference> reference(Args args) const override {
@@ -34,9 +46,6 @@ class GemmGradients : public Primitive {
   std::vector<Reference> reference_of_slice(Args slice, Args whole) const override;
   std::optional<RowSlicing> row_slicing(Args args) const override;
   Work work(Args args) const override;
-  /// Each GEMM is routed by its own key.
-  TuningKey tuning_key(Args /*args*/) const override { return {}; }
-  std::string_view untuned_variant() const override;
 
  protected:
   virtual double alpha(Args /*args*/) const { return 1; }

@@ -10,26 +10,26 @@
 #include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 #include "ops_spec/matmul/gemm.h"
+#include "ops_spec/matmul/grouped_gradients.h"
 
 namespace flbench::spec::of_grouped_mm {
 namespace {
 
 enum { TOKENS, WEIGHTS, ENDS };
 
-std::vector<int64_t> checked_ends(const at::Tensor& ends, int64_t rows) {
-  std::vector<int64_t> values = read_indices(ends);
-  for (size_t g = 0; g < values.size(); ++g) {
-    TORCH_CHECK(values[g] >= (g == 0 ? 0 : values[g - 1]) && values[g] <= rows,
-                "grouped_mm: offset ", values[g],
-                " is out of order or range; give a rising list from 0 to ", rows);
-  }
-  return values;
-}
-
 class GroupedMm final : public GemmPrimitive {
  public:
   GroupedMm()
-      : GemmPrimitive({"grouped_mm", "(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor"}) {}
+      : GemmPrimitive({"grouped_mm",
+                       "(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor",
+                       {},
+                       Derivative{&grouped_mm_backward(),
+                                  {{Source::Gradient, 0},
+                                   {Source::Argument, TOKENS},
+                                   {Source::Argument, WEIGHTS},
+                                   {Source::Argument, ENDS},
+                                   {Source::Wanted}},
+                                  {TOKENS, WEIGHTS}}}) {}
 
   const char* unsupported_reason(Args args) const override {
     return unless_one_float_type(args[TOKENS].toTensor(), {args[WEIGHTS].toTensor()});
@@ -55,15 +55,10 @@ class GroupedMm final : public GemmPrimitive {
     const at::Tensor& weights = args[WEIGHTS].toTensor();
     if (suits_grouped_kernel(args))
       return {at::_grouped_mm(x, weights, args[ENDS].toTensor().contiguous())};
-    std::vector<int64_t> counts;
-    int64_t begin = 0;
-    for (const int64_t end : checked_ends(args[ENDS].toTensor(), x.size(0)))
-      counts.push_back(end - std::exchange(begin, end));
-    counts.push_back(x.size(0) - begin);
-    std::vector<at::Tensor> parts = x.split_with_sizes(counts);
+    std::vector<at::Tensor> parts = split_at_ends(x, args[ENDS].toTensor());
     const std::vector<at::Tensor> each = weights.unbind();
     for (size_t g = 0; g < each.size(); ++g) parts[g] = parts[g].mm(each[g]);
-    parts.back() = x.new_zeros({counts.back(), weights.size(2)});
+    parts.back() = x.new_zeros({parts.back().size(0), weights.size(2)});
     return {at::cat(parts)};
   }
 
@@ -77,6 +72,8 @@ class GroupedMm final : public GemmPrimitive {
   }
 
  private:
+  bool is_ahead_on_hopper(Args /*args*/) const override { return true; }
+
   static void check(Args args) {
     const at::Tensor& x = args[TOKENS].toTensor();
     const at::Tensor& weights = args[WEIGHTS].toTensor();
@@ -115,14 +112,16 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   const int64_t experts = s.batch.empty() ? 3 : std::max<int64_t>(1, s.batches);
   const at::Tensor cuts = make.integers({experts - 1}, s.m + 1);
   const at::Tensor ends = at::cat({std::get<0>(cuts.sort()), cuts.new_full({1}, s.m)}).to(at::kInt);
-  return {make_operand(problem, make, {s.m, s.k}, true),
-          make_operand(problem, make, {experts, s.k, s.n}, false), ends};
+  const at::Tensor x = make_operand(problem, make, {s.m, s.k}, true);
+  const at::Tensor weights = make_operand(problem, make, {experts, s.k, s.n}, false);
+  if (!problem.is_backward()) return {x, weights, ends};
+  return {make.laid_out(make.normal({s.m, s.n})), x, weights, ends, c10::List<bool>({true, true})};
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
     .summary = "a GEMM for each expert, on experts x all tokens x n x k",
     .forward = &define<GroupedMm>(),
-    .backward = nullptr,
+    .backward = &grouped_mm_backward(),
     .options = {{"factors", "nt", transposition_option().choices}},
     .arguments = arguments,
     .standard_cpu_cases = cases_of({"8x256x256x128"}),

@@ -6,7 +6,10 @@
 // Inputs: a [batch, m, k], b [batch, k, n], up (shaped as b), addend [batch, m, n], row_scales [m],
 // column_scales [n] and ends [groups]. All but the first two may be absent, and all but `ends` have
 // any strides. The output is contiguous, and the addend has its type. The scales are f32.
-// Scalars: alpha, beta, activation.
+// Scalars: alpha, beta, activation, and whether f32 operands may be rounded to TF32.
+//
+// The training forwards of the fused operators have more outputs, shaped as the first: what goes
+// into the activation, and then a up.
 #pragma once
 
 #include <cstring>
@@ -21,6 +24,10 @@ enum class Activation : int32_t {
   GeluTanh,
   Swiglu,  ///< silu(a b) (a up)
 };
+
+/// With so few rows of a and elements of b, a GEMM's time is mostly its launch.
+constexpr int64_t FEWEST_ROWS = 8;
+constexpr int64_t SMALL_WEIGHT = 3 << 19;
 
 /// An fp8 number with four bits of exponent, three of fraction, and no infinity.
 struct E4m3 {
@@ -61,6 +68,8 @@ struct Product {
         groups(call.inputs[B].sizes[0]),
         ends(call.inputs[ENDS].as<int32_t>()),
         out(call.outputs[0].data),
+        saved{call.output_count > 1 ? call.outputs[1].data : nullptr,
+              call.output_count > 2 ? call.outputs[2].data : nullptr},
         addend(call.inputs[ADDEND].data),
         addend_strides{call.inputs[ADDEND].strides[0], call.inputs[ADDEND].strides[1],
                        call.inputs[ADDEND].strides[2]},
@@ -70,9 +79,16 @@ struct Product {
         column_scale_stride(call.inputs[COLUMN_SCALES].strides[0]),
         alpha(static_cast<float>(call.scalars[0].real)),
         beta(static_cast<float>(call.scalars[1].real)),
-        activation(static_cast<Activation>(call.scalars[2].integer)) {}
+        activation(static_cast<Activation>(call.scalars[2].integer)),
+        allows_tf32(call.scalars[3].integer != 0) {}
 
   FLBENCH_HOST_DEVICE bool is_gated() const { return activation == Activation::Swiglu; }
+
+  /// Whether the results are the accumulators themselves.
+  FLBENCH_HOST_DEVICE bool is_plain() const {
+    return addend == nullptr && row_scales == nullptr && alpha == 1 &&
+           activation == Activation::None;
+  }
 
   FLBENCH_HOST_DEVICE float row_scale(int64_t row) const {
     return row_scales == nullptr ? alpha : alpha * row_scales[row * row_scale_stride];
@@ -97,7 +113,13 @@ struct Product {
 
   template <class Out>
   FLBENCH_HOST_DEVICE Out* out_row(int64_t batch, int64_t row) const {
-    return static_cast<Out*>(out) + (batch * m + row) * n;
+    return row_of<Out>(out, batch, row);
+  }
+
+  /// In `out` or one of `saved`.
+  template <class Out>
+  FLBENCH_HOST_DEVICE Out* row_of(void* output, int64_t batch, int64_t row) const {
+    return static_cast<Out*>(output) + (batch * m + row) * n;
   }
 
   Factor a, b, up;
@@ -107,12 +129,14 @@ struct Product {
   /// Later rows may be left as they are.
   const int32_t* ends;
   void* out;
+  void* saved[2];  ///< Null, except in a training forward.
   const void* addend;
   int64_t addend_strides[3];
   const float *row_scales, *column_scales;
   int64_t row_scale_stride, column_scale_stride;
   float alpha, beta;
   Activation activation;
+  bool allows_tf32;
 
  private:
   static Factor factor(const TensorView& view, int lines) {

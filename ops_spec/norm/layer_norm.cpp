@@ -21,6 +21,21 @@ at::Tensor as_aten_keeps(const at::Tensor& statistic, const at::Tensor& like) {
   return statistic.is_cpu() ? statistic.to(like.scalar_type()) : statistic;
 }
 
+/// PyTorch's GPU kernels reject f32 parameters beside 16-bit rows, so there stock widens the rows,
+/// as autocast would.
+bool is_widened(const Primitive& norm, Args args) {
+  return norm.kernel_part(args) != nullptr && !args[0].toTensor().is_cpu();
+}
+
+const char* unless_aten_takes(const Primitive& norm, Args args) {
+  return is_widened(norm, args) ? "PyTorch's GPU kernel takes one dtype" : nullptr;
+}
+
+Tensors with_first_as(const at::Tensor& like, Tensors results) {
+  if (results[0].defined()) results[0] = results[0].to(like.scalar_type());
+  return results;
+}
+
 class LayerNormBackward final : public NormPrimitive {
  public:
   enum { DY, X, SHAPE, MEAN, RSTD, WEIGHT, BIAS, MASK };
@@ -32,10 +47,17 @@ class LayerNormBackward final : public NormPrimitive {
                        "(Tensor, Tensor, Tensor)",
                        {"native_layer_norm_backward"}}) {}
 
+  Typed typed(Args args) const override {
+    return {args[X].toTensor(), {tensor_or_none(args[WEIGHT]), tensor_or_none(args[BIAS])}};
+  }
+
   const char* unsupported_reason(Args args) const override {
-    const char* reason = unless_one_float_type(
-        args[X].toTensor(), {tensor_or_none(args[WEIGHT]), tensor_or_none(args[BIAS])});
+    const char* reason = unless_well_typed(args);
     return reason != nullptr ? reason : unless_alike(args[DY].toTensor(), args[X].toTensor());
+  }
+
+  const char* aten_unsupported_reason(Args args) const override {
+    return unless_aten_takes(*this, args);
   }
 
   Tensors allocate(Args args) const override {
@@ -62,15 +84,20 @@ class LayerNormBackward final : public NormPrimitive {
     Stack stack = args.vec();
     const at::Tensor weight = tensor_or_none(args[WEIGHT]);
     for (const int place : {MEAN, RSTD}) {
+      if (kernel_part(args) != nullptr) break;
       stack[place] =
           as_aten_keeps(args[place].toTensor(), weight.defined() ? weight : args[X].toTensor());
     }
-    return Primitive::stock(stack);
+    if (!is_widened(*this, args)) return Primitive::stock(stack);
+    for (const int place : {DY, X}) stack[place] = args[place].toTensor().to(at::kFloat);
+    return with_first_as(args[X].toTensor(), Primitive::stock(stack));
   }
 
   void recompute_saved(Stack& args) const override {
+    const at::Tensor& x = args[X].toTensor();
     std::tie(std::ignore, args[MEAN], args[RSTD]) =
-        at::native_layer_norm(args[X].toTensor(), args[SHAPE].toIntVector(), {}, {}, STANDARD_EPS);
+        at::native_layer_norm(kernel_part(args) != nullptr ? x.to(at::kFloat) : x,
+                              args[SHAPE].toIntVector(), {}, {}, STANDARD_EPS);
   }
 
   std::vector<Reference> reference(Args args) const override {
@@ -132,9 +159,14 @@ class LayerNorm final : public NormPrimitive {
                                   {X, WEIGHT, BIAS}},
                        /*saved_results=*/2}) {}
 
-  const char* unsupported_reason(Args args) const override {
-    return unless_one_float_type(args[X].toTensor(),
-                                 {tensor_or_none(args[WEIGHT]), tensor_or_none(args[BIAS])});
+  Typed typed(Args args) const override {
+    return {args[X].toTensor(), {tensor_or_none(args[WEIGHT]), tensor_or_none(args[BIAS])}};
+  }
+
+  const char* unsupported_reason(Args args) const override { return unless_well_typed(args); }
+
+  const char* aten_unsupported_reason(Args args) const override {
+    return unless_aten_takes(*this, args);
   }
 
   Tensors allocate(Args args) const override {
@@ -143,8 +175,8 @@ class LayerNorm final : public NormPrimitive {
     return {shape.new_rows(), shape.new_statistic(), shape.new_statistic()};
   }
 
-  void match_aten(Tensors& results, c10::DeviceType backing) const override {
-    if (backing != c10::kCPU) return;
+  void match_aten(Args args, Tensors& results, c10::DeviceType backing) const override {
+    if (backing != c10::kCPU || kernel_part(args) != nullptr) return;
     for (const int i : {1, 2}) results[i] = converted(results[i], results[0].scalar_type());
   }
 
@@ -157,7 +189,9 @@ class LayerNorm final : public NormPrimitive {
   }
 
   Tensors stock(Args args) const override {
-    Tensors results = Primitive::stock(args);
+    Stack stack = args.vec();
+    if (is_widened(*this, args)) stack[X] = args[X].toTensor().to(at::kFloat);
+    Tensors results = with_first_as(args[X].toTensor(), Primitive::stock(stack));
     for (const int i : {1, 2})
       results[i] = results[i].to(at::toOpMathType(results[i].scalar_type()));
     return results;
@@ -213,7 +247,8 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   }
   const c10::IValue shape = in.normalized_shape;
   const auto statistic = [&] {
-    return as_aten_keeps(NormShape(in.x, shape).new_statistic(), in.x);
+    return as_aten_keeps(NormShape(in.x, shape).new_statistic(),
+                         in.weight.isNone() ? in.x : in.weight.toTensor());
   };
   return {make.laid_out(make.normal()),
           in.x,

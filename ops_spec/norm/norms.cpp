@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 namespace flbench::spec {
@@ -45,7 +46,7 @@ at::Tensor NormShape::new_statistic() const {
 }
 
 at::Tensor NormShape::new_gradient(const at::Tensor& parameter, bool is_wanted) const {
-  return is_wanted && parameter.defined() ? new_tensor(parameter.sym_sizes(), x_.options())
+  return is_wanted && parameter.defined() ? new_tensor(parameter.sym_sizes(), parameter.options())
                                           : at::Tensor();
 }
 
@@ -64,6 +65,16 @@ RowSlicing NormShape::slicing(std::vector<size_t> arguments,
 
 bool NormPrimitive::finish_if_empty(Args args, Tensors& outputs) const {
   return zero_if_empty(args, outputs);
+}
+
+const char* NormPrimitive::kernel_part(Args args) const {
+  const auto [x, parameters] = typed(args);
+  return has_f32_parameters(x, parameters) ? F32_PARAMETERS : nullptr;
+}
+
+const char* NormPrimitive::unless_well_typed(Args args) const {
+  const auto [x, parameters] = typed(args);
+  return has_f32_parameters(x, parameters) ? nullptr : unless_one_float_type(x, parameters);
 }
 
 std::vector<Reference> NormPrimitive::zeros(const Tensors& outputs) {
@@ -110,14 +121,21 @@ NormInputs::NormInputs(const Problem& problem, InputMaker& make) : x(make.normal
     x.copy_(make.normal(one_for_each_row) * 1000);
   }
   const std::string& affine = problem.option("affine");
-  if (affine != "none") weight = make.placed(make.normal(normalized_shape));
-  if (affine == "both") bias = make.placed(make.normal(normalized_shape));
+  const auto parameter = [&] {
+    const at::Tensor values = make.normal(normalized_shape);
+    if (problem.option("parameters") == "same") return make.placed(values);
+    // Scaled, so that they need all of f32's bits.
+    return make.placed(values.to(at::kFloat) * std::numbers::sqrt3 / 2);
+  };
+  if (affine != "none") weight = parameter();
+  if (affine == "both") bias = parameter();
 }
 
 std::vector<Option> norm_options(bool has_bias) {
   return {has_bias ? Option{"affine", "both", {"both", "weight", "none"}}
                    : Option{"affine", "weight", {"weight", "none"}},
           {"dims", "1", {}},
+          {"parameters", "same", {"same", "f32"}},
           {"values", "normal", {"normal", "shifted", "wide", "tiny", "constant"}}};
 }
 
@@ -127,6 +145,9 @@ std::optional<Params> norm_case(const RecordedCall& call) {
   if (const auto* shape = call.get<std::vector<double>>("normalized_shape"))
     (*params)["dims"] = std::to_string(shape->size());
   if (!call.has("bias")) (*params)["affine"] = call.has("weight") ? "weight" : "none";
+  const TensorShape* weight = call.tensor({"weight"});
+  if (weight != nullptr && weight->dtype == "f32" && (*params)["dtype"] != "f32")
+    (*params)["parameters"] = "f32";
   return params;
 }
 

@@ -47,8 +47,18 @@ class NormPrimitive : public Primitive {
  public:
   using Primitive::Primitive;
   bool finish_if_empty(Args args, Tensors& outputs) const override;
+  const char* kernel_part(Args args) const override;
 
  protected:
+  struct Typed {
+    const at::Tensor& x;
+    Tensors parameters;  ///< The weight, and any bias.
+  };
+  virtual Typed typed(Args args) const = 0;
+
+  /// Part of unsupported_reason(): the parameters must have the input's float type, or be f32.
+  const char* unless_well_typed(Args args) const;
+
   /// The reference in that case.
   static std::vector<Reference> zeros(const Tensors& outputs);
 };

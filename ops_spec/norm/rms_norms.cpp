@@ -50,9 +50,13 @@ class Backward final : public NormPrimitive {
                                    "Tensor rstd, Tensor? weight, float? eps, bool[2] output_mask") +
                            (ADDS ? ", Tensor grad_sum" : "") + ") -> (Tensor, Tensor)"}) {}
 
+  Typed typed(Args args) const override {
+    return {args[X].toTensor(), {tensor_or_none(args[WEIGHT])}};
+  }
+
   const char* unsupported_reason(Args args) const override {
     const at::Tensor& x = args[X].toTensor();
-    const char* reason = unless_one_float_type(x, {tensor_or_none(args[WEIGHT])});
+    const char* reason = unless_well_typed(args);
     if (ADDS && reason == nullptr) reason = unless_alike(args[DSUM].toTensor(), x);
     return reason != nullptr ? reason : unless_alike(args[DY].toTensor(), x);
   }
@@ -156,9 +160,13 @@ class Forward final : public NormPrimitive {
 
   Forward() : NormPrimitive(declare(define<Backward<ADDS>>())) {}
 
+  Typed typed(Args args) const override {
+    return {args[X].toTensor(), {tensor_or_none(args[WEIGHT])}};
+  }
+
   const char* unsupported_reason(Args args) const override {
     const at::Tensor& x = args[X].toTensor();
-    const char* reason = unless_one_float_type(x, {tensor_or_none(args[WEIGHT])});
+    const char* reason = unless_well_typed(args);
     return ADDS && reason == nullptr ? unless_alike(x, args[RESIDUAL].toTensor()) : reason;
   }
 
@@ -207,9 +215,12 @@ class Forward final : public NormPrimitive {
       results = {stock_norm(x, args[SHAPE], weight, args[EPS]), x.new_empty({0})};
     } else {
       NormShape(x, args[SHAPE]).check(name(), {weight});
-      std::tie(results[0], results[1]) =
-          at::_fused_rms_norm(x, args[SHAPE].toIntVector(), args[WEIGHT].toOptional<at::Tensor>(),
-                              args[EPS].toOptional<double>());
+      // PyTorch's fused kernel takes one dtype.
+      const at::Tensor wide = kernel_part(args) != nullptr ? x.to(at::kFloat) : x;
+      std::tie(results[0], results[1]) = at::_fused_rms_norm(wide, args[SHAPE].toIntVector(),
+                                                             args[WEIGHT].toOptional<at::Tensor>(),
+                                                             args[EPS].toOptional<double>());
+      results[0] = results[0].to(x.scalar_type());
     }
     if (ADDS) results.insert(results.begin() + 1, x);
     return results;

@@ -109,6 +109,7 @@ class _Recorder(TorchDispatchMode):
     def record_case(self, namespace: str, name: str, named: dict[str, Any], result: Any) -> bool:
         if namespace == "aten" and name in ("nll_loss_forward", "nll_loss_backward"):
             return self.record_loss(named, result, is_backward=name.endswith("backward"))
+        name = name.removesuffix("_training") if namespace == "flbench" else name
         is_ours = namespace == "flbench" and name.removesuffix("_backward") in self.operators
         primitive = name if is_ours else self.from_aten.get(name) if namespace == "aten" else None
         if primitive is None:

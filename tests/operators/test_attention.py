@@ -14,7 +14,7 @@ from helpers import flbench as command
 from helpers import measure, python
 from operator_calls import DTYPES, OURS
 
-pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts", "our_kernels")
 
 attend = ops.scaled_dot_product_attention
 ALL = [*OURS, "stock"]
@@ -136,7 +136,7 @@ def test_what_no_kernel_takes_goes_to_pytorch():
 import torch, flbench
 for q, k in [((2, 3, 4, 5, 8),) * 2, ((2, 3, 5, 8), (1, 3, 5, 8)), ((1, 1, 3, 300),) * 2]:
     qkv = [torch.randn(shape, requires_grad=True) for shape in (q, k, k)]
-    ours = flbench.ops.scaled_dot_product_attention(*qkv)
+    ours = flbench.ops.scaled_dot_product_attention(*qkv, variant="optimized")
     assert torch.equal(ours, torch.nn.functional.scaled_dot_product_attention(*qkv))
     ours.sum().backward()
 print(sum(count.calls for count in flbench.kernel_counts() if count.declined))

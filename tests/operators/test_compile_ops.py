@@ -41,6 +41,7 @@ def adamw_arguments(device):
     return [*tensors, [torch.ones((), device=device) for _ in range(2)]]
 
 
+@pytest.mark.usefixtures("our_kernels")
 @pytest.mark.parametrize("name", ALL)
 def test_opcheck_of_forward_and_backward(platform, name):
     with Recorder() as recorder:
@@ -60,6 +61,16 @@ def test_opcheck_of_adamw(platform, amsgrad):
     assert set(torch.library.opcheck(*call).values()) == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("name", ["linear", "linear_act", "linear_swiglu"])
+def test_gemms_compile_on_the_default_route(platform, name):
+    args = ALL[name].arguments(platform, torch.float32)
+    compiled = torch.compile(ALL[name].ours(), fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(
+        results_and_gradients(compiled, args), results_and_gradients(ALL[name].theirs, args)
+    )
+
+
+@pytest.mark.usefixtures("our_kernels")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_every_operator_compiles_whole(platform, dynamic):
     def everything(arguments):

@@ -9,7 +9,7 @@ from helpers import PREFIX, execute, measure, operator_names, slow
 
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
 OPERATORS = len(operator_names())
-FORWARD_ONLY = 13
+FORWARD_ONLY = 10
 
 
 def verify(*args, **options):
@@ -62,6 +62,14 @@ def test_lesser_instruction_sets(isa, cases):
     assert {name.split("_")[-1] for name in names} == {ISA_NAMES[isa], "empty"}
 
 
+def test_norms_with_f32_parameters(platform):
+    norms = ("layer_norm", "rms_norm", "add_rms_norm", "gated_rms_norm")
+    shapes = "0x8,37x33,5x1152,700x520,2x20000" + ",9000x4096" * (platform == "cuda")
+    case = ("--platform", platform, "--shape", shapes, "--dtype", "f16,bf16")
+    results = verify(*norms, *case, "--param", "parameters=f32")["results"]
+    assert len(results) == len(norms) * len(shapes.split(",")) * 2 * 2 * 2
+
+
 def test_long_rows_of_one_value():
     """Their roundings do not cancel."""
     case = ("--shape", "40x2987,40x23839", "--layout", "expanded", "--dtype", "f32")
@@ -78,10 +86,9 @@ def test_pytorch_meets_our_tolerances(platform, shape):
 @pytest.mark.gpu
 @pytest.mark.parametrize("op", ["mm", "linear_act", "linear_swiglu", "grouped_mm", "scaled_mm"])
 def test_every_configuration_of_a_gemm(op):
-    tiles = ["2x128x256", "128x256", "2x128x128", "128x128", "128x64", "repack", "mma"]
-    few = ["few64", "few64_split2", "few64_split4", "few128", "few128_split4"]
-    names = tiles if op in ("grouped_mm", "scaled_mm") else tiles + few
-    variants = ",".join(f"optimized@{name}" for name in names)
+    tiles = ["2x128x256", "128x256", "2x128x128", "128x128", "128x64", "repack", "mma", "few_rows"]
+    cut = ["stream_k", "swapped_stream_k", "few64", "few64_split2", "few64_split4", "few128"]
+    variants = ",".join(f"optimized@{name}" for name in [*tiles, *cut, "few128_split4"])
     case = ("--platform", "cuda", "--pass", "forward", "--dtype", "bf16", "--variant", variants)
     results = measure(op, *case, command="verify")["results"]
     assert {result["status"] for result in results} == {"ok", "skipped"}

@@ -2,6 +2,8 @@
 """What is particular to the GEMMs. test_transformer_ops.py has their gradients."""
 
 import math
+import random
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -11,9 +13,9 @@ import torch.nn.functional as F
 import flbench
 from flbench import ops
 from helpers import python
-from operator_calls import DTYPES, OURS, results_and_gradients
+from operator_calls import DTYPES, OURS
 
-pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts", "our_kernels")
 
 
 def whole_numbers(*shape, device, dtype=torch.float32):
@@ -39,11 +41,109 @@ def test_sums_are_rounded_once(platform, dtype, rows):
     assert torch.equal(ops.linear(x, weight, bias), exact.to(dtype))
 
 
-def test_f32_stays_f32_when_tf32_is_allowed(platform, request):
-    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+@pytest.fixture
+def tf32():
     torch.backends.cuda.matmul.allow_tf32 = True
+    yield
+    torch.backends.cuda.matmul.allow_tf32 = False
+
+
+def is_hopper(platform):
+    return platform == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+
+
+def test_f32_stays_f32(platform):
     a = torch.full((256, 256), 1 + 2**-20, device=platform)
     assert torch.equal(ops.mm(a, torch.eye(256, device=platform)), a)
+
+
+@pytest.mark.usefixtures("tf32")
+@pytest.mark.parametrize("rows", [24, 2000])
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn"])
+def test_tf32_rounds_to_nearest_when_it_is_allowed(platform, rows, layout):
+    a = whole_numbers(rows, 264, device=platform) * (1 + 3 * 2**-12)
+    b = whole_numbers(264, 1032, device=platform)
+    a, b = (
+        t.mT.contiguous().mT if form == "t" else t for t, form in zip((a, b), layout, strict=True)
+    )
+    rounded = a.round() * (1 + 2**-10) if is_hopper(platform) else a
+    assert torch.equal(ops.mm(a, b), (rounded.double() @ b.double()).float())
+
+
+@pytest.mark.parametrize("variant", OURS)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(3, 72, 64), (40, 200, 520), (530, 392, 136), (131, 67, 35)])
+def test_a_training_forward_saves_what_goes_into_the_activation(platform, variant, dtype, shape):
+    m, n, k = shape
+    x, first, second = (whole_numbers(r, k, device=platform, dtype=dtype) for r in (m, n, n))
+    bias, primitives = whole_numbers(n, device=platform, dtype=dtype), torch.ops.flbench
+
+    def exact(*args):
+        return F.linear(*(arg.double() for arg in args)).to(dtype)
+
+    y, inner = primitives.linear_act_training(x, first, bias, variant=variant)
+    assert torch.equal(inner, exact(x, first, bias))
+    assert torch.equal(y, ops.linear_act(x, first, bias, variant=variant))
+    y, gate, up = primitives.linear_swiglu_training(x, first, second, variant=variant)
+    assert torch.equal(torch.stack([gate, up]), torch.stack([exact(x, first), exact(x, second)]))
+    assert torch.equal(y, ops.linear_swiglu(x, first, second, variant=variant))
+
+
+@pytest.mark.parametrize(("trained", "gemms"), [((0, 1, 2), 4), ((0,), 2), ((2,), 1)])
+def test_a_fused_backward_repeats_no_gemm(platform, trained, gemms):
+    args = [torch.randn(16, 16, device=platform, requires_grad=i in trained) for i in range(3)]
+    y = ops.linear_swiglu(*args)
+    flbench.reset_kernel_counts()
+    y.sum().backward()
+    counts = flbench.kernel_counts()
+    assert {count.variant for count in counts} == {"optimized"}
+    assert sum(count.calls for count in counts if count.op in ("mm", "addmm")) == gemms
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(3))
+def test_drawn_layers_are_exact_whatever_the_plan(seed):
+    draw = random.Random(seed)
+    for _ in range(60):
+        m, n, k = (
+            round(2 ** draw.uniform(0, 12.5)),
+            *(8 * round(2 ** draw.uniform(3, 10)) for _ in "nk"),
+        )
+        dtype = draw.choice([torch.half, torch.bfloat16])
+        args = [
+            whole_numbers(*s, device="cuda", dtype=dtype).requires_grad_()
+            for s in [(m, k), (n, k), (n,)]
+        ]
+        seed_gradient = whole_numbers(m, n, device="cuda", dtype=dtype)
+        y = ops.linear(*args)
+        found = [y, *torch.autograd.grad(y, args[:2], seed_gradient)]
+        x, weight, bias, dy = (t.detach().float() for t in (*args, seed_gradient))
+        for ours, exact in zip(found, [x @ weight.T + bias, dy @ weight, dy.T @ x], strict=True):
+            assert torch.equal(ours, exact.to(dtype)), (m, n, k, dtype)
+
+
+@pytest.mark.gpu
+def test_stream_k_on_two_streams_and_in_a_graph():
+    if not is_hopper("cuda"):
+        pytest.skip("not a Hopper card")
+    x, weight = (whole_numbers(n, 4096, device="cuda", dtype=torch.half) for n in (1100, 2560))
+    exact, gemm = (
+        F.linear(x.float(), weight.float()).half(),
+        partial(ops.linear, variant="optimized@stream_k"),
+    )
+    torch.cuda.synchronize()
+    results = []
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 20:
+        with torch.cuda.stream(stream):
+            results.append(gemm(x, weight))
+    torch.cuda.synchronize()
+    assert all(torch.equal(y, exact) for y in results)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = gemm(x, weight)
+    for sign in (-1, 1, -1):
+        x.neg_()
+        graph.replay()
+        assert torch.equal(y, sign * exact)
 
 
 @pytest.mark.parametrize("variant", OURS)
@@ -89,14 +189,36 @@ def test_groups_may_be_empty_or_leave_rows_over(platform, variant, dtype):
     assert torch.equal(y[:400], by_groups(x, weights, ends))
 
 
-def test_gradients_of_groups(platform):
-    ends = [5, 5, 37]
+@pytest.mark.parametrize("experts", [31, 32, 33, 700])
+def test_many_groups_with_long_runs_of_empty_ones(platform, experts):
+    counts = torch.randint(150, (experts,), generator=torch.Generator().manual_seed(experts))
+    counts[3:-2:2], counts[100:190] = 0, 0
+    ends = counts.cumsum(0).tolist()
+    x = whole_numbers(ends[-1], 16, device=platform, dtype=torch.bfloat16)
+    weights = whole_numbers(experts, 24, 16, device=platform, dtype=torch.bfloat16).mT
+    y = ops.grouped_mm(x, weights, torch.tensor(ends, device=platform).int())
+    assert torch.equal(y, by_groups(x, weights, ends))
+
+
+@pytest.mark.parametrize("variant", [*OURS, "stock"])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_gradients_of_groups(platform, variant, dtype, is_transposed):
+    ends = [0, 5, 5, 137]
     offs = torch.tensor(ends, device=platform, dtype=torch.int32)
-    args = [whole_numbers(*s, device=platform).requires_grad_() for s in [(37, 8), (3, 8, 16)]]
-    torch.testing.assert_close(
-        results_and_gradients(lambda x, w: ops.grouped_mm(x, w, offs), args),
-        results_and_gradients(lambda x, w: by_groups(x, w, ends), args),
+    x, weights, dy = (
+        whole_numbers(*s, device=platform, dtype=dtype) for s in [(140, 24), (4, 24, 72), (140, 72)]
     )
+    x[137:], dy[137:] = math.nan, math.nan
+    args = [
+        x.requires_grad_(),
+        (weights.mT.contiguous().mT if is_transposed else weights).requires_grad_(),
+    ]
+    found = torch.autograd.grad(ops.grouped_mm(*args, offs, variant=variant), args, dy)
+    torch.testing.assert_close(
+        found, torch.autograd.grad(by_groups(*args, ends), args, dy[:137]), rtol=0, atol=0
+    )
+    assert found[1].stride() == args[1].stride()
 
 
 @pytest.mark.gpu
@@ -193,14 +315,14 @@ def test_bad_arguments(monkeypatch, call, message):
     ("rows", "depth", "dtype", "kernel"),
     [
         (512, 512, torch.bfloat16, "wgmma_"),
-        (16, 512, torch.half, "wgmma_few_rows"),
+        (2, 512, torch.half, "mma_few_rows"),
         (512, 511, torch.bfloat16, "repack_then_wgmma"),
         (512, 63, torch.bfloat16, "mma_"),
         (512, 512, torch.float32, "fma_"),
     ],
 )
 def test_each_kind_of_product_has_its_kernel(rows, depth, dtype, kernel):
-    if torch.cuda.get_device_capability() != (9, 0):
+    if not is_hopper("cuda"):
         pytest.skip("not a Hopper card")
     ops.linear(*(torch.ones(n, depth, device="cuda", dtype=dtype) for n in (rows, 512)))
     (ran,) = kernels()

@@ -13,7 +13,7 @@ import flbench
 from flbench import ops
 from operator_calls import CALLS, DTYPES, OURS
 
-pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts", "our_kernels")
 INF = math.inf
 
 

@@ -12,7 +12,7 @@ from flbench import ops
 from operator_calls import CALLS, DTYPES, OURS, results_and_gradients, rotary
 
 VARIANTS = [*OURS, "stock"]
-pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
+pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts", "our_kernels")
 
 
 def ran():
@@ -27,7 +27,9 @@ def test_values_and_gradients(platform, name, variant):
     got = results_and_gradients(call.ours(variant=variant), args)
     wanted = results_and_gradients(call.theirs, args, torch.float64)
     torch.testing.assert_close(got, [tensor.float() for tensor in wanted], rtol=1e-5, atol=2e-5)
-    assert ran()[call.last_kernel] == variant
+    # PyTorch records a fused GEMM's stock itself, so no backward of ours follows it.
+    is_pytorchs = variant == "stock" and call.op in ("linear_act", "linear_swiglu")
+    assert ran()[call.op if is_pytorchs else call.last_kernel] == variant
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -194,11 +196,32 @@ def test_a_gradient_that_no_kernel_has_is_pytorchs(monkeypatch):
 def test_mixed_types_and_broadcasting_are_pytorchs(monkeypatch):
     monkeypatch.delenv("FLAGOS_STRICT")
     args = [torch.randn(5, 8).bfloat16().requires_grad_(), torch.randn(8, requires_grad=True)]
-    for ours, theirs in [
-        (lambda x, w: ops.layer_norm(x, (8,), w), lambda x, w: F.layer_norm(x, (8,), w)),
-        (ops.swiglu, lambda gate, up: F.silu(gate) * up),
-    ]:
-        torch.testing.assert_close(*(results_and_gradients(f, args) for f in (ours, theirs)))
+    torch.testing.assert_close(
+        *(results_and_gradients(f, args) for f in (ops.swiglu, lambda gate, up: F.silu(gate) * up))
+    )
+
+
+@pytest.mark.parametrize("variant", [*OURS, "stock"])
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm", "add_rms_norm", "gated_rms_norm"])
+@pytest.mark.parametrize("width", [70, 256])
+def test_norms_take_f32_parameters_beside_16_bit_rows(platform, variant, name, width):
+    call = CALLS[name]
+    wide = call.arguments(platform, torch.float32, width=width)
+    args = [a.detach().bfloat16().requires_grad_() if a.dim() == 2 else a for a in wide]
+    found = results_and_gradients(call.ours(variant=variant), args)
+    wanted = results_and_gradients(call.theirs, args, torch.float64)
+    assert [t.dtype for t in found] == [
+        torch.bfloat16 if t.dim() == 2 else torch.float32 for t in found
+    ]
+    if (platform, variant, name) == ("cpu", "stock", "layer_norm"):
+        # PyTorch takes this form itself, and its parameters' gradients have only bf16's precision.
+        torch.testing.assert_close(found, results_and_gradients(call.theirs, args), rtol=0, atol=0)
+        return
+    # The fused norms round an intermediate value to bf16, and the others' parameters see none.
+    close = 1e-4 if name in ("layer_norm", "rms_norm") else 0.3
+    for ours, exact in zip(found, wanted, strict=True):
+        rtol, atol = (2e-2, 0.1) if ours.dim() == 2 else (1e-4, close)
+        torch.testing.assert_close(ours.double(), exact, rtol=rtol, atol=atol)
 
 
 @pytest.mark.parametrize(

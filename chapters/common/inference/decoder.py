@@ -35,7 +35,11 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """By whichever is faster in fp32 on few rows: our kernel on a CPU, and cuBLAS on a GPU."""
-    return flbench.ops.linear(x, weight, bias) if x.is_cpu else F.linear(x, weight, bias)
+    return (
+        flbench.ops.linear(x, weight, bias, variant="optimized")
+        if x.is_cpu
+        else F.linear(x, weight, bias)
+    )
 
 
 def _affine(layer: Any, x: Tensor) -> Tensor:

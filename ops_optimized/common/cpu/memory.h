@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "ops_optimized/common/cpu/floats.h"
 
@@ -98,6 +99,29 @@ Floats load_some(const T* source, int64_t count, int64_t stride, float padding) 
     for (int64_t i = 0; i < count; ++i) gathered[i] = source[i * stride];
   }
   return cpu::load(gathered);
+}
+
+#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
+template <class T>
+constexpr bool SPLITS_EVEN_FROM_ODD = std::is_same_v<T, c10::BFloat16>;
+#else
+template <class T>
+constexpr bool SPLITS_EVEN_FROM_ODD = false;
+#endif
+
+/// Moves elements that were loaded as `From` to the lanes that they would have as `To`.
+template <class From, class To>
+FLBENCH_INLINE Floats relaned(Floats values) {
+  if constexpr (SPLITS_EVEN_FROM_ODD<From> != SPLITS_EVEN_FROM_ODD<To>) {
+#pragma GCC unroll 4
+    for (int r = 0; r < Floats::REGISTERS; r += 2) {
+      Vec& first = values.parts[r];
+      Vec& second = values.parts[r + 1];
+      std::tie(first, second) = SPLITS_EVEN_FROM_ODD<To> ? at::vec::deinterleave2(first, second)
+                                                         : at::vec::interleave2(first, second);
+    }
+  }
+  return values;
 }
 
 /// In each lane, the index of the element that load() puts there.

@@ -32,7 +32,7 @@ struct Row {
     }
 
     FLBENCH_INLINE Floats column(int c) const {
-      const T* values = row.operands.columns[c];
+      const auto* values = row.operands.columns[c];
       return values != nullptr ? read(values + offset(), 0) : Floats(c == 0 ? 1 : 0);
     }
 
@@ -65,8 +65,10 @@ struct Row {
       return index * (ACROSS ? row.operands.inner : Floats::SIZE);
     }
 
-    FLBENCH_INLINE Floats read(const T* source, float padding) const {
-      return WHOLE ? cpu::load(source) : load_some(source, row.lanes, 1, padding);
+    template <class Element>
+    FLBENCH_INLINE Floats read(const Element* source, float padding) const {
+      return relaned<Element, T>(WHOLE ? cpu::load(source)
+                                       : load_some(source, row.lanes, 1, padding));
     }
 
     const Row& row;

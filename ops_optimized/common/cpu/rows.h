@@ -69,17 +69,19 @@ template <bool ACROSS, class T, class Op>
 template <class T, class Op>
 void add_partials(const RowOperands<T, Op>& operands, const Floats* partials, int64_t workers) {
   const int64_t count = steps_for(operands.width) * Op::COLUMN_SUMS;
-  at::parallel_for(
-      0, count, rows_worth_a_thread(workers * Floats::SIZE / 8), [&](int64_t first, int64_t end) {
-        for (int64_t i = first; i < end; ++i) {
-          T* target = operands.column_sums[i % Op::COLUMN_SUMS];
-          if (target == nullptr) continue;
-          Floats total = partials[i];
-          for (int64_t s = 1; s < workers; ++s) total = total + partials[s * count + i];
-          const int64_t column = i / Op::COLUMN_SUMS * Floats::SIZE;
-          store_some(total, target + column, std::min(Floats::SIZE, operands.width - column));
-        }
-      });
+  at::parallel_for(0, count, rows_worth_a_thread(workers * Floats::SIZE / 8),
+                   [&](int64_t first, int64_t end) {
+                     for (int64_t i = first; i < end; ++i) {
+                       auto* target = operands.column_sums[i % Op::COLUMN_SUMS];
+                       if (target == nullptr) continue;
+                       Floats total = partials[i];
+                       for (int64_t s = 1; s < workers; ++s)
+                         total = total + partials[s * count + i];
+                       const int64_t column = i / Op::COLUMN_SUMS * Floats::SIZE;
+                       store_some(relaned<T, ColumnOf<T, Op>>(total), target + column,
+                                  std::min(Floats::SIZE, operands.width - column));
+                     }
+                   });
 }
 
 template <class T, class Op>
@@ -134,7 +136,11 @@ template <template <class> class Operator>
 KernelResult rows(const KernelCall& call) {
   return dispatch_float(call.inputs[0].dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
-    return rows_of<T>(call, make_operator<Operator<Math<T>>>(call));
+    if constexpr (IS_UNUSED<T, Operator<Math<T>>>) {
+      return declined("needs 16-bit rows");
+    } else {
+      return rows_of<T>(call, make_operator<Operator<Math<T>>>(call));
+    }
   });
 }
 

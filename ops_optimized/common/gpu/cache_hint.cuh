@@ -15,6 +15,13 @@ inline bool streams_past_cache(const KernelCall& call, int64_t bytes_read) {
          bytes_read >= 2 * call.device->cache_bytes;
 }
 
+/// Starts a read from memory into L2, so that a later load finds it there.
+__device__ inline void prefetch([[maybe_unused]] const void* global) {
+#if FLBENCH_GPU_PTX
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}
+
 /// Reads as the hardware does by default.
 struct NoHint {
   __device__ uint4 load(const uint4* source) const { return __ldg(source); }

@@ -111,6 +111,14 @@ bool has_clusters(const KernelCall& call) {
          }) >= 90;
 }
 
+double memory_bytes_per_us() {
+  // Asking for the clock takes a millisecond.
+  return cached(current_device(), [] {
+    const int64_t kilohertz = attribute(cudaDevAttrMemoryClockRate);
+    return static_cast<int>(2 * kilohertz * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8000);
+  });
+}
+
 int max_threads_per_block(const void* kernel) {
   return cached(std::pair(current_device(), kernel), [&] {
     cudaFuncAttributes attributes{};

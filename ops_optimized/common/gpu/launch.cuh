@@ -44,6 +44,9 @@ int max_threads_per_block(const void* kernel);
 /// The most dynamic shared memory that any of our blocks may ask for.
 int shared_bytes_limit();
 
+/// The card's theoretical memory bandwidth.
+double memory_bytes_per_us();
+
 /// How many clusters, or else blocks, are resident on the card at once; 0 if the shape does not
 /// fit. The answer is cached. A launch with over 48 KB, or over 8 blocks to a cluster, needs this
 /// call first.

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "ops_optimized/common/gpu/configurations.cuh"
+#include "ops_optimized/common/gpu/rows/few.cuh"
 #include "ops_optimized/common/gpu/rows/plan.cuh"
 #include "ops_optimized/common/gpu/rows/resident.cuh"
 #include "ops_optimized/common/gpu/rows/shifted_columns.cuh"
@@ -44,7 +45,12 @@ class Launcher {
     if (Op::OUTPUTS == 0 && packs_ > 2048 && operands_.outer >= 4 * call_.device->processors) {
       return streamed();
     }
-    const Attempt result = is_aligned() ? on_chip<true>() : on_chip<false>();
+    Attempt result;
+    if (is_aligned()) {
+      result = on_chip<true>();
+    } else if constexpr (!Op::HAS_F32_COLUMNS) {
+      result = on_chip<false>();
+    }
     return result ? *result : streamed();
   }
 
@@ -58,15 +64,24 @@ class Launcher {
   bool is_aligned() const {
     int64_t excess = operands_.width % N;
     for (const T* data : operands_.in) excess += misalignment(data);
-    for (const T* data : operands_.columns) excess += misalignment(data);
+    for (const auto* data : operands_.columns) excess += misalignment(data);
     for (const T* data : operands_.out) excess += misalignment(data);
     return excess == 0 && operands_.width > 0;
   }
 
   template <bool ALIGNED>
   Attempt on_chip() {
-    const Plan<ALIGNED> plan{packs_, has_clusters(call_), work_};
-    if constexpr (Op::COLUMN_SUMS > 0) {
+    const Plan<ALIGNED> plan{operands_.outer, packs_, call_.device->processors, has_clusters(call_),
+                             work_};
+    if constexpr (ALIGNED && Op::READS_COLUMNS &&
+                  (Op::COLUMN_SUMS == 0 || Op::SUMS_COLUMNS_ALONE)) {
+      if (plan.has_few()) return few();
+    }
+    if constexpr (Op::HAS_F32_COLUMNS && Op::COLUMN_SUMS > 0) {
+      return staged<2>(plan);  // more would spill the columns
+    } else if constexpr (Op::HAS_F32_COLUMNS) {
+      return resident<4 / Op::INPUTS>(plan);
+    } else if constexpr (Op::COLUMN_SUMS > 0) {
       if constexpr (ALIGNED) {
         if (plan.staged_packs() == 3) return staged<3>(plan);
       }
@@ -82,6 +97,18 @@ class Launcher {
       if (loads == 2) return resident<2 / Op::INPUTS>(plan);
       return loads == 4 ? resident<4 / Op::INPUTS>(plan) : resident<8 / Op::INPUTS>(plan);
     }
+  }
+
+  KernelResult few() const {
+    const int x = ceil_div(packs_, LANES) * LANES;
+    const int strips = wants_sums(operands_) ? ceil_div(packs_, STRIP_PACKS) : 0;
+    // Rows share a block only so that a strip's block has threads for more of them.
+    const int64_t y = strips == 0 ? 1
+                                  : std::min(MAX_BLOCK_THREADS / 2 / x,
+                                             int(ceil_div(operands_.outer * STRIP_PACKS, x)));
+    const dim3 block(x, std::max<int64_t>(1, y));
+    return launch(call_, "rows_few", few_rows<T, Op, LANES>,
+                  strips + ceil_div(operands_.outer, block.y), block, operands_, op_, strips);
   }
 
   template <int PACKS, bool ALIGNED>
@@ -109,8 +136,7 @@ class Launcher {
     const auto kernel = staged_rows<T, Op, ALIGNED, PACKS, LANES>;
     const int resident_clusters = capacity(reinterpret_cast<const void*>(kernel), shape);
     if (resident_clusters == 0) return std::nullopt;
-    const auto [clusters, phases] =
-        plan.spread(operands_.outer, operands_.width, resident_clusters, threads.y);
+    const auto [clusters, phases] = plan.spread(operands_.width, resident_clusters, threads.y);
     const Partials<Op> partials(call_, clusters + phases - 1);
     const KernelResult result =
         launch_shaped(call_, blocks > 1 ? "rows_staged_in_cluster" : "rows_staged", kernel,
@@ -163,7 +189,11 @@ template <template <class> class Operator, int LANES = FLBENCH_GPU_LANES,
 KernelResult rows(const KernelCall& call) {
   return dispatch_float(call.inputs[0].dtype, [&](auto tag) {
     using T = typename decltype(tag)::Type;
-    return rows_of<T, LANES>(call, make_operator<Operator<Math<T>>>(call), WORK);
+    if constexpr (IS_UNUSED<T, Operator<Math<T>>>) {
+      return declined("needs 16-bit rows");
+    } else {
+      return rows_of<T, LANES>(call, make_operator<Operator<Math<T>>>(call), WORK);
+    }
   });
 }
 

@@ -1,129 +1,153 @@
 // SPDX-License-Identifier: Apache-2.0
-// The epilogue of the tensor-core GEMMs. It works on the accumulator's fragments: a lane's
-// acc[4 c + 2 h + e] is at row lane / 4 + 8 h and column 8 c + 2 (lane % 4) + e of its warp's 16
-// rows. In a gated GEMM, the second half of the accumulator is up's, for the same columns as the
-// first.
+// The epilogue of the kernels that end with a warp's accumulator. It works in fp32, in place. In a
+// gated GEMM, the second half of the accumulator is up's, for the same columns as the first.
 #pragma once
 
+#include "ops_optimized/common/gpu/cache_hint.cuh"
 #include "ops_optimized/common/gpu/math.cuh"
 #include "ops_optimized/common/gpu/mma.cuh"
+#include "ops_optimized/common/gpu/tile/accumulator.cuh"
 #include "ops_optimized/matmul/activation.h"
 #include "ops_optimized/matmul/tile_scheduler.h"
 
 namespace flbench::matmul {
 
-using gpu::rounded_pair;
-using gpu::Two;
+namespace tile = gpu::tile;
 
-/// Calls `body(i, h, column)` for acc[i]. Columns past the last are clamped to it.
-template <int COUNT, class Body>
-__device__ void each_element(const Product& p, const Tile& at, Body body) {
-  const int first = at.column + threadIdx.x % 4 * 2;
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i)
-    body(i, i / 2 % 2, min(first + i / 4 * 8 + i % 2, static_cast<int>(p.n) - 1));
+template <class Out>
+struct alignas(2 * sizeof(Out)) Two {
+  Out first, second;
+};
+
+/// Whether the addend's neighbouring columns can be read in aligned pairs, whatever their type.
+__host__ __device__ inline bool has_addend_pairs(const Product& p) {
+  return p.addend_strides[2] == 1 && (p.n | p.addend_strides[0] | p.addend_strides[1]) % 2 == 0 &&
+         reinterpret_cast<uintptr_t>(p.addend) % sizeof(Two<float>) == 0;
 }
 
-/// An addend that is the same for every row. A warp prefetches it while its last wgmmas run, and
-/// holds it spread over its lanes.
-template <class Out, int COUNT>
-class Bias {
+template <class Out, int COLUMNS>
+class Epilogue {
  public:
-  __device__ static bool is_in(const Product& p) {
-    return p.addend != nullptr && (p.addend_strides[0] == 0 || p.batches == 1) &&
-           p.addend_strides[1] == 0 && p.addend_strides[2] == 1 && p.n % 2 == 0 &&
-           reinterpret_cast<uintptr_t>(p.addend) % 4 == 0;
+  using Accumulator = tile::Accumulator<COLUMNS>;
+
+  /// `at` is the warp's first result, and `width` counts the results in a row of the tile.
+  __device__ Epilogue(const Product& p, const Tile& at, int width)
+      : p_(p), at_(at), columns_(min(width, static_cast<int>(p.n) - at.column)) {}
+
+  /// Of the warp's results, those that lie inside the output.
+  __device__ int rows() const { return at_.row_end - at_.row; }
+  __device__ int columns() const { return columns_; }
+  __device__ bool is_empty() const { return rows() <= 0 || columns_ <= 0; }
+
+  /// Has the warp's part of the addend on its way to L2, a 64-column line for each lane.
+  __device__ void prefetch_addend() const {
+    if (p_.addend == nullptr || is_empty()) return;
+#pragma unroll
+    for (int i = 0; i < 4; i += 2)
+      gpu::prefetch(addend_row(i) + clamped(tile::lane() % 4 * 64) * p_.addend_strides[2]);
   }
 
-  __device__ Bias(const Product& p, const Tile& at) {
-    if (!is_in(p)) return;
-#pragma unroll
-    for (int i = 0; i < COUNT / 32; ++i) {
-      const int pair = at.column / 2 + i * 32 + threadIdx.x % 32;
-      pairs_[i] =
-          __ldg(static_cast<const Two<Out>*>(p.addend) + min(pair, static_cast<int>(p.n) / 2 - 1));
+  /// The scales of an fp8 GEMM, and alpha with them.
+  __device__ void scale(Accumulator& acc) const {
+    const float scales[] = {p_.row_scale(row(0)), p_.row_scale(row(2))};
+    if (p_.column_scale_stride == 0) {
+      const float both[] = {scales[0] * p_.column_scale(0), scales[1] * p_.column_scale(0)};
+      acc.each(columns_, [&](int i) { acc.values[i] *= both[i / 2 % 2]; });
+    } else {
+      acc.each(columns_,
+               [&](int i) { acc.values[i] *= scales[i / 2 % 2] * p_.column_scale(column(i)); });
     }
   }
 
-  __device__ void add_to(float (&acc)[COUNT], float beta) const {
+  __device__ void multiply_by_alpha(Accumulator& acc) const {
+    if (p_.alpha != 1) acc.each(columns_, [&](int i) { acc.values[i] *= p_.alpha; });
+  }
+
+  /// For an addend with one value for each row, as a bias is when the operands are swapped.
+  __device__ void add_row_addend(Accumulator& acc) const {
+    const float both[] = {p_.beta * float(*addend_row(0)), p_.beta * float(*addend_row(2))};
+    acc.each(columns_, [&](int i) { acc.values[i] += both[i / 2 % 2]; });
+  }
+
+  /// For an addend that is the same in every row, and has pairs.
+  __device__ void add_bias(Accumulator& acc) const {
+    const auto* pairs = reinterpret_cast<const Two<Out>*>(addend_row(0) + at_.column);
+    acc.template each<4, 128>(columns_, [&](int i) {
+      const Two<Out> two = acc.column(i) < columns_ ? pairs[acc.column(i) / 2] : Two<Out>{};
 #pragma unroll
-    for (int i = 0; i < COUNT; i += 4) {
-      const Two<Out> two = __shfl_sync(~0U, pairs_[i / 32], i % 32 + threadIdx.x % 4);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) acc[i + j] = fmaf(beta, j % 2 == 0 ? two.x : two.y, acc[i + j]);
+      for (int j = 0; j < 4; ++j) add(acc, i + j, j % 2 == 0 ? two.first : two.second);
+    });
+  }
+
+  /// For any addend.
+  __device__ void add_addend(Accumulator& acc) const {
+    const Out* rows[] = {addend_row(0), addend_row(2)};
+    if (!has_addend_pairs(p_)) {
+      acc.each(columns_,
+               [&](int i) { add(acc, i, rows[i / 2 % 2][column(i) * p_.addend_strides[2]]); });
+      return;
     }
+    acc.template each<2, 128>(columns_, [&](int i) {
+      const auto* pairs = reinterpret_cast<const Two<Out>*>(rows[i / 2 % 2] + at_.column);
+      const Two<Out> two = acc.column(i) < columns_ ? pairs[acc.column(i) / 2] : Two<Out>{};
+      add(acc, i, two.first);
+      add(acc, i + 1, two.second);
+    });
+  }
+
+  __device__ void activate(Accumulator& acc) const {
+    with_activation<gpu::Math<Out>>(p_.activation, [&](auto op) {
+      constexpr int RESULTS = COLUMNS / decltype(op)::INPUTS;
+      tile::Accumulator<RESULTS>::template each<1, 32>(columns_, [&](int i) {
+        const float in[] = {acc.values[i], acc.values[(i + RESULTS / 2) % acc.COUNT]};
+        op(in, &acc.values[i]);
+      });
+    });
+  }
+
+  /// Stores straight from registers, from the accumulator's column `FIRST`. It takes any alignment.
+  template <int FIRST = 0>
+  __device__ void store(const Accumulator& acc, void* output) const {
+    const float* values = acc.values + FIRST / 2;
+    Out* first = p_.row_of<Out>(output, at_.batch, at_.row + acc.row(0)) + at_.column;
+    Out* targets[] = {first, first + 8 * p_.n};
+    const auto is_inside = [&](int i) { return acc.row(i) < rows() && acc.column(i) < columns_; };
+    if (p_.n % 2 == 0 && is_aligned_for_two(output)) {
+      tile::Accumulator<COLUMNS - FIRST>::template each<2>(columns_, [&](int i) {
+        auto* target = reinterpret_cast<Two<Out>*>(targets[i / 2 % 2] + acc.column(i));
+        if (is_inside(i)) *target = {Out(values[i]), Out(values[i + 1])};
+      });
+    } else {
+      tile::Accumulator<COLUMNS - FIRST>::each(columns_, [&](int i) {
+        if (is_inside(i)) targets[i / 2 % 2][acc.column(i)] = Out(values[i]);
+      });
+    }
+  }
+
+  /// What a training forward keeps for the backward.
+  __device__ void store_saved(const Accumulator& acc) const {
+    if (p_.saved[0] != nullptr) store(acc, p_.saved[0]);
+    if (p_.saved[1] != nullptr) store<COLUMNS / 2>(acc, p_.saved[1]);
   }
 
  private:
-  Two<Out> pairs_[COUNT / 32];
+  __device__ static bool is_aligned_for_two(const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % sizeof(Two<Out>) == 0;
+  }
+
+  __device__ void add(Accumulator& acc, int i, Out value) const {
+    acc.values[i] = fmaf(p_.beta, float(value), acc.values[i]);
+  }
+
+  // For reading. What lies past the output's edge is clamped to it.
+  __device__ int row(int i) const { return min(at_.row + Accumulator::row(i), at_.row_end - 1); }
+  __device__ int clamped(int column) const { return at_.column + min(column, columns_ - 1); }
+  __device__ int column(int i) const { return clamped(Accumulator::column(i)); }
+  __device__ const Out* addend_row(int i) const { return p_.addend_row<Out>(at_.batch, row(i)); }
+
+  const Product& p_;
+  Tile at_;
+  int columns_;
 };
-
-/// Applies the scales, the addend and the activation, in fp32. `at` is the warp's first element.
-template <class In, class Out, int COUNT>
-__device__ void apply_epilogue(const Product& p, const Tile& at, float (&acc)[COUNT],
-                               const Bias<Out, COUNT>* bias = nullptr) {
-  const int upper = at.row + threadIdx.x % 32 / 4;
-  const int rows[] = {min(upper, at.row_end - 1), min(upper + 8, at.row_end - 1)};
-  if constexpr (sizeof(In) == 1) {
-    const float scales[] = {p.row_scale(rows[0]), p.row_scale(rows[1])};
-    if (p.column_scale_stride == 0) {
-      const float both[] = {scales[0] * p.column_scale(0), scales[1] * p.column_scale(0)};
-      each_element<COUNT>(p, at, [&](int i, int h, int) { acc[i] *= both[h]; });
-    } else {
-      each_element<COUNT>(
-          p, at, [&](int i, int h, int column) { acc[i] *= scales[h] * p.column_scale(column); });
-    }
-  } else if (p.alpha != 1) {
-#pragma unroll
-    for (float& value : acc) value *= p.alpha;
-  }
-  if (bias != nullptr && bias->is_in(p)) {
-    if constexpr (sizeof(Out) == 2) bias->add_to(acc, p.beta);
-  } else if (p.addend != nullptr) {
-    const Out* addends[] = {p.addend_row<Out>(at.batch, rows[0]),
-                            p.addend_row<Out>(at.batch, rows[1])};
-    each_element<COUNT>(p, at, [&](int i, int h, int column) {
-      acc[i] = fmaf(p.beta, float(__ldg(addends[h] + column * p.addend_strides[2])), acc[i]);
-    });
-  }
-  if constexpr (sizeof(In) > 1) {
-    with_activation<gpu::Math<Out>>(p.activation, [&](auto op) {
-      constexpr int RESULTS = COUNT / decltype(op)::INPUTS;
-#pragma unroll
-      for (int i = 0; i < RESULTS; ++i) {
-        const float in[] = {acc[i], acc[(i + RESULTS) % COUNT]};
-        op(in, &acc[i]);
-      }
-    });
-  }
-}
-
-/// Stores from registers to global memory, predicated at the tile's edges.
-template <class Out, int COUNT>
-__device__ void store_direct(const Product& p, const Tile& at, const float (&acc)[COUNT]) {
-  const int first = at.column + threadIdx.x % 4 * 2;
-  const int left = min(static_cast<int>(p.n) - first, p.is_gated() ? COUNT : 2 * COUNT);
-  const bool by_pairs =
-      sizeof(Out) == 2 && p.n % 2 == 0 && reinterpret_cast<uintptr_t>(p.out) % 4 == 0;
-#pragma unroll
-  for (int h = 0; h < 2; ++h) {
-    const int row = at.row + threadIdx.x % 32 / 4 + 8 * h;
-    if (row >= at.row_end) continue;
-    Out* out = p.out_row<Out>(at.batch, row) + first;
-    if (by_pairs) {
-#pragma unroll
-      for (int c = 0; c < COUNT / 4; ++c) {
-        const uint32_t pair = rounded_pair<Out>(acc[4 * c + 2 * h], acc[4 * c + 2 * h + 1]);
-        if (8 * c < left) *reinterpret_cast<uint32_t*>(out + 8 * c) = pair;
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < COUNT / 2; ++i) {
-        const int column = i / 2 * 8 + i % 2;
-        if (column < left) out[column] = Out(acc[i / 2 * 4 + 2 * h + i % 2]);
-      }
-    }
-  }
-}
 
 }  // namespace flbench::matmul

@@ -1,21 +1,36 @@
 // SPDX-License-Identifier: Apache-2.0
-// A GEMM's operands as TMA reads them: their layouts, tensor maps and tile loads.
+// A GEMM's operands as TMA reads them: their layouts and tensor maps.
 #pragma once
 
 #include <optional>
 
-#include "ops_optimized/common/gpu/hopper/wgmma.cuh"
+#include "ops_optimized/common/gpu/tile/shared_tile.cuh"
 #include "ops_spec/matmul/kernel_operands.h"
 
 namespace flbench::matmul {
 
 namespace hopper = gpu::hopper;
+namespace tile = gpu::tile;
 
 struct OperandLayout : hopper::Layout {
-  bool is_k_major;
+  /// For a tile of so many lines, which `blocks` blocks share.
+  tile::Boxes boxes(int lines, int blocks) const {
+    if (is_k_major) return {blocks, lines / blocks, true, blocks};
+    return {static_cast<int>(gpu::ceil_div(lines, 64)), 64, false, blocks};
+  }
 
-  /// A K-major operand's box has `lines` rows. An MN-major operand's is 64 by 64.
-  CUtensorMap map(int lines) const { return hopper::tensor_map(*this, is_k_major ? lines : 64); }
+  int64_t lines() const { return is_k_major ? rows : width; }
+
+  /// For a loader that stops at the line `end`.
+  tile::TensorMaps maps(const tile::Boxes& boxes, int end) const {
+    tile::TensorMaps both;
+    const int cut = is_k_major && end == rows ? end % boxes.lines : 0;
+    both.whole = hopper::tensor_map(*this, is_k_major ? std::min(boxes.lines, end) : boxes.lines);
+    both.edge = cut == 0 || cut == end ? both.whole : hopper::tensor_map(*this, cut);
+    return both;
+  }
+
+  bool is_k_major;
 };
 
 /// Empty if TMA cannot read it.
@@ -34,14 +49,20 @@ inline std::optional<OperandLayout> layout_of(const Factor& operand, int element
   return std::nullopt;
 }
 
+/// The size of an operand's element, or 0 if the wgmma kernels do not take the call's type.
+inline int wgmma_element_bytes(const KernelCall& call, const Product& p) {
+  const DType dtype = call.inputs[0].dtype;
+  if ((dtype == DType::F32 && !p.allows_tf32) || !hopper::is_usable(call)) return 0;
+  return dtype == DType::F8E4M3 ? 1 : dtype == DType::F32 ? 4 : 2;
+}
+
 struct Layouts {
   OperandLayout a, b, up;  ///< Unless the GEMM is gated, up is b.
 
   /// Empty if the wgmma kernels cannot take the call.
   static std::optional<Layouts> of(const KernelCall& call, const Product& p) {
-    const DType dtype = call.inputs[0].dtype;
-    if (dtype == DType::F32 || !hopper::is_usable(call)) return std::nullopt;
-    const int bytes = dtype == DType::F8E4M3 ? 1 : 2;
+    const int bytes = wgmma_element_bytes(call, p);
+    if (bytes == 0) return std::nullopt;
     const auto a = layout_of(p.a, bytes, p.batches, p.m, p.k);
     const auto b = layout_of(p.b, bytes, p.groups, p.n, p.k);
     const auto up = p.is_gated() ? layout_of(p.up, bytes, p.groups, p.n, p.k) : b;
@@ -52,22 +73,14 @@ struct Layouts {
   }
 };
 
-inline constexpr const char* NEEDS_HOPPER =
-    "needs Hopper, and 8-bit or 16-bit operands aligned for TMA";
-
-/// Loads a k-tile of `lines` rows of a or columns of b, and multicasts it to `blocks` blocks.
-template <bool K_MAJOR>
-__device__ void load_operand_tile(char* shared, const CUtensorMap& map, int plane, int first,
-                                  int lines, int k, hopper::Mbarrier& barrier, int blocks = 1,
-                                  bool is_read_once = false) {
-  if constexpr (K_MAJOR) {
-    hopper::tma_load(shared, map, {k, first, plane}, barrier, blocks, is_read_once);
-  } else {
-    for (int box = 0; box < lines / 64; ++box) {
-      hopper::tma_load(shared + box * hopper::BOX64_BYTES, map, {first + box * 64, k, plane},
-                       barrier, blocks, is_read_once);
-    }
-  }
+/// Whether to launch as a programmatic dependent. That hides a launch behind a kernel that is still
+/// running, and otherwise costs half a microsecond. A weight's gradient, whose a is MN-major, is
+/// the one GEMM that is known to follow another.
+inline bool overlaps_previous(const Layouts& layouts) {
+  return !layouts.a.is_k_major;
 }
+
+inline constexpr const char* NEEDS_HOPPER =
+    "needs Hopper, and 8-bit, 16-bit or TF32 operands aligned for TMA";
 
 }  // namespace flbench::matmul

@@ -9,6 +9,7 @@ from torch import nn
 
 from flbench import ops
 from flbench._accelerate.swap import Swap, keeps_type, own_forward
+from flbench.ops._autocast import is_widened
 
 
 def _copy_if_saved(input: torch.Tensor) -> torch.Tensor:
@@ -32,14 +33,21 @@ def _softmax(module: nn.Softmax | nn.LogSoftmax, input: torch.Tensor) -> Any:
     return (ops.softmax if isinstance(module, nn.Softmax) else ops.log_softmax)(input, module.dim)
 
 
+def _suits_norm(op: str, input: torch.Tensor, *parameters: torch.Tensor | None) -> bool:
+    """The kernels take parameters of the input's type or f32, unless autocast widens the input."""
+    types = {p.dtype for p in parameters if p is not None}
+    is_mixed = types == {torch.float32} and input.element_size() == 2
+    return keeps_type(input, *parameters) or (is_mixed and not is_widened(op, input))
+
+
 def _layer_norm(module: nn.LayerNorm, input: torch.Tensor) -> Any:
-    if not keeps_type(input, module.weight, module.bias):
+    if not _suits_norm("layer_norm", input, module.weight, module.bias):
         return own_forward(module, input)
     return ops.layer_norm(input, module.normalized_shape, module.weight, module.bias, module.eps)
 
 
 def _rms_norm(module: nn.RMSNorm, x: torch.Tensor) -> Any:
-    if not keeps_type(x, module.weight):
+    if not _suits_norm("rms_norm", x, module.weight):
         return own_forward(module, x)
     if x.is_cpu and x.element_size() == 2:  # of which PyTorch saves an f32 copy
         x = _copy_if_saved(x)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from flbench.ops import _compositions
+from flbench.ops._direct import direct
 from flbench.ops._operator import operator
 from flbench.ops._subclasses import declines
 
@@ -15,6 +16,8 @@ def gelu(
     input: torch.Tensor, approximate: str = "none", *, variant: str | None = None
 ) -> torch.Tensor:
     """As torch.nn.functional.gelu."""
+    if (done := direct("gelu", input, approximate, variant)) is not None:
+        return done
     if declines("gelu", variant, input):
         return F.gelu(input, approximate=approximate)
     result: torch.Tensor = torch.ops.flbench.gelu.default(
@@ -25,6 +28,8 @@ def gelu(
 
 def silu(input: torch.Tensor, inplace: bool = False, *, variant: str | None = None) -> torch.Tensor:
     """As torch.nn.functional.silu. In place, the result is copied back."""
+    if not inplace and (done := direct("silu", input, variant)) is not None:
+        return done
     if declines("silu", variant, input):
         return F.silu(input, inplace)
     source = input.clone() if inplace and input.requires_grad else input
@@ -42,6 +47,8 @@ def geglu(
     gate: torch.Tensor, up: torch.Tensor, approximate: str = "none", *, variant: str | None = None
 ) -> torch.Tensor:
     """gelu(gate, approximate) * up"""
+    if (done := direct("geglu", gate, up, approximate, variant)) is not None:
+        return done
     if declines("geglu", variant, gate, up):
         return _compositions.geglu(gate, up, approximate)
     result: torch.Tensor = torch.ops.flbench.geglu.default(

@@ -8,10 +8,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from flbench import _native
 from flbench.ops._autocast import cast
+from flbench.ops._direct import direct
 from flbench.ops._subclasses import alignment_of, declines, is_causal_bias
 
 __all__ = ["paged_decode_attention", "scaled_dot_product_attention", "varlen_attention"]
+
+
+_DENSE = "scaled_dot_product_attention"
+
+
+def _route_of(op: str) -> str:
+    route: str = _native.call("route_of", op)
+    return route
+
+
+# As torch.compiler.assume_constant_result marks it, which takes seconds to import Dynamo.
+_route_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _seed(
@@ -65,6 +79,12 @@ def scaled_dot_product_attention(
     one `seed` keeps the same weights in every call. `deterministic` makes the backward repeat bit
     for bit.
     """
+    # Any other call needs a seed, or more dimensions.
+    if dropout_p == 0 and seed is None and type(query) is Tensor and query.ndim == 4:
+        usual = (query, key, value, attn_mask, 0.0, is_causal, scale, enable_gqa, align)
+        done = direct(_DENSE, *usual, window_size, None, deterministic, variant)
+        if done is not None:
+            return done
     has_window = tuple(window_size) != (-1, -1)
     if is_causal_bias(attn_mask):
         if is_causal:
@@ -87,6 +107,13 @@ def scaled_dot_product_attention(
             )
         _refuse_overrides(query, key, value, attn_mask)
         variant = "stock"
+    # `auto` leaves PyTorch's own dropout to PyTorch, which takes no seed.
+    is_stocks = dropout_p > 0 and is_pytorchs and not deterministic
+    is_stocks = (
+        is_stocks
+        and not torch.are_deterministic_algorithms_enabled()
+        and (variant or _route_of(_DENSE)) == "auto"
+    )
     tensors = cast(query, key, value, attn_mask)
     lacking = 4 - query.dim() if all(2 <= t.dim() == query.dim() < 4 for t in (key, value)) else 0
     if lacking:
@@ -99,7 +126,7 @@ def scaled_dot_product_attention(
         enable_gqa=enable_gqa,
         align=align,
         window_size=window_size,
-        seed=_seed(seed, dropout_p, query, variant),
+        seed=_seed(seed, dropout_p, query, "stock" if is_stocks else variant),
         deterministic=deterministic,
         variant=variant,
     )[0]

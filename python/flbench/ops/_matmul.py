@@ -7,6 +7,7 @@ from torch import Tensor
 
 from flbench.ops import _compositions
 from flbench.ops._autocast import cast
+from flbench.ops._direct import direct
 from flbench.ops._subclasses import declines
 
 __all__ = ["addmm", "bmm", "grouped_mm", "linear", "linear_act", "linear_swiglu", "mm", "scaled_mm"]
@@ -14,6 +15,8 @@ __all__ = ["addmm", "bmm", "grouped_mm", "linear", "linear_act", "linear_swiglu"
 
 def mm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.mm."""
+    if (done := direct("mm", input, mat2, variant)) is not None:
+        return done
     if declines("mm", variant, input, mat2):
         return torch.mm(input, mat2)
     result: Tensor = torch.ops.flbench.mm.default(*cast(input, mat2), variant=variant)
@@ -30,6 +33,8 @@ def addmm(
     variant: str | None = None,
 ) -> Tensor:
     """As torch.addmm."""
+    if (done := direct("addmm", input, mat1, mat2, beta, alpha, variant)) is not None:
+        return done
     if declines("addmm", variant, input, mat1, mat2):
         return torch.addmm(input, mat1, mat2, beta=beta, alpha=alpha)
     result: Tensor = torch.ops.flbench.addmm.default(
@@ -40,6 +45,8 @@ def addmm(
 
 def bmm(input: Tensor, mat2: Tensor, *, variant: str | None = None) -> Tensor:
     """As torch.bmm."""
+    if (done := direct("bmm", input, mat2, variant)) is not None:
+        return done
     if declines("bmm", variant, input, mat2):
         return torch.bmm(input, mat2)
     result: Tensor = torch.ops.flbench.bmm.default(*cast(input, mat2), variant=variant)
@@ -50,6 +57,8 @@ def linear(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, variant: str | None = None
 ) -> Tensor:
     """As torch.nn.functional.linear."""
+    if (done := direct("linear", input, weight, bias, variant)) is not None:
+        return done
     if declines("linear", variant, input, weight, bias):
         return F.linear(input, weight, bias)
     result: Tensor = torch.ops.flbench.linear.default(*cast(input, weight, bias), variant=variant)
@@ -65,6 +74,8 @@ def linear_act(
     variant: str | None = None,
 ) -> Tensor:
     """gelu(linear(input, weight, bias), approximate)"""
+    if (done := direct("linear_act", input, weight, bias, approximate, variant)) is not None:
+        return done
     if declines("linear_act", variant, input, weight, bias):
         return _compositions.linear_act(input, weight, bias, approximate)
     result: Tensor = torch.ops.flbench.linear_act.default(
@@ -77,6 +88,8 @@ def linear_swiglu(
     input: Tensor, gate_weight: Tensor, up_weight: Tensor, *, variant: str | None = None
 ) -> Tensor:
     """silu(linear(input, gate_weight)) * linear(input, up_weight)"""
+    if (done := direct("linear_swiglu", input, gate_weight, up_weight, variant)) is not None:
+        return done
     if declines("linear_swiglu", variant, input, gate_weight, up_weight):
         return _compositions.linear_swiglu(input, gate_weight, up_weight)
     result: Tensor = torch.ops.flbench.linear_swiglu.default(

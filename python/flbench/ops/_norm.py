@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from flbench.ops._autocast import is_widened, widen
+from flbench.ops._direct import direct, direct_pair
 from flbench.ops._operator import operator
 from flbench.ops._subclasses import declines
 
@@ -23,6 +24,10 @@ def layer_norm(
     variant: str | None = None,
 ) -> torch.Tensor:
     """As torch.nn.functional.layer_norm."""
+    if (
+        done := direct("layer_norm", input, normalized_shape, weight, bias, eps, variant)
+    ) is not None:
+        return done
     if declines("layer_norm", variant, input, weight, bias):
         return F.layer_norm(input, normalized_shape, weight, bias, eps)
     source, weight, bias = widen("layer_norm", input, weight, bias)
@@ -41,6 +46,8 @@ def rms_norm(
     variant: str | None = None,
 ) -> torch.Tensor:
     """As torch.nn.functional.rms_norm."""
+    if (done := direct("rms_norm", input, normalized_shape, weight, eps, variant)) is not None:
+        return done
     if declines("rms_norm", variant, input, weight):
         return F.rms_norm(input, list(normalized_shape), weight, eps)
     source, weight = widen("rms_norm", input, weight)
@@ -60,6 +67,9 @@ def add_rms_norm(
     variant: str | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """rms_norm of input + residual, and that sum, which is the next layer's residual."""
+    both = direct_pair("add_rms_norm", input, residual, normalized_shape, weight, eps, variant)
+    if both is not None:
+        return both
     if declines("add_rms_norm", variant, input, residual, weight):
         total = input + residual
         return F.rms_norm(total, list(normalized_shape), weight, eps), total

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from flbench.ops import _compositions
+from flbench.ops._direct import direct
 from flbench.ops._subclasses import declines
 
 _Parameters = ParamSpec("_Parameters")
@@ -28,9 +29,15 @@ def operator(composition: Callable[_Parameters, _Result]) -> Callable[_Parameter
     """
     name = composition.__name__
     COMPOSITIONS[name] = composition
+    defaults = composition.__defaults__ or ()
+    required = composition.__code__.co_argcount - len(defaults)
 
     @wraps(composition)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) >= required:
+            done = direct(name, *args, *defaults[len(args) - required :], None)
+            if done is not None:
+                return done
         tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Tensor)]
         if declines(name, kwargs.get("variant"), *tensors):
             return composition(*args, **kwargs)

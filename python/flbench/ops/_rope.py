@@ -4,6 +4,7 @@
 import torch
 
 from flbench.ops import _compositions
+from flbench.ops._direct import direct
 from flbench.ops._subclasses import declines
 
 __all__ = ["rope"]
@@ -23,5 +24,7 @@ def rope(
     if not input.dtype == cos.dtype == sin.dtype:
         dtype = torch.promote_types(input.dtype, torch.promote_types(cos.dtype, sin.dtype))
         input, cos, sin = input.to(dtype), cos.to(dtype), sin.to(dtype)
+    if (done := direct("rope", input, cos, sin, variant)) is not None:
+        return done
     result: torch.Tensor = torch.ops.flbench.rope.default(input, cos, sin, variant=variant)
     return result

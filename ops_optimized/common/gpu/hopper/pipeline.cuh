@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-// A TMA pipeline: a ring of shared-memory stages between one producer thread and the consumer
+// A TMA pipeline: a ring of shared-memory stages between producer threads and consumer
 // warps. Each stage has a "full" mbarrier, which counts transaction bytes, and an "empty" one.
 #pragma once
 
@@ -29,11 +29,11 @@ class Mbarrier {
     asm volatile(
         "{ .reg .pred own, other; .reg .b32 rank, twin; "
         "setp.eq.u32 own, %1, 0; setp.lt.and.u32 other, %1, %2, !own; "
-        "mov.u32 rank, %%cluster_ctarank; xor.b32 rank, rank, %1; "
-        "@other mapa.shared::cluster.u32 twin, %0, rank; "
+        "mov.u32 rank, %%cluster_ctarank; xor.b32 rank, rank, %3; "
+        "mapa.shared::cluster.u32 twin, %0, rank; "
         "@own mbarrier.arrive.shared::cta.b64 _, [%0]; "
         "@other mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
-        "r"(threadIdx.x % LANES), "r"(blocks)
+        "r"(threadIdx.x % LANES), "r"(blocks), "r"(threadIdx.x & (blocks - 1))
         : "memory");
   }
 
@@ -69,14 +69,31 @@ class Pipeline {
   /// other's stages, so a stage is empty once every block's `consumers` have released it. Consumers
   /// are warps, or threads with thread_release_and_advance().
   __device__ Pipeline(Barriers* barriers, int stages, int consumers, int blocks)
-      : barriers_(barriers), stages_(stages), blocks_(blocks) {
-    if (threadIdx.x < stages) {
-      barriers[threadIdx.x].full.init(1);
-      barriers[threadIdx.x].empty.init(consumers * blocks);
+      : Pipeline(barriers, stages, blocks) {
+    initialize(threadIdx.x / LANES, (blockDim.x + LANES - 1) / LANES, consumers, 1);
+    publish();
+  }
+
+  /// The same in steps, so that a producer can do its own setup meanwhile. Some warps call
+  /// initialize(), and then every thread publish().
+  __device__ Pipeline(Barriers* barriers, int stages, int blocks)
+      : barriers_(barriers), stages_(stages), blocks_(blocks) {}
+
+  /// This is number `warp` of the `warps` that share out the mbarriers; one warp's lanes would take
+  /// turns. Each of the `producers` acquires every stage, for its own copies.
+  __device__ void initialize(int warp, int warps, int consumers, int producers) {
+    const int first = warp_uniform(warp);
+    if (threadIdx.x % LANES == 0) {
+#pragma unroll 1
+      for (int stage = first; stage < stages_; stage += warps) {
+        barriers_[stage].full.init(producers);
+        barriers_[stage].empty.init(consumers * blocks_);
+      }
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    blocks > 1 ? cluster_sync() : __syncthreads();
   }
+
+  __device__ void publish() const { blocks_ > 1 ? cluster_sync() : __syncthreads(); }
 
   __device__ int stage() const { return stage_; }
   __device__ int parity() const { return parity_; }
@@ -86,6 +103,12 @@ class Pipeline {
   __device__ Mbarrier& producer_acquire(int bytes) {
     barriers_[stage_].empty.wait(parity_ ^ 1);
     barriers_[stage_].full.arrive_expect_tx(bytes);
+    return barriers_[stage_].full;
+  }
+
+  /// The wait alone, for a warp that then elects a lane to arrive and copy.
+  __device__ Mbarrier& producer_wait() {
+    barriers_[stage_].empty.wait(parity_ ^ 1);
     return barriers_[stage_].full;
   }
 

@@ -42,14 +42,14 @@ CUtensorMap encoded(const Layout& layout, int box_rows, int rank, Outer fourth =
   const cuuint32_t box[] = {cuuint32_t(SWIZZLE_BYTES / layout.element_bytes), cuuint32_t(box_rows),
                             1, 1, 1};
   const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  const CUtensorMapDataType type = layout.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                   : layout.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                               : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   CUtensorMap map{};
   const auto encode = [&] {
-    return encoder()(
-        &map,
-        layout.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        rank, const_cast<void*>(layout.data), sizes, strides, box, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encoder()(&map, type, rank, const_cast<void*>(layout.data), sizes, strides, box, steps,
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = encode();
   // A thread that has made no call into the runtime, such as autograd's, has no context yet.

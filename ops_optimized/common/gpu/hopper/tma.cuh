@@ -15,7 +15,8 @@ namespace flbench::gpu::hopper {
 constexpr int SWIZZLE_BYTES = 128;
 constexpr int BOX_ALIGNMENT = 8 * SWIZZLE_BYTES;
 
-/// [planes, rows, width] elements of 1 or 2 bytes, contiguous along the width.
+/// [planes, rows, width] elements of 1, 2 or 4 bytes, contiguous along the width. Those of 4 are
+/// floats, which a load rounds to TF32.
 struct Layout {
   const void* data;
   int element_bytes;
@@ -44,21 +45,17 @@ __device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
 }
 
 /// With `blocks` over 1, the box is multicast to that many blocks of the cluster, and signals each
-/// one's mbarrier. Otherwise `is_read_once` marks it evict_first in L2. Other loads carry no cache
-/// hint at all: on lines that many blocks read, evict_normal is far slower.
+/// one's mbarrier. Loads carry no cache hint: on lines that many blocks read, even evict_normal is
+/// far slower than none.
 __device__ inline void tma_load(void* shared, const CUtensorMap& map, BoxCoord at,
-                                Mbarrier& barrier, int blocks = 1, bool is_read_once = false) {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+                                Mbarrier& barrier, int blocks = 1) {
 #define FLBENCH_TMA_LOAD(form, rest)                                                              \
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" form \
                " [%0], [%1, {%2, %3, %4}], [%5]" rest ";" ::"r"(shared_address(shared)),          \
                "l"(&map), "r"(at.column), "r"(at.row), "r"(at.plane), "r"(barrier.address()),     \
-               "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(policy)                         \
+               "h"(static_cast<uint16_t>((1 << blocks) - 1))                                      \
                : "memory")
-  if (blocks == 1 && is_read_once) {
-    FLBENCH_TMA_LOAD(".L2::cache_hint", ", %7");
-  } else if (blocks == 1) {
+  if (blocks == 1) {
     FLBENCH_TMA_LOAD("", "");
   } else {
     FLBENCH_TMA_LOAD(".multicast::cluster", ", %6");
@@ -103,13 +100,27 @@ __device__ void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
-/// A warp writes 16 rows by 16 columns of a box, from 16-bit pairs in the accumulator's layout.
+/// A warp writes four 8 by 8 matrices of 16-bit pairs in the accumulator's layout. Lane 8 s + r
+/// gives the address for row r of matrix s, or with `TRANSPOSES` for its column r.
+template <bool TRANSPOSES>
+__device__ void stmatrix_at(void* row, const uint32_t (&pairs)[4]) {
+#define FLBENCH_STMATRIX(form)                                                   \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" form                              \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), \
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])        \
+               : "memory")
+  if constexpr (TRANSPOSES) {
+    FLBENCH_STMATRIX(".trans");
+  } else {
+    FLBENCH_STMATRIX("");
+  }
+#undef FLBENCH_STMATRIX
+}
+
+/// The same for 16 rows by 16 columns of a box.
 __device__ inline void stmatrix(void* box, int first_chunk, const uint32_t (&pairs)[4]) {
   const int lane = threadIdx.x % LANES;
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                   shared_address(box) + swizzled(lane % 16, first_chunk + lane / 16)),
-               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-               : "memory");
+  stmatrix_at<false>(static_cast<char*>(box) + swizzled(lane % 16, first_chunk + lane / 16), pairs);
 }
 
 }  // namespace flbench::gpu::hopper

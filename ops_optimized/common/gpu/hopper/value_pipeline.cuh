@@ -29,6 +29,15 @@ class ValuePipeline {
     storage_.full.arrive();
   }
 
+  /// The same for a converged warp, whose lanes all have the value.
+  __device__ void push_by_warp(const Value& value) {
+    storage_.empty.wait(parity_ ^= 1);
+    __syncwarp();  // or a lane could miss the phase that the push leads to
+    if (!elect_one()) return;
+    storage_.value = value;
+    storage_.full.arrive();
+  }
+
   __device__ Value pop() {
     storage_.full.wait(parity_);
     parity_ ^= 1;

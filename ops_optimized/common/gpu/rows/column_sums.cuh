@@ -60,14 +60,20 @@ __global__ void __launch_bounds__(REDUCE_THREADS)
   const int thread = threadIdx.y * blockDim.x + threadIdx.x;
   table[thread] = total;
   __syncthreads();
-  T* target = sum == 0 ? operands.column_sums[0] : operands.column_sums[Op::COLUMN_SUMS - 1];
+  auto* target = sum == 0 ? operands.column_sums[0] : operands.column_sums[Op::COLUMN_SUMS - 1];
   for (int c = thread; target != nullptr && c < blockDim.x * 4 && first + c < operands.width;
        c += REDUCE_THREADS) {
     float all = 0;
 #pragma unroll 8
     for (int y = 0; y < blockDim.y; ++y) all += reinterpret_cast<float*>(table + y * blockDim.x)[c];
-    target[first + c] = T(all);
+    target[first + c] = ColumnOf<T, Op>(all);
   }
+}
+
+template <class T, class Op>
+bool wants_sums(const RowOperands<T, Op>& operands) {
+  return std::any_of(operands.column_sums, operands.column_sums + Op::COLUMN_SUMS,
+                     [](const void* target) { return target != nullptr; });
 }
 
 /// Launches the second stage after the kernel that gave `result`, if any of its sums is wanted.
@@ -76,9 +82,7 @@ KernelResult finish_sums(const KernelCall& call, KernelResult result,
                          const RowOperands<T, Op>& operands, const Partials<Op>& partials) {
   static_assert(Op::COLUMN_SUMS <= 2);
   if constexpr (Op::COLUMN_SUMS > 0) {
-    const bool is_wanted = std::any_of(operands.column_sums, operands.column_sums + Op::COLUMN_SUMS,
-                                       [](const T* target) { return target != nullptr; });
-    if (result.code != KernelResult::Ran || !is_wanted) return result;
+    if (result.code != KernelResult::Ran || !wants_sums(operands)) return result;
     const int y = power_of_two_from(ceil_div(partials.count, REDUCE_UNROLL), REDUCE_THREADS / 4);
     const BlockShape shape{dim3(REDUCE_THREADS / y, y), 0, 1, has_clusters(call)};
     return launch_shaped(call, result.text, add_partials<T, Op>,

@@ -38,6 +38,18 @@ struct Packs {
   Pack<T, N> of[AT_LEAST_ONE<COUNT>];
 };
 
+/// The columns at `N` neighbouring positions. An f32 column beside 16-bit rows takes two packs.
+template <class T, class Op, int N>
+struct ColumnPacks {
+  using Column = ColumnOf<T, Op>;
+  static constexpr int SIZE = N == 1 ? 1 : PACK_SIZE<Column>;
+  static constexpr int PARTS = N / SIZE;
+
+  __device__ float value(int c, int e) const { return packs.of[c * PARTS + e / SIZE][e % SIZE]; }
+
+  Packs<Column, SIZE, Op::COLUMNS * PARTS> packs;
+};
+
 template <class Op>
 struct Givens {
   template <class T>
@@ -75,16 +87,22 @@ __device__ Packs<T, N, Op::INPUTS> load_inputs(const RowOperands<T, Op>& operand
 }
 
 template <int N, bool ALIGNED, class T, class Op>
-__device__ Packs<T, N, Op::COLUMNS> load_columns(const RowOperands<T, Op>& operands, int position) {
-  Packs<T, N, Op::COLUMNS> packs;
+__device__ ColumnPacks<T, Op, N> load_columns(const RowOperands<T, Op>& operands, int position) {
+  using Columns = ColumnPacks<T, Op, N>;
+  using Column = ColumnOf<T, Op>;
+  Columns columns;
   const int64_t offset = position + (ALIGNED ? 0 : (-position & (N - 1)) * operands.shift_stride);
 #pragma unroll
-  for (int c = 0; c != Op::COLUMNS; ++c) {
-    packs.of[c] = operands.columns[c] != nullptr
-                      ? load_pack<N, ALIGNED>(operands.columns[c] + offset)
-                      : Pack<T, N>::gather([=](int) { return T(c == 0 ? 1.0F : 0.0F); });
+  for (int i = 0; i != Op::COLUMNS * Columns::PARTS; ++i) {
+    const int c = i / Columns::PARTS;
+    columns.packs.of[i] =
+        operands.columns[c] != nullptr
+            ? load_pack<Columns::SIZE, ALIGNED>(operands.columns[c] + offset +
+                                                i % Columns::PARTS * Columns::SIZE)
+            : Pack<Column, Columns::SIZE>::gather(
+                  [=](int) { return Column(c == 0 ? 1.0F : 0.0F); });
   }
-  return packs;
+  return columns;
 }
 
 /// `N` neighbouring elements of a row.
@@ -124,7 +142,7 @@ struct Fragment {
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) at.inputs[i] = inputs.of[i][e];
 #pragma unroll
-    for (int c = 0; c != Op::COLUMNS; ++c) at.columns[c] = columns.of[c][e];
+    for (int c = 0; c != Op::COLUMNS; ++c) at.columns[c] = columns.value(c, e);
     at.first = position;
     at.offset = e;
     at.is_real = is_real;
@@ -132,7 +150,7 @@ struct Fragment {
   }
 
   Packs<T, N, Op::INPUTS> inputs;
-  Packs<T, N, Op::COLUMNS> columns;
+  ColumnPacks<T, Op, N> columns;
   int position;
   bool is_real = true;
 };

@@ -17,6 +17,15 @@ enum class ThreadWork { Planned, Small, Medium, Large };
 /// For rows of `packs` whole packs.
 template <class T, class Op, bool ALIGNED, int LANES>
 struct RowPlan {
+  /// Whether the call is small enough for few.cuh. With column sums that kernel also saves a
+  /// launch, and so stays ahead for longer.
+  bool has_few() const {
+    if (work != ThreadWork::Planned || packs > MAX_BLOCK_THREADS || 2 * packs < LANES) return false;
+    return rows <= 4096 && packs_for_each_sm() <= (Op::COLUMN_SUMS > 0 ? 4096 : 1024);
+  }
+
+  int64_t packs_for_each_sm() const { return rows * packs / processors; }
+
   /// Few loads per thread stream memory most evenly. More of them amortize the cost of a reduction,
   /// and let a wide row use fewer blocks.
   int resident_loads() const {
@@ -27,6 +36,10 @@ struct RowPlan {
     if (!Op::REDUCES) return ALIGNED ? 2 : 4;
     if (ALIGNED && Op::COLUMNS == 0 && loads <= 512) return 2;
     if (ALIGNED && Op::COLUMNS == 1 && loads <= 256) return 2;
+    // A call of a few waves gains more from short threads than from fewer reductions.
+    if (ALIGNED && Op::READS_COLUMNS && loads > 128 && loads <= 1024 &&
+        packs_for_each_sm() <= (Op::COLUMNS == 1 ? 12288 : 3072))
+      return 2;
     return loads <= (Op::COLUMNS < 2 ? 1024 : 512) ? 4 : 8;
   }
 
@@ -81,7 +94,7 @@ struct RowPlan {
   };
 
   /// The grid of staged_rows, whose clusters have `groups` row groups each.
-  static Spread spread(int64_t rows, int64_t width, int resident_clusters, int groups) {
+  Spread spread(int64_t width, int resident_clusters, int groups) const {
     const int tasks = ceil_div(rows, groups);
     if (tasks <= resident_clusters) return {tasks, 1};
     const int unit = PACK_SIZE<T> / std::gcd<int64_t>(width * groups, PACK_SIZE<T>);
@@ -92,7 +105,8 @@ struct RowPlan {
     return {std::min<int>(tasks, ceil_div(even, unit) * unit), 1};
   }
 
-  int64_t packs;
+  int64_t rows, packs;
+  int processors;
   bool has_clusters;
   ThreadWork work;
 };

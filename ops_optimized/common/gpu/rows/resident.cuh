@@ -116,6 +116,20 @@ class RegisterTile {
   Packs<T, 1, Op::INPUTS> peeled_inputs_[PEELED];
 };
 
+/// The columns are read after the reduction. The first row fetches them into L2 before it, so that
+/// the first wave of blocks does not wait for memory twice.
+template <class T, class Op>
+__device__ void prefetch_columns(const RowOperands<T, Op>& operands, int thread, int blocks) {
+  constexpr int SECTOR = 32 / sizeof(ColumnOf<T, Op>);
+#pragma unroll 1
+  for (int at = thread * SECTOR; at < operands.width; at += blocks * blockDim.x * SECTOR) {
+#pragma unroll
+    for (int c = 0; c != Op::COLUMNS; ++c) {
+      if (operands.columns[c] != nullptr) prefetch(operands.columns[c] + at);
+    }
+  }
+}
+
 /// `blocks` neighbouring blocks share a row. If the operator reduces, they are a cluster.
 template <class T, class Op, bool ALIGNED, int PACKS, int LANES>
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
@@ -124,6 +138,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS)
   const int64_t index = group.first_row + threadIdx.y;
   RegisterTile<T, Op, ALIGNED, PACKS, RESIDENT_PEELED<Op>> tile(
       operands, {operands, index}, group.rank, CacheHint(is_streaming));
+  if (Op::READS_COLUMNS && index == 0) prefetch_columns(operands, group.thread(), blocks);
   ReduceAlongX<LANES> reducer(Op::REDUCES ? blocks : 1);
   Row<T, Op, decltype(tile), decltype(reducer)> row{operands, tile, reducer, index, group.thread()};
   op(row);

@@ -200,7 +200,7 @@ class StagedTraversal {
 
   __device__ Fragment<T, Op, N> fragment(int slot) const {
     Fragment<T, Op, N> result{{}, columns_[slot], position(slot), has(slot)};
-    result.columns.forget_origin();
+    result.columns.packs.forget_origin();
 #pragma unroll
     for (int i = 0; i < Op::INPUTS; ++i) {
       result.inputs.of[i] = Pack<T, N>::load_shared(place(stage_, slot, i));
@@ -241,9 +241,9 @@ class StagedTraversal {
   int row_, step_, end_;
   int stage_ = 0;
   bool is_copyable_ = true;  ///< The inputs' boundaries fall where the output's do.
-  Packs<T, N, Op::COLUMNS> columns_[PACKS] = {};
+  ColumnPacks<T, Op, N> columns_[PACKS] = {};
   ColumnSums<Op, N> sums_[PACKS];
-  Packs<T, 1, Op::COLUMNS> peeled_columns_;
+  ColumnPacks<T, Op, 1> peeled_columns_;
   ColumnSums<Op, 1> peeled_sums_;
 };
 

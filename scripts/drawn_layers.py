@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Prints shapes for `flbench run linear --shape`: layers of public models, at drawn token counts."""
+"""Prints shapes for `flbench run linear --shape`: public models' layers, at drawn token counts."""
 
 import argparse
 import math

@@ -198,7 +198,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     call.emplace_back(variant);
     at::Tensor result = settled(all) == routing::STOCK
                             ? primitive_.counted_stock(args)[0]
-                            : call_boxed(training->library_op(), std::move(call))[0];
+                            : call_boxed(training->library_op(), call)[0];
     torch::jit::drop(stack, all.size());
     stack.emplace_back(std::move(result));
     return true;

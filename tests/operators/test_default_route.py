@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Without a variant or a route, flbench.ops takes our kernel only where it is not the slower one."""
+"""Without a variant or a route, flbench.ops takes our kernel only where it is no slower."""
 
 import pytest
 import torch

@@ -149,7 +149,9 @@ class Prediction {
       return 1.3 + (3.8 + 3 * std::max(1 / waves_ - 1, 0.0)) * plan_.width / MAX_WIDTH;
     if (plan_.splits == 1) return 0;
     const double owners = std::ceil(plan_.rows / 16.0 / plan_.splits);
-    return 0.42 + 0.00245 * owners * (plan_.splits - 1) * plan_.width;
+    // A later cluster starts only when all of an earlier one's blocks have ended.
+    const double idle = 3.5 * (std::ceil(waves_) - 1);
+    return 0.42 + 0.00245 * owners * (plan_.splits - 1) * plan_.width + idle;
   }
 
   const Gemm& gemm_;

@@ -25,6 +25,11 @@ __host__ __device__ inline bool has_addend_pairs(const Product& p) {
          reinterpret_cast<uintptr_t>(p.addend) % sizeof(Two<float>) == 0;
 }
 
+/// Whether the addend is the same in every row, and has pairs.
+__host__ __device__ inline bool has_bias(const Product& p) {
+  return p.addend != nullptr && p.addend_strides[1] == 0 && has_addend_pairs(p);
+}
+
 template <class Out, int COLUMNS>
 class Epilogue {
  public:
@@ -69,11 +74,27 @@ class Epilogue {
     acc.each(columns_, [&](int i) { acc.values[i] += both[i / 2 % 2]; });
   }
 
-  /// For an addend that is the same in every row, and has pairs.
-  __device__ void add_bias(Accumulator& acc) const {
-    const auto* pairs = reinterpret_cast<const Two<Out>*>(addend_row(0) + at_.column);
+  /// A row of 16-bit addends, spread over the warp's lanes in pairs.
+  struct Bias {
+    uint32_t pairs[COLUMNS / 64];
+  };
+
+  /// Needs has_bias(). While the stages are being filled, a read takes most of a microsecond, so it
+  /// should start before the main loop.
+  __device__ Bias load_bias() const {
+    const auto* pairs = reinterpret_cast<const uint32_t*>(addend_row(0));
+    Bias bias;
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 64; ++i)
+      bias.pairs[i] = pairs[clamped(64 * i + 2 * tile::lane()) / 2];
+    return bias;
+  }
+
+  __device__ void add_bias(Accumulator& acc, const Bias& bias) const {
     acc.template each<4, 128>(columns_, [&](int i) {
-      const Two<Out> two = acc.column(i) < columns_ ? pairs[acc.column(i) / 2] : Two<Out>{};
+      const uint32_t bits = __shfl_sync(~0U, bias.pairs[i / 32], i % 32 + tile::lane() % 4);
+      Two<Out> two;
+      memcpy(&two, &bits, sizeof(bits));
 #pragma unroll
       for (int j = 0; j < 4; ++j) add(acc, i + j, j % 2 == 0 ? two.first : two.second);
     });
@@ -95,8 +116,8 @@ class Epilogue {
     });
   }
 
-  __device__ void activate(Accumulator& acc) const {
-    with_activation<gpu::Math<Out>>(p_.activation, [&](auto op) {
+  __device__ void activate(Accumulator& acc, Activation activation) const {
+    with_activation<gpu::Math<Out>>(activation, [&](auto op) {
       constexpr int RESULTS = COLUMNS / decltype(op)::INPUTS;
       tile::Accumulator<RESULTS>::template each<1, 32>(columns_, [&](int i) {
         const float in[] = {acc.values[i], acc.values[(i + RESULTS / 2) % acc.COUNT]};

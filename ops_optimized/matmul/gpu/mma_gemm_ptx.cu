@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(THREADS, 2) gemm_kernel(const __grid_constant_
     epilogue.multiply_by_alpha(acc[s]);
     if (p.addend != nullptr) epilogue.add_addend(acc[s]);
     epilogue.store_saved(acc[s]);
-    epilogue.activate(acc[s]);
+    epilogue.activate(acc[s], p.activation);
     epilogue.store(acc[s], p.out);
   }
 #endif

@@ -3,6 +3,6 @@
 
 namespace flbench::matmul::persistent {
 
-template Kernel kernel_for<__nv_bfloat16, __nv_bfloat16>(const Layouts&, bool, bool);
+template Kernel kernel_for<__nv_bfloat16, __nv_bfloat16>(const Layouts&, bool, bool, Activation);
 
 }  // namespace flbench::matmul::persistent

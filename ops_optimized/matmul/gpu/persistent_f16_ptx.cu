@@ -3,6 +3,6 @@
 
 namespace flbench::matmul::persistent {
 
-template Kernel kernel_for<__half, __half>(const Layouts&, bool, bool);
+template Kernel kernel_for<__half, __half>(const Layouts&, bool, bool, Activation);
 
 }  // namespace flbench::matmul::persistent

@@ -100,7 +100,7 @@ __device__ void produce(const Product& p, const Grid& grid, Producer<In> produce
   announce({});
 }
 
-template <class In, class Out, bool SWAPPED, bool FUSES>
+template <class In, class Out, bool SWAPPED, bool FUSES, Activation ACTIVATION>
 class Consumer {
  public:
   __device__ Consumer(const Product& p, const Grid& grid, SharedStorage& shared, int warp)
@@ -120,7 +120,7 @@ class Consumer {
       }
       at.row += warp_ * tile::WARP_ROWS;
       const Epilogue<Out, MAX_WIDTH> fragments(p_, at, is_gated() ? width / 2 : width);
-      fragments.prefetch_addend();
+      epilogue_.start(fragments);
       Accumulator acc[1];
       if constexpr (DEFERS) {
         loop.consume(acc, group_row, width, steps, store);
@@ -140,7 +140,7 @@ class Consumer {
   /// fp8's partial sums need the registers.
   static constexpr bool DEFERS = sizeof(In) == 2;
 
-  __device__ bool is_gated() const { return FUSES && sizeof(In) > 1 && p_.is_gated(); }
+  __device__ bool is_gated() const { return epilogue_.is_gated(); }
 
   /// Returns whether this block owns the tile. The sums are added in a fixed order.
   __device__ __forceinline__ bool fix_up(Accumulator& acc, const tile::Piece& piece,
@@ -167,12 +167,13 @@ class Consumer {
   const Product& p_;
   const Grid& grid_;
   int warp_;
-  WgmmaEpilogue<In, Out, SWAPPED, FUSES> epilogue_;
+  WgmmaEpilogue<In, Out, SWAPPED, FUSES, ACTIVATION> epilogue_;
 };
 
 #endif
 
-template <class In, class Out, bool LEFT_K_MAJOR, bool RIGHT_K_MAJOR, bool SWAPPED, bool FUSES>
+template <class In, class Out, bool LEFT_K_MAJOR, bool RIGHT_K_MAJOR, bool SWAPPED, bool FUSES,
+          Activation ACTIVATION = Activation::None>
 __global__ void __launch_bounds__(THREADS, 1)
     gemm_kernel(const __grid_constant__ Grid grid, const __grid_constant__ StageLoads loads,
                 const __grid_constant__ Product p) {
@@ -200,17 +201,28 @@ __global__ void __launch_bounds__(THREADS, 1)
   start_after_setup(pipeline);
   hopper::setmaxnreg_inc<224>();
   MainLoop<In, LEFT_K_MAJOR, RIGHT_K_MAJOR, MIN_PERSISTENT_WIDTH> loop(loads, stages, pipeline);
-  Consumer<In, Out, SWAPPED, FUSES>(p, grid, shared, warp).run(loop, next_work);
+  Consumer<In, Out, SWAPPED, FUSES, ACTIVATION>(p, grid, shared, warp).run(loop, next_work);
   pipeline.sync_before_exit();
 #endif
 }
 
 using Kernel = void (*)(Grid, StageLoads, Product);
 
-/// `fuses` is for a grouped GEMM too. No swapped kernel fuses.
+/// `fuses` is for all that needs more than a bias, an activation and vector stores, such as a
+/// grouped GEMM. No swapped kernel fuses or has an activation.
 template <class In, class Out>
-Kernel kernel_for(const Layouts& layouts, bool is_swapped, bool fuses) {
+Kernel kernel_for(const Layouts& layouts, bool is_swapped, bool fuses, Activation activation) {
   if constexpr (sizeof(In) == 2) {
+    // A linear layer's layout has a short kernel for each activation.
+    if (!fuses && layouts.a.is_k_major && layouts.b.is_k_major) {
+      if (activation == Activation::Gelu)
+        return gemm_kernel<In, Out, true, true, false, false, Activation::Gelu>;
+      if (activation == Activation::GeluTanh)
+        return gemm_kernel<In, Out, true, true, false, false, Activation::GeluTanh>;
+      if (activation == Activation::Swiglu)
+        return gemm_kernel<In, Out, true, true, false, false, Activation::Swiglu>;
+    }
+    fuses = fuses || activation != Activation::None;
     return with_flag(layouts.a.is_k_major, [&](auto a) {
       return with_flag(layouts.b.is_k_major, [&](auto b) -> Kernel {
         constexpr bool A = decltype(a)::value;
@@ -226,7 +238,8 @@ Kernel kernel_for(const Layouts& layouts, bool is_swapped, bool fuses) {
 }
 
 // Each of the slow ones to compile has a file of its own.
-extern template Kernel kernel_for<__half, __half>(const Layouts&, bool, bool);
-extern template Kernel kernel_for<__nv_bfloat16, __nv_bfloat16>(const Layouts&, bool, bool);
+extern template Kernel kernel_for<__half, __half>(const Layouts&, bool, bool, Activation);
+extern template Kernel kernel_for<__nv_bfloat16, __nv_bfloat16>(const Layouts&, bool, bool,
+                                                                Activation);
 
 }  // namespace flbench::matmul::persistent

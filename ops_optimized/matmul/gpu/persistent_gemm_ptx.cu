@@ -7,12 +7,12 @@ namespace flbench::matmul {
 KernelResult persistent_gemm(const KernelCall& call, const Product& given, const Layouts& layouts,
                              const Plan& plan, const char* name, const int32_t* k_ends) {
   using namespace persistent;
-  const bool fuses =
-      !is_unfused(given) || !has_vector_rows(given) || given.ends != nullptr || k_ends != nullptr;
+  const bool fuses = !has_bias_at_most(given) || !has_vector_rows(given) || given.ends != nullptr ||
+                     k_ends != nullptr;
   Kernel kernel = nullptr;
   dispatch_types<__half, __nv_bfloat16>(call, [&](auto in, auto out) {
     kernel = kernel_for<typename decltype(in)::Type, typename decltype(out)::Type>(
-        layouts, plan.is_swapped, fuses);
+        layouts, plan.is_swapped, fuses, given.activation);
     return ran(name);
   });
   const Product p = plan.is_swapped ? transposed(given) : given;

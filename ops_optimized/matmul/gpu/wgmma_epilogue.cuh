@@ -8,10 +8,13 @@
 
 namespace flbench::matmul {
 
-/// Whether a kernel without `FUSES` can run the GEMM: it is plain, or adds a bias.
+/// Whether all that comes before the activation is a bias, or nothing.
+inline bool has_bias_at_most(const Product& p) {
+  return p.alpha == 1 && (p.addend == nullptr || has_bias(p));
+}
+
 inline bool is_unfused(const Product& p) {
-  const bool is_bias = p.addend_strides[1] == 0 && has_addend_pairs(p);
-  return p.alpha == 1 && p.activation == Activation::None && (p.addend == nullptr || is_bias);
+  return has_bias_at_most(p) && p.activation == Activation::None;
 }
 
 /// The GEMM of b' and a'.
@@ -26,8 +29,9 @@ inline Product transposed(Product p) {
 ///
 /// `FUSES` compiles in unaligned stores and everything beyond a bias, which is most of a kernel's
 /// code. The usual kernel leaves it out, since a launch prefetches only the start of a long kernel,
-/// and each jump into the rest then waits for memory.
-template <class In, class Out, bool SWAPPED, bool FUSES>
+/// and each jump into the rest then waits for memory. A kernel without it may have one
+/// `ACTIVATION`.
+template <class In, class Out, bool SWAPPED, bool FUSES, Activation ACTIVATION = Activation::None>
 class WgmmaEpilogue {
  public:
   using Fragments = Epilogue<Out, MAX_WIDTH>;
@@ -39,18 +43,33 @@ class WgmmaEpilogue {
   /// 16-bit results are left in it, for the caller to flush.
   __device__ Store& store() { return store_; }
 
+  __device__ Activation activation() const {
+    return FUSES && sizeof(In) > 1 ? p_.activation : ACTIVATION;
+  }
+  __device__ bool is_gated() const { return activation() == Activation::Swiglu; }
+
+  /// Call it before a tile's main loop.
+  __device__ __forceinline__ void start(const Fragments& fragments) {
+    if (holds_bias()) {
+      bias_ = fragments.load_bias();
+    } else {
+      fragments.prefetch_addend();
+    }
+  }
+
   /// `at` is the warp's first result. In a gated GEMM, up's sums are the accumulator's second half.
   __device__ __forceinline__ void finish(tile::Accumulator<MAX_WIDTH>& acc,
                                          const Fragments& fragments, const Tile& at) {
     if constexpr (FUSES) sizeof(In) == 1 ? fragments.scale(acc) : fragments.multiply_by_alpha(acc);
-    if (p_.addend != nullptr) {
-      SWAPPED ? fragments.add_row_addend(acc)
-      : FUSES ? fragments.add_addend(acc)
-              : fragments.add_bias(acc);
+    if (holds_bias()) {
+      fragments.add_bias(acc, bias_);
+    } else if (p_.addend != nullptr) {
+      if constexpr (SWAPPED) fragments.add_row_addend(acc);
+      if constexpr (!SWAPPED && FUSES) fragments.add_addend(acc);
     }
-    if (FUSES && sizeof(In) > 1 && p_.activation != Activation::None) {
+    if (activation() != Activation::None) {
       save(acc, fragments, at);
-      fragments.activate(acc);
+      fragments.activate(acc, activation());
     }
     if constexpr (sizeof(Out) == 2) {
       store_.hold(acc);
@@ -61,6 +80,10 @@ class WgmmaEpilogue {
   }
 
  private:
+  __device__ bool holds_bias() const {
+    return !SWAPPED && sizeof(In) == 2 && (FUSES ? has_bias(p_) : p_.addend != nullptr);
+  }
+
   __device__ __forceinline__ void save(const tile::Accumulator<MAX_WIDTH>& acc,
                                        const Fragments& fragments, const Tile& at) {
     if constexpr (sizeof(Out) == 4) {
@@ -68,7 +91,7 @@ class WgmmaEpilogue {
     } else if (p_.saved[0] != nullptr) {
       store_.hold(acc);
 #pragma unroll 1
-      for (int i = 0; i < (p_.is_gated() ? 2 : 1); ++i) {
+      for (int i = 0; i < (is_gated() ? 2 : 1); ++i) {
         aim(fragments, at, p_.saved[i], i * MAX_WIDTH / 2);
         store_.flush();
       }
@@ -83,6 +106,7 @@ class WgmmaEpilogue {
 
   const Product& p_;
   Store store_;
+  typename Fragments::Bias bias_{};
 };
 
 }  // namespace flbench::matmul

@@ -20,7 +20,7 @@ constexpr size_t MAX_CACHED_PLANS = 1 << 14;
 
 Gemm facts_of(const Product& p, const Layouts& layouts) {
   const int bytes = layouts.a.element_bytes;
-  const bool has_bias_at_most = p.addend == nullptr || p.addend_strides[1] == 0;
+  const bool is_addend_a_row = p.addend == nullptr || p.addend_strides[1] == 0;
   const auto is_skewed = [&](const OperandLayout& layout) {
     return layout.rows > 1 && layout.row_stride * bytes % hopper::SWIZZLE_BYTES != 0;
   };
@@ -36,7 +36,7 @@ Gemm facts_of(const Product& p, const Layouts& layouts) {
           p.is_gated(),
           p.ends != nullptr,
           !is_unfused(p),
-          has_vector_rows(p) && has_bias_at_most};
+          has_vector_rows(p) && is_addend_a_row};
 }
 
 Card measure_card() {

@@ -19,8 +19,8 @@ _enter: Callable[..., Any] = _make_entry(torch.Tensor, torch.nn.Parameter)
 def direct(*call: Any) -> torch.Tensor | None:
     """Takes an operator's name and all of its schema's arguments, by position.
 
-    Returns its result, without any that are saved for the backward. None means that nothing has run, and
-    that the call needs the caller's own checks and casts.
+    Returns its result, without any that are saved for the backward. None means that nothing has
+    run, and that the call needs the caller's own checks and casts.
     """
     return None if is_dynamo_compiling() else _enter(*call)
 

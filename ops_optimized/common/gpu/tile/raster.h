@@ -14,15 +14,14 @@ namespace flbench::gpu::tile {
 class Divisor {
  public:
   Divisor() = default;
-  FLBENCH_HOST_DEVICE Divisor(int value)
-      : value_(value) {  // NOLINT(google-explicit-constructor): it stands for an int
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands for an int
+  FLBENCH_HOST_DEVICE Divisor(int value) : value_(value) {
     while (int64_t{1} << shift_ < value) ++shift_;
     multiplier_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - value) << 32U) / value + 1);
   }
 
-  FLBENCH_HOST_DEVICE operator int() const {
-    return value_;
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  FLBENCH_HOST_DEVICE operator int() const { return value_; }
 
   FLBENCH_HOST_DEVICE friend int operator/(int number, const Divisor& divisor) {
     const auto own = static_cast<uint32_t>(number);

@@ -12,8 +12,15 @@ using spec::Source;
 
 const Allowance AS_STOCK{.is_stock = true};
 
+/// The forward that runs when a gradient is wanted.
+const spec::Primitive& in_training(const OperatorFixture& forward) {
+  const spec::Primitive& primitive = forward.test_case().primitive;
+  const spec::Primitive* training = primitive.declaration().training_form;
+  return training != nullptr ? *training : primitive;
+}
+
 const spec::Derivative& derivative_of(const OperatorFixture& forward) {
-  return *forward.test_case().primitive.declaration().derivative;
+  return *in_training(forward).declaration().derivative;
 }
 
 /// Those that the backward has a gradient for.
@@ -128,7 +135,7 @@ class AutogradCall final : public DirectCall {
         with_tensors(arguments, [&](Place /*place*/, const at::Tensor& tensor) {
           return is_in_f32 && tensor.is_floating_point() ? tensor.to(at::kFloat) : tensor;
         });
-    return forward_->test_case().primitive.run(routing::STOCK, wide);
+    return in_training(*forward_).run(routing::STOCK, wide);
   }
 
   spec::Stack backward_arguments(const spec::Tensors& results, Basis basis) const {

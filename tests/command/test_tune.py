@@ -164,7 +164,8 @@ def test_bad_usage(tmp_path, args, cause):
 def test_the_shipped_table_is_of_these_kernels(tuned):
     entries = entries_of(PREFIX / "share/flbench/tuning.json")
     assert {e["kernel_revision"] for e in entries} == {tuned["entries"][0]["kernel_revision"]}
-    assert {"mm", "addmm", "softmax", "rms_norm_backward"} <= {e["op"] for e in entries}
+    covered = {"scaled_dot_product_attention", "softmax", "cross_entropy_backward"}
+    assert covered <= {e["op"] for e in entries}
 
 
 @pytest.mark.gpu

@@ -218,6 +218,9 @@ struct LinearActGradients final : FusedGradients {
 
   Tensors through_activation(std::string_view variant, Args args,
                              const Tensors& branches) const override {
+    // Our gelu's slope is off by a few roundings of f32, which the sums over tokens would add up.
+    if (branches[0].scalar_type() == at::kFloat)
+      return formula(args, args[GRADIENT].toTensor(), branches);
     return primitive_named("gelu_backward")
         .run(variant, Stack{args[GRADIENT], branches[0], args[APPROXIMATE]});
   }

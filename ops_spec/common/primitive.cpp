@@ -57,24 +57,25 @@ bool all_on(c10::Device device, Args args) {
   return all;
 }
 
-bool has_any_key(Args args, c10::DispatchKeySet keys) {
+template <class Predicate>
+bool any_tensor(Args args, Predicate holds) {
   bool any = false;
-  for_each_tensor(args, [&](const at::Tensor& tensor) { any |= tensor.key_set().has_any(keys); });
+  for_each_tensor(args, [&](const at::Tensor& tensor) { any |= holds(tensor); });
   return any;
+}
+
+bool has_any_key(Args args, c10::DispatchKeySet keys) {
+  return any_tensor(args, [&](const at::Tensor& tensor) { return tensor.key_set().has_any(keys); });
 }
 
 bool has_symbolic_sizes(Args args) {
-  bool any = false;
-  for_each_tensor(args, [&](const at::Tensor& tensor) {
-    any |= tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+  return any_tensor(args, [](const at::Tensor& tensor) {
+    return tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
   });
-  return any;
 }
 
 bool shares_storage(const at::Tensor& tensor, Args args) {
-  bool any = false;
-  for_each_tensor(args, [&](const at::Tensor& other) { any |= other.is_alias_of(tensor); });
-  return any;
+  return any_tensor(args, [&](const at::Tensor& other) { return other.is_alias_of(tensor); });
 }
 
 /// Has the kernel write straight to each `out=` tensor that is laid out as it expects.

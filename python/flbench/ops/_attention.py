@@ -108,9 +108,10 @@ def scaled_dot_product_attention(
         _refuse_overrides(query, key, value, attn_mask)
         variant = "stock"
     # `auto` leaves PyTorch's own dropout to PyTorch, which takes no seed.
-    is_stocks = dropout_p > 0 and is_pytorchs and not deterministic
     is_stocks = (
-        is_stocks
+        dropout_p > 0
+        and is_pytorchs
+        and not deterministic
         and not torch.are_deterministic_algorithms_enabled()
         and (variant or _route_of(_DENSE)) == "auto"
     )

@@ -19,13 +19,6 @@ shapes() {
   echo "${all#,}"
 }
 
-attention() {
-  tune scaled_dot_product_attention --param causal=top_left "$@"
-}
-tune scaled_dot_product_attention
-attention --param head=128 --param group=4 --shape 1x32x2048x2048,4x32x2048x2048,1x32x8192x8192
-attention --shape 8x12x1024x1024
-
 rows=(softmax log_softmax)
 tune "${rows[@]}" cross_entropy
 tune "${rows[@]}" --shape "$(shapes '2048 8192' '768 1024 2048 4096')"

@@ -44,13 +44,25 @@ FLBENCH_ON_DEVICE float dot(const Rows& a, int64_t a_offset, const Rows& b, int6
   return sum;
 }
 
+struct Normalizer {
+  float row_max, row_sum;
+};
+
+/// Of a row of scores and its sink, which is -inf if there is none.
+inline FLBENCH_ON_DEVICE Normalizer normalizer_of(const float* scores, int64_t count, float sink) {
+  const float row_max =
+      fmaxf(team_max(count, [&](int64_t j) { return scores[j]; }), fmaxf(sink, -FLT_MAX));
+  return {row_max, team_sum(count, [&](int64_t j) { return expf(scores[j] - row_max); }) +
+                       expf(sink - row_max)};
+}
+
 /// Turns a row of scores into its softmax, and returns their log-sum-exp.
-inline FLBENCH_ON_DEVICE float softmax_in_place(float* scores, int64_t count) {
-  const float row_max = fmaxf(team_max(count, [&](int64_t j) { return scores[j]; }), -FLT_MAX);
-  const float row_sum = team_sum(count, [&](int64_t j) { return expf(scores[j] - row_max); });
-  team_each(count,
-            [&](int64_t j) { scores[j] = row_sum == 0 ? 0 : expf(scores[j] - row_max) / row_sum; });
-  return row_max + logf(row_sum);
+inline FLBENCH_ON_DEVICE float softmax_in_place(float* scores, int64_t count, float sink) {
+  const Normalizer n = normalizer_of(scores, count, sink);
+  team_each(count, [&](int64_t j) {
+    scores[j] = n.row_sum == 0 ? 0 : expf(scores[j] - n.row_max) / n.row_sum;
+  });
+  return n.row_max + logf(n.row_sum);
 }
 
 /// A query or a key, by its number among all of them.
@@ -71,10 +83,15 @@ struct Row {
   }
 
   template <class T>
+  FLBENCH_ON_DEVICE float unmasked_score(const Attention& p, int key) const {
+    return p.logits.capped(p.scale * dot<T>(p.q, in(p.q), p.k, key_in(p, p.k, key)));
+  }
+
+  template <class T>
   FLBENCH_ON_DEVICE float score(const Attention& p, int key) const {
     if (!s.sees(own, key)) return -INFINITY;
     const float bias = p.mask.data != nullptr ? p.bias<T, T>(s.batch, head, own, key) : 0;
-    return p.scale * dot<T>(p.q, in(p.q), p.k, key_in(p, p.k, key)) + bias;
+    return unmasked_score<T>(p, key) + bias;
   }
 
   FLBENCH_ON_DEVICE float dropout(const Attention& p, int key) const {
@@ -147,7 +164,7 @@ struct Forward {
           float* row = probs.data + i * probs.width;
           team_each(probs.width,
                     [&](int64_t key) { row[key] = query.score<T>(p, static_cast<int>(key)); });
-          const float lse = softmax_in_place(row, probs.width);
+          const float lse = softmax_in_place(row, probs.width, p.logits.sink<T, T>(query.head));
           team_each(probs.width,
                     [&](int64_t key) { row[key] *= query.dropout(p, static_cast<int>(key)); });
           if (Team::member() == 0) p.lse[i] = lse;
@@ -175,32 +192,33 @@ struct Backward {
             return channel<T>(p.dout, query.in(p.dout), c) * channel<T>(p.out, query.in(p.out), c);
           });
           float* scores = probs.data + i * probs.width;
-          const auto score_of = [&](int64_t key) { return scores[key]; };
           team_each(probs.width,
                     [&](int64_t key) { scores[key] = query.score<T>(p, static_cast<int>(key)); });
-          float row_max = p.lse[i];
-          float row_sum = 1;
-          if (attention::is_coarse(row_max)) {
-            row_max = team_max(probs.width, score_of);
-            row_sum =
-                team_sum(probs.width, [&](int64_t key) { return expf(scores[key] - row_max); });
-          }
+          const float sink = p.logits.sink<T, T>(query.head);
+          const Normalizer n = attention::is_coarse(p.lse[i])
+                                   ? normalizer_of(scores, probs.width, sink)
+                                   : Normalizer{p.lse[i], 1};
+          if (p.dsinks != nullptr && Team::member() == 0)
+            p.dsinks[i] = sink == -INFINITY ? 0 : -expf(sink - n.row_max) / n.row_sum * delta;
           team_each(probs.width, [&](int64_t column) {
             const auto key = static_cast<int>(column);
             const int64_t at = i * probs.width + key;
             const float score = scores[key];
             probs.data[at] = dscores.data[at] = 0;
             if (score == -INFINITY) return;
-            const float prob = expf(score - row_max) / row_sum;
+            const float prob = expf(score - n.row_max) / n.row_sum;
             probs.data[at] = prob * query.dropout(p, key);
-            dscores.data[at] =
+            const float dlogit =
                 probs.data[at] * dot<T>(p.dout, query.in(p.dout), p.v, query.key_in(p, p.v, key)) -
                 prob * delta;
+            dscores.data[at] = dlogit;
+            if (p.logits.softcap > 0)
+              dscores.data[at] *= p.logits.cap_slope(query.unmasked_score<T>(p, key));
             if (p.dmask.data == nullptr) return;
             if (p.mask_dtype == DType::F32) {
-              static_cast<float*>(p.dmask.data)[at] = dscores.data[at];
+              static_cast<float*>(p.dmask.data)[at] = dlogit;
             } else {
-              static_cast<T*>(p.dmask.data)[at] = T(dscores.data[at]);
+              static_cast<T*>(p.dmask.data)[at] = T(dlogit);
             }
           });
         });
@@ -219,40 +237,51 @@ struct Backward {
   }
 };
 
+/// One head of one query against a paged cache, by its place in the output.
+struct PagedRow {
+  FLBENCH_ON_DEVICE PagedRow(const Paged& p, int64_t index)
+      : head(static_cast<int>(index % p.q.heads)),
+        query(static_cast<int>(index / p.q.heads % p.q.rows)),
+        batch(static_cast<int>(index / p.q.heads / p.q.rows)),
+        first(p.first_key(batch, query)),
+        keys(p.key_end(batch, query) - first) {}
+
+  FLBENCH_ON_DEVICE int64_t key_in(const Paged& p, const Rows& cache, int64_t j) const {
+    return p.offset(cache, batch, head / p.group, first + static_cast<int>(j));
+  }
+
+  int head, query, batch, first, keys;
+};
+
 template <class T>
 struct Decode {
   static KernelResult write_probs(const KernelCall& call, const Paged& p, const Matrix& probs) {
     return each_row(
         call, probs.rows, int64_t{probs.width} * p.q.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
-          const auto batch = static_cast<int>(i / p.q.heads);
-          const auto head = static_cast<int>(i % p.q.heads);
-          const int first = p.first_key(batch);
+          const PagedRow own(p, i);
+          const int64_t query = p.q.offset(own.batch, own.head, own.query);
           float* row = probs.data + i * probs.width;
-          team_each(p.key_end(batch) - first, [&](int64_t j) {
-            row[j] =
-                p.scale * dot<T>(p.q, p.q.offset(batch, head, 0), p.k,
-                                 p.offset(p.k, batch, head / p.group, first + static_cast<int>(j)));
+          team_each(own.keys, [&](int64_t j) {
+            row[j] = p.logits.capped(p.scale * dot<T>(p.q, query, p.k, own.key_in(p, p.k, j)));
           });
-          softmax_in_place(row, p.key_end(batch) - first);
+          softmax_in_place(row, own.keys, p.logits.sink<T, T>(own.head));
         });
   }
 
   static KernelResult sum_values(const KernelCall& call, const Paged& p, const Matrix& probs) {
     return each_element(call, probs.rows * p.v.width, [=] FLBENCH_ON_DEVICE(int64_t i) {
-      const int64_t query = i / p.v.width;
-      const auto batch = static_cast<int>(query / p.q.heads);
-      const int key_head = static_cast<int>(query % p.q.heads) / p.group;
-      const float* prob = probs.data + query * probs.width;
+      const PagedRow own(p, i / p.v.width);
+      const float* row = probs.data + i / p.v.width * probs.width;
       Team::Sum sum = 0;
-      for (int key = p.first_key(batch); key < p.key_end(batch); ++key)
-        sum += *prob++ * channel<T>(p.v, p.offset(p.v, batch, key_head, key), i % p.v.width);
+      for (int j = 0; j < own.keys; ++j)
+        sum += row[j] * channel<T>(p.v, own.key_in(p, p.v, j), i % p.v.width);
       static_cast<T*>(p.out.data)[i] = T(static_cast<float>(sum));
     });
   }
 
   static KernelResult run(const KernelCall& call) {
     const Paged p(call);
-    const Matrix probs(call, int64_t{p.batches} * p.q.heads, p.most_keys());
+    const Matrix probs(call, int64_t{p.batches} * p.q.rows * p.q.heads, p.most_keys());
     return checked(call, p,
                    in_turn([&] { return write_probs(call, p, probs); },
                            [&] { return sum_values(call, p, probs); }));
@@ -264,6 +293,11 @@ FLBENCH_BASELINE("scaled_dot_product_attention_backward", Backward, inputs[0]);
 FLBENCH_BASELINE("varlen_attention", Forward, inputs[0]);
 FLBENCH_BASELINE("varlen_attention_backward", Backward, inputs[0]);
 FLBENCH_BASELINE("paged_decode_attention", Decode, inputs[0]);
+FLBENCH_BASELINE("scaled_dot_product_attention:extended", Forward, inputs[0]);
+FLBENCH_BASELINE("scaled_dot_product_attention_backward:extended", Backward, inputs[0]);
+FLBENCH_BASELINE("varlen_attention:extended", Forward, inputs[0]);
+FLBENCH_BASELINE("varlen_attention_backward:extended", Backward, inputs[0]);
+FLBENCH_BASELINE("paged_decode_attention:extended", Decode, inputs[0]);
 
 }  // namespace
 }  // namespace flbench::baseline

@@ -35,8 +35,7 @@ class Forward {
     Block block(p_, tile.sequence, plane % p_.q.heads, tile.first);
     block.read_transposed(p_.q, q_);
     acc_.clear();
-    Floats row_max = -FLT_MAX;  // finite, so that masked scores give 0 and not NaN
-    Floats row_sum = 0;
+    auto [row_max, row_sum] = max_and_sum_of(block.sink());
     while (block.advance()) {
       block.make_scores(block.read_keys(p_.k, scratch_), q_, scores_);
       const Floats old_max = row_max;
@@ -135,8 +134,7 @@ class Backward {
 
   /// Repeats the forward's online softmax.
   Normalizer recomputed(Block block) {
-    Floats row_max = -FLT_MAX;
-    Floats row_sum = 0;
+    auto [row_max, row_sum] = max_and_sum_of(block.sink());
     while (block.advance()) {
       block.make_scores(block.read_keys(p_.k, scratch_), q_.transposed, probs_);
       const Floats old_max = row_max;
@@ -155,12 +153,18 @@ class Backward {
     Floats delta = 0;
     for (int c = 0; c < p_.v.width; ++c) delta = Math::fma(out_[c], dout_.transposed[c], delta);
     const Normalizer normalizer = normalizer_of(block);
+    if (p_.dsinks != nullptr) {
+      const Floats shares =
+          Math::exp(Floats(block.sink()) - normalizer.row_max) * normalizer.factor * delta;
+      for (int lane = 0; lane < block.queries; ++lane)
+        p_.dsinks[p_.place(block.s, block.head, block.query + lane)] = -lane_of(shares, lane);
+    }
     dq_.clear();
     while (block.advance()) {
       gemm(block.read_keys(p_.v, scratch_), {&dout_.transposed[0]}, block.keys, p_.v.width,
            {&dscores_[0]}, false);
       const Scalars k = block.read_keys(p_.k, scratch_);
-      block.make_scores(k, q_.transposed, probs_);
+      block.make_scores(k, q_.transposed, probs_, &cap_slopes_);
       for (int j = 0; j < block.keys; ++j) {
         const Floats prob = Math::exp(probs_[j] - normalizer.row_max) * normalizer.factor;
         probs_[j] = p_.seed != nullptr ? prob * block.dropout(j) : prob;
@@ -170,6 +174,8 @@ class Backward {
         write_row(p_.dmask.data, p_.mask_dtype, block.offset_in(p_.dmask, lane) + block.key,
                   block.keys, dscores_.data() + lane, LANES, 1);
       }
+      for (int j = 0; p_.logits.softcap > 0 && j < block.keys; ++j)
+        dscores_[j] = dscores_[j] * cap_slopes_[j];
       gemm(k.transposed(), {&dscores_[0]}, p_.q.width, block.keys, {&dq_[0]}, true);
       q_.add_to_keys(block, dscores_);
       dout_.add_to_keys(block, probs_);
@@ -183,6 +189,7 @@ class Backward {
   Operand q_{p_.q}, dout_{p_.dout};
   Buffer out_{int64_t{p_.v.width} * LANES}, dq_{int64_t{p_.q.width} * LANES};
   Buffer probs_{int64_t{BLOCK_KEYS} * LANES}, dscores_{int64_t{BLOCK_KEYS} * LANES};
+  Buffer cap_slopes_{int64_t{BLOCK_KEYS} * LANES};
   Buffer scratch_{int64_t{BLOCK_KEYS} * std::max(p_.k.width, p_.v.width)};
 };
 
@@ -203,6 +210,10 @@ FLBENCH_CPU_KERNEL("scaled_dot_product_attention", forward);
 FLBENCH_CPU_KERNEL("scaled_dot_product_attention_backward", backward);
 FLBENCH_CPU_KERNEL("varlen_attention", forward);
 FLBENCH_CPU_KERNEL("varlen_attention_backward", backward);
+FLBENCH_CPU_KERNEL("scaled_dot_product_attention:extended", forward);
+FLBENCH_CPU_KERNEL("scaled_dot_product_attention_backward:extended", backward);
+FLBENCH_CPU_KERNEL("varlen_attention:extended", forward);
+FLBENCH_CPU_KERNEL("varlen_attention_backward:extended", backward);
 
 }  // namespace
 }  // namespace flbench::attention

@@ -14,28 +14,39 @@ template <class Problem, KernelResult (*... KERNELS)(const KernelCall&, const Pr
 KernelResult first_of(const KernelCall& call) {
   const Problem p(call);
   if (const char* reason = index_overflow_reason(p)) return declined(reason);
-  return checked(call, p, gpu::first_to_accept<KERNELS...>(call, p));
+  return gpu::first_to_accept<KERNELS...>(call, p);
+}
+
+/// A kernel that does not check its offsets or pages itself.
+template <auto KERNEL, class Problem>
+KernelResult then_check(const KernelCall& call, const Problem& p) {
+  return checked(call, p, KERNEL(call, p));
 }
 
 #if FLBENCH_GPU_PTX
 
-constexpr auto forward = first_of<Attention, wgmma_forward, mma_forward, fma_forward>;
-constexpr auto backward = first_of<Attention, wgmma_backward, mma_backward, fma_backward>;
-constexpr auto decode = first_of<Paged, mma_decode, fma_decode>;
+constexpr auto forward = first_of<Attention, split_kv_forward, then_check<wgmma_forward>,
+                                  then_check<mma_forward>, then_check<fma_forward>>;
+constexpr auto backward = first_of<Attention, then_check<wgmma_backward>, then_check<mma_backward>,
+                                   then_check<fma_backward>>;
+constexpr auto decode =
+    first_of<Paged, split_kv_decode, then_check<mma_decode>, then_check<fma_decode>>;
 
 [[maybe_unused]] const bool ARE_ADDED =
     gpu::add_configurations(
-        {"scaled_dot_product_attention", "varlen_attention"},
-        {{"optimized@mma", first_of<Attention, mma_forward>, HAS_PTX_SUPPORT}}) &&
+        {"scaled_dot_product_attention", "varlen_attention",
+         "scaled_dot_product_attention:extended", "varlen_attention:extended"},
+        {{"optimized@mma", first_of<Attention, then_check<mma_forward>>, HAS_PTX_SUPPORT}}) &&
     gpu::add_configurations(
-        {"scaled_dot_product_attention_backward", "varlen_attention_backward"},
-        {{"optimized@mma", first_of<Attention, mma_backward>, HAS_PTX_SUPPORT}});
+        {"scaled_dot_product_attention_backward", "varlen_attention_backward",
+         "scaled_dot_product_attention_backward:extended", "varlen_attention_backward:extended"},
+        {{"optimized@mma", first_of<Attention, then_check<mma_backward>>, HAS_PTX_SUPPORT}});
 
 #else
 
-constexpr auto forward = first_of<Attention, fma_forward>;
-constexpr auto backward = first_of<Attention, fma_backward>;
-constexpr auto decode = first_of<Paged, fma_decode>;
+constexpr auto forward = first_of<Attention, then_check<fma_forward>>;
+constexpr auto backward = first_of<Attention, then_check<fma_backward>>;
+constexpr auto decode = first_of<Paged, then_check<fma_decode>>;
 
 #endif
 
@@ -45,6 +56,12 @@ FLBENCH_KERNEL("scaled_dot_product_attention_backward", FLBENCH_GPU_PLATFORM, "o
 FLBENCH_KERNEL("varlen_attention", FLBENCH_GPU_PLATFORM, "optimized", forward);
 FLBENCH_KERNEL("varlen_attention_backward", FLBENCH_GPU_PLATFORM, "optimized", backward);
 FLBENCH_KERNEL("paged_decode_attention", FLBENCH_GPU_PLATFORM, "optimized", decode);
+FLBENCH_KERNEL("scaled_dot_product_attention:extended", FLBENCH_GPU_PLATFORM, "optimized", forward);
+FLBENCH_KERNEL("scaled_dot_product_attention_backward:extended", FLBENCH_GPU_PLATFORM, "optimized",
+               backward);
+FLBENCH_KERNEL("varlen_attention:extended", FLBENCH_GPU_PLATFORM, "optimized", forward);
+FLBENCH_KERNEL("varlen_attention_backward:extended", FLBENCH_GPU_PLATFORM, "optimized", backward);
+FLBENCH_KERNEL("paged_decode_attention:extended", FLBENCH_GPU_PLATFORM, "optimized", decode);
 
 }  // namespace
 }  // namespace flbench::attention

@@ -10,16 +10,17 @@
 namespace flbench::attention {
 namespace {
 
-/// A task is one KV head of one sequence.
+/// A task is one KV head for one query.
 class Decode {
  public:
   explicit Decode(const Paged& p) : p_(p) {}
 
   [[gnu::flatten]] void operator()(int64_t task) {
-    const auto batch = static_cast<int>(task / p_.k.heads);
     const auto key_head = static_cast<int>(task % p_.k.heads);
-    const int first = p_.first_key(batch);
-    const int keys = p_.key_end(batch) - first;
+    const auto query = static_cast<int>(task / p_.k.heads % p_.q.rows);
+    const auto batch = static_cast<int>(task / p_.k.heads / p_.q.rows);
+    const int first = p_.first_key(batch, query);
+    const int keys = p_.key_end(batch, query) - first;
     const int64_t pitch = tiles_in(keys, LANES);
     Buffer scores(p_.group * pitch * LANES);
     const auto score = [&](int member, int64_t j) -> float& {
@@ -35,16 +36,19 @@ class Decode {
     };
 
     for (int member = 0; member < p_.group; ++member) {
-      read_row(p_.q, p_.dtype, p_.q.offset(batch, key_head * p_.group + member, 0),
+      read_row(p_.q, p_.dtype, p_.q.offset(batch, key_head * p_.group + member, query),
                q_.data() + member * key_pitch_ * LANES);
     }
     each_key(p_.k, key_, [&](int member, int j) {
       Floats sum = 0;
       for (int c = 0; c < key_pitch_; ++c)
         sum = Math::fma(q_[member * key_pitch_ + c], key_[c], sum);
-      score(member, j) = cpu::sum_of(sum) * p_.scale;
+      score(member, j) = p_.logits.capped(cpu::sum_of(sum) * p_.scale);
     });
-    for (int member = 0; member < p_.group && keys > 0; ++member) softmax(&score(member, 0), keys);
+    for (int member = 0; member < p_.group && keys > 0; ++member) {
+      softmax(&score(member, 0), keys,
+              p_.logits.sink<c10::Half, c10::BFloat16>(key_head * p_.group + member));
+    }
     acc_.clear();
     each_key(p_.v, value_, [&](int member, int j) {
       const Floats prob = score(member, j);
@@ -52,7 +56,7 @@ class Decode {
       for (int c = 0; c < value_pitch_; ++c) acc[c] = Math::fma(prob, value_[c], acc[c]);
     });
     for (int member = 0; member < p_.group; ++member) {
-      write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, 0),
+      write_row(p_.out.data, p_.dtype, p_.out.offset(batch, key_head * p_.group + member, query),
                 p_.v.width, acc_.data() + member * value_pitch_ * LANES, 1, 1);
     }
   }
@@ -65,17 +69,17 @@ class Decode {
   }
 
   /// `scores` has room for whole Floats.
-  static void softmax(float* scores, int count) {
+  static void softmax(float* scores, int count, float sink) {
     const int padded = tiles_in(count, LANES) * LANES;
     std::fill(scores + count, scores + padded, -INFINITY);
-    const float row_max = std::max(-FLT_MAX, *std::max_element(scores, scores + count));
+    const float row_max = std::max({-FLT_MAX, sink, *std::max_element(scores, scores + count)});
     Floats row_sums = 0;
     for (int j = 0; j < padded; j += LANES) {
       const Floats probs = Math::exp(cpu::load(scores + j) - row_max);
       row_sums = row_sums + probs;
       cpu::store(probs, scores + j);
     }
-    const float row_sum = cpu::sum_of(row_sums);
+    const float row_sum = cpu::sum_of(row_sums) + std::exp(sink - row_max);
     for (int j = 0; j < count; ++j) scores[j] = row_sum == 0 ? 0 : scores[j] / row_sum;
   }
 
@@ -88,12 +92,14 @@ class Decode {
 
 KernelResult decode(const KernelCall& call) {
   const Paged p(call);
-  const double fmas = static_cast<double>(p.batches) * p.q.heads * p.most_keys() * p.q.width;
-  parallel_tasks(int64_t{p.batches} * p.k.heads, fmas, [&] { return Decode(p); });
+  const int64_t queries = int64_t{p.batches} * p.q.rows;
+  const double fmas = static_cast<double>(queries) * p.q.heads * p.most_keys() * p.q.width;
+  parallel_tasks(queries * p.k.heads, fmas, [&] { return Decode(p); });
   return ran("rows_once_" FLBENCH_ISA);
 }
 
 FLBENCH_CPU_KERNEL("paged_decode_attention", decode);
+FLBENCH_CPU_KERNEL("paged_decode_attention:extended", decode);
 
 }  // namespace
 }  // namespace flbench::attention

@@ -46,7 +46,8 @@ inline const char* index_overflow_reason(const Attention& p) {
 }
 
 inline const char* index_overflow_reason(const Paged& p) {
-  return int64_t{p.batches} * p.q.heads < 1 << 28 ? nullptr : "it has 2^28 queries or more";
+  return int64_t{p.batches} * p.q.heads * p.q.rows < 1 << 28 ? nullptr
+                                                             : "it has 2^28 queries or more";
 }
 
 }  // namespace flbench::attention

@@ -34,7 +34,9 @@ std::vector<Option> head_options() {
           {"value_head", "0", {}},
           {"group", "1", {}},
           {"window", "0", {}},
-          {"values", "normal", {"normal", "peaked", "wide"}}};
+          {"values", "normal", {"normal", "peaked", "wide"}},
+          {"softcap", "0", {}},
+          {"sinks", "no", {"no", "yes"}}};
 }
 
 std::vector<Option> attention_options() {
@@ -51,7 +53,9 @@ Heads::Heads(const Problem& problem, int64_t heads)
       width(within(problem, "head", 1, attention::MAX_WIDTH)),
       value_width(within(problem, "value_head", 0, attention::MAX_WIDTH)),
       window(within(problem, "window", 0, attention::MAX_LENGTH)),
-      score_deviation(score_deviation_for(problem.option("values"))) {
+      score_deviation(score_deviation_for(problem.option("values"))),
+      cap(within(problem, "softcap", 0, attention::MAX_LENGTH)),
+      has_sinks(problem.option("sinks") == "yes") {
   if (value_width == 0) value_width = width;
   if (of_keys * problem.integer_option("group") != heads) {
     throw std::invalid_argument(fmt::format(
@@ -59,6 +63,11 @@ Heads::Heads(const Problem& problem, int64_t heads)
   }
   if (std::ranges::max(problem.shape()) >= attention::MAX_LENGTH)
     throw std::invalid_argument("a size is too large for attention; keep each under 2^28");
+}
+
+c10::IValue Heads::sinks(InputMaker& make, int64_t keys) const {
+  if (!has_sinks) return {};
+  return make.normal({of_queries}).add_(std::log1p(static_cast<double>(keys)));
 }
 
 Case::Case(const Problem& problem, InputMaker& make)
@@ -75,8 +84,8 @@ Case::Case(const Problem& problem, InputMaker& make)
   if (dropout > 0) seed = make.integers({1}, INT64_MAX);
 }
 
-std::optional<Params> heads_case(const TensorShape* q, const TensorShape* k, const TensorShape* v,
-                                 int64_t head_dim) {
+std::optional<Params> heads_case(const RecordedCall& call, const TensorShape* q,
+                                 const TensorShape* k, const TensorShape* v, int64_t head_dim) {
   if (!q->has_case_dtype() || q->numel() == 0 || k->numel() == 0 || v->numel() == 0 ||
       std::max(q->size(-1), v->size(-1)) > attention::MAX_WIDTH ||
       q->size(1) % k->size(head_dim) != 0)
@@ -84,7 +93,9 @@ std::optional<Params> heads_case(const TensorShape* q, const TensorShape* k, con
   return Params{{"dtype", q->dtype},
                 {"head", std::to_string(q->size(-1))},
                 {"value_head", std::to_string(v->size(-1) == q->size(-1) ? 0 : v->size(-1))},
-                {"group", std::to_string(q->size(1) / k->size(head_dim))}};
+                {"group", std::to_string(q->size(1) / k->size(head_dim))},
+                {"softcap", std::to_string(std::llround(std::ceil(call.number("softcap"))))},
+                {"sinks", yes_or_no(call.tensor({"sinks"}) != nullptr)}};
 }
 
 std::optional<Params> attention_case(const RecordedCall& call, int64_t rank,
@@ -94,7 +105,7 @@ std::optional<Params> attention_case(const RecordedCall& call, int64_t rank,
   for (const TensorShape* tensor : {q, k, v}) {
     if (tensor == nullptr || tensor->dim() != rank) return std::nullopt;
   }
-  std::optional<Params> params = heads_case(q, k, v, 1);
+  std::optional<Params> params = heads_case(call, q, k, v, 1);
   if (!params) return params;
   const auto* window = call.get<std::vector<double>>("window_size");
   const int64_t dropout_pct = std::llround(100 * call.number("dropout_p"));
@@ -117,20 +128,35 @@ std::vector<Params> attention_edge_cases() {
          cases_of({"2x1x70x33"}, {{"head", "256"}}) +
          cases_of({"2x2x33x70"}, {{"head", "19"}, {"value_head", "133"}}) +
          cases_of({"2x4x70x70"}, {{"dropout_pct", "30"}, {"group", "2"}, {"causal", "top_left"}}) +
-         cases_of({"2x2x131x131"}, {{"deterministic", "yes"}});
+         cases_of({"2x2x131x131"}, {{"deterministic", "yes"}}) +
+         cases_of({"2x4x70x131"}, {{"softcap", "2"}, {"group", "2"}, {"dropout_pct", "30"}}) +
+         cases_of({"2x4x131x70", "2x4x3x150"},
+                  {{"sinks", "yes"}, {"group", "2"}, {"causal", "bottom_right"}});
 }
 
 std::vector<Params> gpu_attention_edge_cases() {
   std::vector<Params> cases;
-  for (const auto& [head, value_head] :
-       {std::pair("64", "0"), {"128", "0"}, {"192", "128"}, {"256", "0"}, {"72", "24"}}) {
+  for (const auto& [head, value_head] : {std::pair("64", "0"),
+                                         {"128", "0"},
+                                         {"192", "128"},
+                                         {"256", "0"},
+                                         {"72", "24"},
+                                         {"96", "0"}}) {
     const auto with = [&](Params options) {
       options.insert({{"head", head}, {"value_head", value_head}});
       return options;
     };
     cases = cases + cases_of({"3x20x513x385"}, with({})) +
             cases_of({"3x20x777x777"}, with({{"causal", "top_left"}, {"group", "4"}})) +
-            cases_of({"3x20x900x600"}, with({{"causal", "bottom_right"}, {"window", "300"}}));
+            cases_of({"3x20x900x600"}, with({{"causal", "bottom_right"}, {"window", "300"}})) +
+            // Few keys, and few key heads: the backward shares out a tile's queries and heads.
+            cases_of({"2x3x1100x90"}, with({})) +
+            cases_of({"1x6x700x700"}, with({{"causal", "top_left"}, {"group", "6"}})) +
+            cases_of({"3x8x333x401"}, with({{"dropout_pct", "10"}, {"group", "2"}})) +
+            cases_of({"3x8x401x333"}, with({{"softcap", "3"},
+                                            {"sinks", "yes"},
+                                            {"causal", "bottom_right"},
+                                            {"window", "200"}}));
   }
   return cases;
 }

@@ -16,11 +16,15 @@ struct Composition {
   /// After dropout.
   at::Tensor weights() const;
   at::Tensor result() const { return weights().matmul(v); }
-  /// The gradient of the scores.
+  /// The gradient of the logits, which are the scores after the softcap and the mask.
   at::Tensor slopes(const at::Tensor& dout) const;
+  /// From those, the gradient of the scores.
+  at::Tensor before_cap(const at::Tensor& slopes) const;
+  /// Each query's share of the sinks' gradient, as [batch, heads, queries, 1].
+  at::Tensor sink_slopes(const at::Tensor& dout) const;
   /// Sums what the heads of each group have for their keys.
   at::Tensor by_key_head(const at::Tensor& values) const;
-  /// dq, dk, dv and the mask's.
+  /// dq, dk, dv, the mask's and the sinks'. The last is undefined if there are none.
   Tensors gradients(const at::Tensor& dout) const;
 
   double scale;
@@ -28,7 +32,9 @@ struct Composition {
   at::Tensor q, k, v;  ///< With a head of k and v for each of q's.
   at::Tensor softmax;
   at::Tensor lse;
-  at::Tensor factors;  ///< Dropout's, if there is any.
+  at::Tensor factors;       ///< Dropout's, if there is any.
+  at::Tensor cap_slopes;    ///< The softcap's derivative, if there is one.
+  at::Tensor sink_weights;  ///< What the sinks take of each softmax, if there are any.
 };
 
 }  // namespace flbench::spec::of_attention

@@ -5,7 +5,6 @@
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorOperators.h>
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/randint.h>
 #include <fmt/format.h>
@@ -13,10 +12,10 @@
 #include <bit>
 #include <cfloat>
 
-#include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
 #include "ops_spec/attention/cases.h"
 #include "ops_spec/attention/composition.h"
+#include "ops_spec/attention/default_route.h"
 #include "ops_spec/attention/fused.h"
 #include "ops_spec/attention/reference.h"
 #include "ops_spec/common/decomposition.h"
@@ -26,7 +25,23 @@ namespace flbench::spec::of_attention::dense {
 namespace {
 
 // The backward has the gradient first, then these, and then out, lse and what is wanted.
-enum { Q, K, V, MASK, DROPOUT, CAUSAL, SCALE, GQA, ALIGN, WINDOW, SEED, DETERMINISTIC, COUNT };
+enum {
+  Q,
+  K,
+  V,
+  MASK,
+  DROPOUT,
+  CAUSAL,
+  SCALE,
+  GQA,
+  ALIGN,
+  WINDOW,
+  SEED,
+  DETERMINISTIC,
+  SOFTCAP,
+  SINKS,
+  COUNT
+};
 enum { OUT = COUNT + 1, LSE, WANTED };
 
 Terms terms_of(Args args) {
@@ -39,6 +54,7 @@ Terms terms_of(Args args) {
               args[DETERMINISTIC].toBool() || at::globalContext().deterministicAlgorithms()};
   t.set_band(args[CAUSAL].toBool(), args[ALIGN], args[WINDOW]);
   t.set_dropout(args[DROPOUT].toDouble(), args[SEED]);
+  t.set_logits(args[SOFTCAP], args[SINKS]);
   return t;
 }
 
@@ -71,7 +87,7 @@ const char* unless_regular(const Terms& t, bool enable_gqa) {
 
 /// Whether PyTorch has arguments for all that the call asks.
 bool is_pytorchs(const Terms& t) {
-  return t.has_plain_band() && !t.seed.defined();
+  return t.has_plain_band() && !t.seed.defined() && !t.changes_logits();
 }
 
 /// What both passes share. `FIRST` is the query's place.
@@ -94,7 +110,13 @@ class Pass : public Primitive {
   }
 
   const char* aten_unsupported_reason(Args args) const override {
-    return terms(args).dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
+    return unless_pytorch_has_arguments(terms(args));
+  }
+
+  const char* kernel_part(Args args) const override {
+    return args[FIRST + SOFTCAP].isNone() && !tensor_or_none(args[FIRST + SINKS]).defined()
+               ? nullptr
+               : EXTENDED;
   }
 
   bool finish_if_empty(Args args, Tensors& outputs) const override {
@@ -105,10 +127,10 @@ class Pass : public Primitive {
     return operands_of(terms(args), outputs);
   }
 
-  /// Dropout depends on where a head lies, and grouped heads are summed.
+  /// Dropout and sinks depend on where a head lies, and grouped heads are summed.
   std::optional<RowSlicing> row_slicing(Args args) const override {
     const Terms t = terms(args);
-    const bool is_grouped = t.q.size(1) != t.k.size(1);
+    const bool is_grouped = t.q.size(1) != t.k.size(1) || t.sinks.defined();
     std::vector<size_t> cut = {FIRST + Q, FIRST + K, FIRST + V, FIRST + MASK};
     if (FIRST > 0) cut.insert(cut.end(), {0, OUT, LSE});
     return RowSlicing{cut,
@@ -127,11 +149,7 @@ class Pass : public Primitive {
         t.is_deterministic || t.q.stride(3) != 1) {
       return {};
     }
-    // With sdpa_kernel(), the caller has chosen.
-    const at::Context& context = at::globalContext();
-    if (!context.userEnabledFlashSDP() || !context.userEnabledMemEfficientSDP() ||
-        !context.userEnabledMathSDP())
-      return {};
+    if (has_chosen_backend()) return {};
     const auto rough = [](int64_t size) { return std::bit_ceil(static_cast<uint64_t>(size)); };
     return {
         name(), dtype_name(t.q.scalar_type()),
@@ -148,8 +166,9 @@ class Backward final : public Pass<1> {
       : Pass({"scaled_dot_product_attention_backward",
               "(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor? attn_mask, "
               "float dropout_p, bool is_causal, float? scale, bool enable_gqa, str align, "
-              "int[2] window_size, Tensor? seed, bool deterministic, Tensor output, Tensor lse, "
-              "bool[4] output_mask) -> (Tensor, Tensor, Tensor, Tensor)"}) {}
+              "int[2] window_size, Tensor? seed, bool deterministic, float? softcap, Tensor? "
+              "sinks, Tensor output, Tensor lse, "
+              "bool[5] output_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)"}) {}
 
   /// The mask's gradient has a value for every score. Autograd sums it to the mask's shape.
   Tensors allocate(Args args) const override {
@@ -159,7 +178,8 @@ class Backward final : public Pass<1> {
     return {like(t.q), like(t.k), like(t.v),
             wants_mask(args) ? t.mask.new_zeros_symint({t.q.sym_size(0), t.q.sym_size(1),
                                                         t.q.sym_size(2), t.k.sym_size(2)})
-                             : at::Tensor()};
+                             : at::Tensor(),
+            new_dsinks(t)};
   }
 
   Tensors stock(Args args) const override {
@@ -201,7 +221,7 @@ class Backward final : public Pass<1> {
 };
 
 Derivative derivative_by(const Primitive& backward) {
-  Derivative derivative = derivative_with_saved(backward, COUNT, {Q, K, V, MASK});
+  Derivative derivative = derivative_with_saved(backward, COUNT, {Q, K, V, MASK, SINKS});
   derivative.arguments.push_back({Source::Wanted});
   return derivative;
 }
@@ -216,7 +236,8 @@ class Forward final : public Pass<0> {
                   "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
                   "float dropout_p=0.0, bool is_causal=False, *, float? scale=None, "
                   "bool enable_gqa=False, str align=\"top_left\", int[2] window_size=[-1, -1], "
-                  "Tensor? seed=None, bool deterministic=False) -> (Tensor, Tensor)",
+                  "Tensor? seed=None, bool deterministic=False, float? softcap=None, Tensor? "
+                  "sinks=None) -> (Tensor, Tensor)",
               .aten = {"scaled_dot_product_attention", "", true},
               .derivative = derivative_by(BACKWARD),
               .saved_results = 1,
@@ -224,7 +245,8 @@ class Forward final : public Pass<0> {
 
   Stack from_aten(Args args) const override {
     Stack all = args.vec();
-    all.insert(all.end(), {"top_left", std::vector<int64_t>{-1, -1}, c10::IValue(), false});
+    all.insert(all.end(), {"top_left", std::vector<int64_t>{-1, -1}, c10::IValue(), false,
+                           c10::IValue(), c10::IValue()});
     return all;
   }
 
@@ -246,7 +268,7 @@ class Forward final : public Pass<0> {
     const bool avoids_fused = t.dropout == 0 && reason_to_decompose(args) != nullptr &&
                               (has_mask || is_forward_mode({t.q, t.k, t.v})) &&
                               unsupported_reason(args) == nullptr;
-    const at::Tensor out = t.seed.defined() || avoids_fused
+    const at::Tensor out = t.seed.defined() || t.changes_logits() || avoids_fused
                                ? Composition(t).result().to(t.q.scalar_type())
                                : pytorch_attention(t, args[GQA].toBool());
     return {out, out.is_nested() ? at::Tensor() : new_lse(out)};
@@ -256,28 +278,15 @@ class Forward final : public Pass<0> {
     return forward_reference(terms(args));
   }
 
-  /// cuDNN is level with our kernels or ahead on many shapes.
   std::string_view untuned_variant(Args args) const override {
     const Terms t = terms(args);
-    const bool is_stocks = is_pytorchs(t) && !args[DETERMINISTIC].toBool() && !is_launch_bound(t);
+    const bool is_stocks =
+        is_pytorchs(t) && !args[DETERMINISTIC].toBool() &&
+        (unless_regular(t, args[GQA].toBool()) != nullptr || !is_ahead_of_pytorch(t));
     return is_stocks ? routing::STOCK : routing::OPTIMIZED;
   }
 
  private:
-  /// A decoding step on a short context, which takes less time on the GPU than on the host. Our
-  /// launch is the shorter one.
-  static bool is_launch_bound(const Terms& t) {
-    const auto is_at_most = [](const c10::SymInt& size, int64_t most) {
-      return size.maybe_as_int().value_or(INT64_MAX) <= most;
-    };
-    return t.q.element_size() == 2 && !t.mask.defined() && t.dropout == 0 &&
-           !(at::GradMode::is_enabled() && t.q.requires_grad()) &&
-           device::has_wgmma(t.q.device()) && unless_regular(t, true) == nullptr &&
-           is_at_most(t.q.sym_size(2), 16) && is_at_most(t.k.sym_size(2), 256) &&
-           is_at_most(t.q.sym_size(3), 128) && is_at_most(t.q.sym_size(0) * t.q.sym_size(1), 64) &&
-           t.q.sym_size(3) == t.v.sym_size(3) && t.q.sym_size(3) % 64 == 0;
-  }
-
   static at::Tensor new_lse(const at::Tensor& rows) {
     return rows.new_empty_symint(rows.sym_sizes().slice(0, rows.dim() - 1), at::kFloat);
   }
@@ -297,6 +306,23 @@ at::Tensor padding_mask(const Case& c, const at::Tensor& like) {
   return like.new_zeros(is_hidden.sizes()).masked_fill_(is_hidden, minimum);
 }
 
+/// Bool [batch, 1, 1, keys], as for an encoder whose rows are padded on the right, by up to half.
+at::Tensor key_padding(const Case& c, const at::Tensor& like) {
+  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
+  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).div(2 * c.batches, "floor");
+  return count(c.keys) < c.keys - padding.view({c.batches, 1, 1, 1});
+}
+
+/// Bool, and another for each batch entry and head. One in three squares of 300 is visible, so a
+/// kernel's tiles are hidden, whole or cut.
+at::Tensor block_mask(const Case& c, const at::Tensor& like) {
+  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
+  const auto square = [&](int64_t end) { return count(end).div(300, "floor").remainder(3); };
+  const at::Tensor shift = count(c.batches).view({c.batches, 1, 1, 1}) +
+                           count(c.heads.of_queries).view({c.heads.of_queries, 1, 1});
+  return (square(c.queries).unsqueeze(1) + shift).remainder(3) == square(c.keys);
+}
+
 Stack arguments(const Problem& problem, InputMaker& make) {
   const Case c(problem, make);
   const auto rows = [&](int64_t heads, int64_t count, int64_t width) {
@@ -312,6 +338,9 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   c10::IValue mask;
   if (kind == "bool") mask = make.integers({c.batches, 1, c.queries, c.keys}, 4) > 0;
   if (kind == "bias") mask = make.normal({c.batches, c.heads.of_queries, c.queries, c.keys});
+  if (kind == "shared_bias") mask = make.normal({1, c.heads.of_queries, c.queries, c.keys});
+  if (kind == "keys") mask = key_padding(c, q);
+  if (kind == "blocks") mask = block_mask(c, q);
   if (kind == "padding") mask = padding_mask(c, q);
   Stack args = {q,
                 k,
@@ -324,25 +353,62 @@ Stack arguments(const Problem& problem, InputMaker& make) {
                 c.align,
                 c.window_size,
                 c.seed,
-                c.is_deterministic};
+                c.is_deterministic,
+                c.heads.softcap(),
+                c.heads.sinks(make, c.keys)};
   if (!problem.is_backward()) return args;
   args.insert(args.begin(), make.placed(rows(c.heads.of_queries, c.queries, c.heads.value_width)));
   args.insert(args.end(), {new_rows(q, c.heads.value_width).zero_(),
                            q.new_zeros(q.sizes().slice(0, 3), at::kFloat),
-                           c10::List<bool>{true, true, true, kind == "bias"}});
+                           c10::List<bool>{true, true, true, kind == "bias", c.heads.has_sinks}});
   return args;
 }
 
 std::vector<Option> options() {
   std::vector<Option> all = attention_options();
-  all.insert(all.end(), {{"mask", "none", {"none", "bool", "bias", "padding"}},
-                         {"order", "bhsd", {"bhsd", "bshd"}}});
+  all.insert(
+      all.end(),
+      {{"mask", "none", {"none", "bool", "bias", "padding", "keys", "blocks", "shared_bias"}},
+       {"order", "bhsd", {"bhsd", "bshd"}}});
   return all;
 }
 
 std::vector<Params> standard(const char* shape, Params options) {
   options["dtype"] = "bf16";
   return cases_of({shape}, options);
+}
+
+/// Each kind of mask and each way of decoding, for each class of head.
+std::vector<Params> gpu_dense_edge_cases() {
+  std::vector<Params> cases;
+  for (const auto& [head, value_head] : {std::pair("64", "0"),
+                                         {"72", "0"},
+                                         {"96", "0"},
+                                         {"128", "0"},
+                                         {"192", "128"},
+                                         {"256", "0"}}) {
+    const auto with = [&](Params options) {
+      options.insert({{"head", head}, {"value_head", value_head}});
+      return options;
+    };
+    cases = cases + cases_of({"2x4x901x1003"}, with({{"mask", "blocks"}, {"group", "2"}})) +
+            cases_of({"5x8x333x333"},
+                     with({{"mask", "keys"}, {"group", "4"}, {"causal", "top_left"}})) +
+            cases_of({"3x4x555x555"}, with({{"mask", "padding"}})) +
+            cases_of({"2x4x301x264"}, with({{"mask", "bias"}, {"group", "2"}})) +
+            cases_of({"3x4x264x301"}, with({{"mask", "shared_bias"},
+                                            {"softcap", "5"},
+                                            {"sinks", "yes"},
+                                            {"dropout_pct", "20"}})) +
+            cases_of({"2x8x1x3001", "1x8x16x1500", "40x8x3x70"},
+                     with({{"group", "8"}, {"causal", "bottom_right"}})) +
+            cases_of({"3x6x7x2500"},
+                     with({{"group", "3"}, {"mask", "keys"}, {"softcap", "5"}, {"sinks", "yes"}}));
+  }
+  return cases + cases_of({"2x4x2x2000"}, {{"mask", "padding"}}) +
+         cases_of({"2x4x5x2000"}, {{"mask", "blocks"}, {"group", "2"}}) +
+         cases_of({"1x4x50x5000"}, {{"causal", "bottom_right"}, {"window", "3000"}}) +
+         cases_of({"1x1x130x140001", "1x1x140001x130"}, {{"mask", "blocks"}});
 }
 
 std::optional<Params> dense_case(const RecordedCall& call) {
@@ -352,7 +418,9 @@ std::optional<Params> dense_case(const RecordedCall& call) {
   (*params)["shape"] = shape_name({q.size(0), q.size(1), q.size(2), call.tensor({"key"})->size(2)});
   (*params)["order"] = q.stride(1) < q.stride(2) ? "bshd" : "bhsd";
   if (const TensorShape* mask = call.tensor({"attn_mask", "attn_bias"}))
-    (*params)["mask"] = mask->requires_grad ? "bias" : "bool";
+    (*params)["mask"] = mask->requires_grad                                       ? "bias"
+                        : mask->dim() > 1 && mask->size(-2) == 1 && q.size(2) > 1 ? "keys"
+                                                                                  : "bool";
   return params;
 }
 
@@ -385,8 +453,12 @@ std::vector<std::string> fused_aten_operators() {
                   cases_of({"2x4x70x131"}, {{"mask", "bias"}, {"group", "2"}}) +
                   cases_of({"2x2x131x70"}, {{"mask", "bias"}, {"causal", "top_left"}}) +
                   cases_of({"2x2x70x131"}, {{"mask", "bool"}, {"causal", "bottom_right"}}) +
+                  cases_of({"3x2x70x131"}, {{"mask", "keys"}}) +
+                  cases_of({"2x2x70x70"}, {{"mask", "padding"}, {"sinks", "yes"}}) +
+                  cases_of({"2x2x70x131"}, {{"mask", "bias"}, {"softcap", "2"}}) +
                   cases_of({"2x4x70x131"}, {{"order", "bshd"}, {"group", "2"}}),
-    .gpu_edge_cases = gpu_attention_edge_cases() + cases_of({"300x250x3x5"}) +
+    .gpu_edge_cases = gpu_attention_edge_cases() + gpu_dense_edge_cases() +
+                      cases_of({"300x250x3x5"}) +
                       cases_of({"2x8x1100x1100"}, {{"order", "bshd"}, {"head", "128"}}),
     .case_of = dense_case,
     .also_stands_for = fused_aten_operators(),

@@ -16,15 +16,17 @@ FLBENCH_HOST_DEVICE Word mixed(Word x) {
   return x ^ (x >> 15U);
 }
 
-/// A weight's draw is mixed(query_hash ^ key_hash). `row` is the query's in its tensor.
+/// A weight's draw is the product of these two odd numbers, modulo 2^32, and its high bits decide.
+/// That is multiply-shift hashing, which costs a kernel one instruction for each weight. `row` is
+/// the query's in its tensor.
 template <class Word>
 FLBENCH_HOST_DEVICE Word query_hash(const Word& seed_low, const Word& plane, const Word& row) {
-  return mixed(mixed(mixed(seed_low ^ 0x9e3779b9U) + plane) ^ row);
+  return mixed(mixed(mixed(seed_low ^ 0x9e3779b9U) + plane) ^ row) | 1U;
 }
 
 template <class Word>
 FLBENCH_HOST_DEVICE Word key_hash(const Word& seed_high, const Word& key) {
-  return mixed(mixed(seed_high ^ 0x7f4a7c15U) + key);
+  return mixed(mixed(seed_high ^ 0x7f4a7c15U) + key) | 1U;
 }
 
 struct Dropout {
@@ -35,8 +37,8 @@ struct Dropout {
   /// What a weight is multiplied by: `gain` or 0.
   FLBENCH_HOST_DEVICE float factor(int64_t seed, int plane, int row, int key) const {
     const auto bits = static_cast<uint64_t>(seed);
-    const uint32_t draw = mixed(query_hash<uint32_t>(static_cast<uint32_t>(bits), plane, row) ^
-                                key_hash<uint32_t>(static_cast<uint32_t>(bits >> 32U), key));
+    const uint32_t draw = query_hash<uint32_t>(static_cast<uint32_t>(bits), plane, row) *
+                          key_hash<uint32_t>(static_cast<uint32_t>(bits >> 32U), key);
     return draw >= least_kept ? gain : 0;
   }
 

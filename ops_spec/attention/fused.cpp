@@ -32,7 +32,8 @@ bool is_aligned(const at::Tensor& tensor) {
 Backend choice_for(const Terms& t) {
   const bool is_fusable =
       std::ranges::none_of(Tensors{t.q, t.k, t.v, t.dout}, is_wrapped) && !t.mask.defined() &&
-      t.dropout == 0 && t.scale.value_or(1) > 0 && t.q.numel() > 0 && t.k.numel() > 0 &&
+      t.dropout == 0 && !t.changes_logits() && t.scale.value_or(1) > 0 && t.q.numel() > 0 &&
+      t.k.numel() > 0 &&
       (!is_on_gpu(t.q) || (is_aligned(t.q) && is_aligned(t.k) && is_aligned(t.v)));
   if (!is_fusable) return Backend::math;
   return static_cast<Backend>(at::_fused_sdp_choice(t.q, t.k, t.v, {}, 0, t.is_causal(), t.scale,

@@ -14,7 +14,7 @@ namespace {
 constexpr int CHECKING_THREADS = 256;
 
 /// The first block takes the queries', and the second the keys'.
-__global__ void check_offsets(const Attention p) {
+[[maybe_unused]] __global__ void check_offsets(const Attention p) {
   const int32_t* offsets = blockIdx.x == 0 ? p.q_offsets : p.k_offsets;
   const int rows = blockIdx.x == 0 ? p.q.rows : p.k.rows;
   const int most = blockIdx.x == 0 ? p.most_queries : p.most_keys;
@@ -29,31 +29,39 @@ __global__ void check_offsets(const Attention p) {
   }
 }
 
+__device__ inline void refuse_length(int length, int most) {
+  printf("flbench: paged_decode_attention: length %d is out of range; give 0 to %d\n", length,
+         most);
+  __trap();
+}
+
+__device__ inline void refuse_page(int page, int pages) {
+  printf("flbench: paged_decode_attention: page %d is out of range; give 0 to %d\n", page,
+         pages - 1);
+  __trap();
+}
+
 /// A block for each sequence.
-__global__ void check_pages(const Paged p) {
+[[maybe_unused]] __global__ void check_pages(const Paged p) {
   const int batch = blockIdx.x;
-  if (threadIdx.x == 0 && p.lengths[batch] != p.key_end(batch)) {
-    printf("flbench: paged_decode_attention: length %d is out of range; give 0 to %d\n",
-           p.lengths[batch], p.most_keys());
-    __trap();
-  }
-  const int end = tiles_in(p.key_end(batch), p.k.rows);
+  if (threadIdx.x == 0 && p.lengths[batch] != p.length(batch))
+    refuse_length(p.lengths[batch], p.most_keys());
+  const int end = tiles_in(p.length(batch), p.k.rows);
   for (int i = p.first_key(batch) / p.k.rows + threadIdx.x; i < end; i += blockDim.x) {
     const int page = p.table[int64_t{batch} * p.most_pages + i];
-    if (page >= 0 && page < p.pages) continue;
-    printf("flbench: paged_decode_attention: page %d is out of range; give 0 to %d\n", page,
-           p.pages - 1);
-    __trap();
+    if (page < 0 || page >= p.pages) refuse_page(page, p.pages);
   }
 }
 
 /// Follows a kernel that ran with the check of its indices.
-inline KernelResult checked(const KernelCall& call, const Attention& p, KernelResult result) {
+[[maybe_unused]] inline KernelResult checked(const KernelCall& call, const Attention& p,
+                                             KernelResult result) {
   if (result.code != KernelResult::Ran || !p.is_packed()) return result;
   return gpu::launch(call, result.text, check_offsets, 2, CHECKING_THREADS, p);
 }
 
-inline KernelResult checked(const KernelCall& call, const Paged& p, KernelResult result) {
+[[maybe_unused]] inline KernelResult checked(const KernelCall& call, const Paged& p,
+                                             KernelResult result) {
   if (result.code != KernelResult::Ran) return result;
   return gpu::launch(call, result.text, check_pages, p.batches, CHECKING_THREADS, p);
 }

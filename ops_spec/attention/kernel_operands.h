@@ -13,6 +13,11 @@
 // of q's type. lse is contiguous f32, and dmask is contiguous and starts as zeros. With offsets
 // there is one batch, of packed sequences. A query that sees no key gets zeros, and an lse of -inf.
 // A backward cannot form a query's weights from an lse that is_coarse().
+//
+// A call with a softcap or sinks goes only to kernels that are registered as "NAME:extended". Its
+// last scalar is the softcap, and its last input is the sinks: see Logits. Its backward has one
+// more output, which may be absent: each query's share of the sinks' gradient, as f32 in lse's
+// layout.
 #pragma once
 
 #include <cmath>
@@ -27,6 +32,8 @@ constexpr int MAX_LENGTH = 1 << 28;
 /// A window's side that hides nothing.
 constexpr int UNLIMITED = 2 * MAX_LENGTH;
 constexpr int MAX_WIDTH = 256;
+/// The tolerance allows an approximate tanh for 16-bit operands, under a softcap of up to this.
+constexpr float MAX_FAST_SOFTCAP = 256;
 
 FLBENCH_HOST_DEVICE constexpr int clamped(int value, int least, int most) {
   return value < least ? least : value > most ? most : value;
@@ -42,6 +49,46 @@ FLBENCH_HOST_DEVICE constexpr int tiles_in(int count, int size) {
 FLBENCH_HOST_DEVICE constexpr bool is_coarse(float lse) {
   return lse > 128 || (lse < -128 && lse != -INFINITY);
 }
+
+/// What element `i` of a mask, or of the sinks, adds to a score. `F16` and `BF16` are the caller's
+/// types.
+template <class F16, class BF16>
+FLBENCH_HOST_DEVICE float bias_at(const void* data, DType dtype, int64_t i) {
+  if (dtype == DType::Bool) return static_cast<const uint8_t*>(data)[i] != 0 ? 0 : -INFINITY;
+  if (dtype == DType::F32) return static_cast<const float*>(data)[i];
+  return dtype == DType::F16 ? float(static_cast<const F16*>(data)[i])
+                             : float(static_cast<const BF16*>(data)[i]);
+}
+
+/// What some models do to the logits. A softcap c turns each scaled score x into c tanh(x / c),
+/// before the mask is added. A head's sink is one more logit in each of its softmaxes, and has no
+/// value. The sinks are a contiguous [heads], of f32 or q's type. lse includes them.
+struct Logits {
+  Logits() = default;
+  /// Of an extended call.
+  explicit Logits(const KernelCall& call)
+      : sinks(call.inputs[call.input_count - 1].data),
+        sinks_dtype(call.inputs[call.input_count - 1].dtype),
+        softcap(static_cast<float>(call.scalars[call.scalar_count - 1].real)) {}
+
+  FLBENCH_HOST_DEVICE float capped(float score) const {
+    return softcap > 0 ? softcap * tanhf(score / softcap) : score;
+  }
+
+  /// The derivative of capped(), from its result.
+  FLBENCH_HOST_DEVICE float cap_slope(float capped_score) const {
+    return softcap > 0 ? 1 - (capped_score / softcap) * (capped_score / softcap) : 1;
+  }
+
+  template <class F16, class BF16>
+  FLBENCH_HOST_DEVICE float sink(int head) const {
+    return sinks != nullptr ? bias_at<F16, BF16>(sinks, sinks_dtype, head) : -INFINITY;
+  }
+
+  const void* sinks = nullptr;
+  DType sinks_dtype = DType::Other;
+  float softcap = 0;  ///< 0 for none.
+};
 
 /// A tensor of rank 4, as rows of channels.
 struct Rows {
@@ -128,7 +175,9 @@ struct Attention {
         is_deterministic(call.scalars[5].integer != 0),
         most_queries(static_cast<int>(call.scalars[6].integer)),
         most_keys(static_cast<int>(call.scalars[7].integer)) {
-    const bool is_backward = call.input_count > DOUT;
+    const bool is_backward = call.input_count > LSE;
+    const bool is_extended = call.scalar_count > 8;
+    if (is_extended) logits = Logits(call);
     out = Rows(is_backward ? call.inputs[OUT] : call.outputs[0]);
     lse = (is_backward ? call.inputs[LSE] : call.outputs[1]).as<float>();
     if (!is_backward) return;
@@ -137,6 +186,7 @@ struct Attention {
     dk = Rows(call.outputs[1]);
     dv = Rows(call.outputs[2]);
     dmask = Rows(call.outputs[3]);
+    if (is_extended) dsinks = call.outputs[4].as<float>();
   }
 
   FLBENCH_HOST_DEVICE bool is_packed() const { return q_offsets != nullptr; }
@@ -189,15 +239,14 @@ struct Attention {
   /// What a mask that is present adds to a score. `F16` and `BF16` are the caller's types.
   template <class F16, class BF16>
   FLBENCH_HOST_DEVICE float bias(int batch, int head, int query, int key) const {
-    const int64_t i = mask.offset(batch, head, query) + key * mask.channel_stride;
-    if (mask_dtype == DType::Bool) return static_cast<uint8_t*>(mask.data)[i] != 0 ? 0 : -INFINITY;
-    if (mask_dtype == DType::F32) return static_cast<float*>(mask.data)[i];
-    return mask_dtype == DType::F16 ? float(static_cast<F16*>(mask.data)[i])
-                                    : float(static_cast<BF16*>(mask.data)[i]);
+    return bias_at<F16, BF16>(mask.data, mask_dtype,
+                              mask.offset(batch, head, query) + key * mask.channel_stride);
   }
 
   Rows q, k, v, mask, out, dout, dq, dk, dv, dmask;
   float* lse;
+  float* dsinks = nullptr;
+  Logits logits;
   DType dtype, mask_dtype;
   const int64_t* seed;  ///< Null without dropout.
   const int32_t *q_offsets, *k_offsets;

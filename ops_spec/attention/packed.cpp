@@ -32,6 +32,8 @@ enum {
   WINDOW,
   SEED,
   DETERMINISTIC,
+  SOFTCAP,
+  SINKS,
   COUNT
 };
 enum { OUT = COUNT + 1, LSE };
@@ -67,6 +69,7 @@ Terms terms_of(Args args) {
   if (!t.k_offsets.defined()) t.k_offsets = t.q_offsets;
   t.set_band(args[CAUSAL].toBool(), args[ALIGN], args[WINDOW]);
   t.set_dropout(args[DROPOUT].toDouble(), args[SEED]);
+  t.set_logits(args[SOFTCAP], args[SINKS]);
   TORCH_CHECK(
       t.q.sym_size(3) == t.k.sym_size(3) &&
           t.k.sym_sizes().slice(0, 3) == t.v.sym_sizes().slice(0, 3) && t.k.sym_size(1) > 0 &&
@@ -136,7 +139,13 @@ class Pass : public Primitive {
   const char* unsupported_reason(Args args) const override { return unless_in_range(terms(args)); }
 
   const char* aten_unsupported_reason(Args args) const override {
-    return terms(args).dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
+    return unless_pytorch_has_arguments(terms(args));
+  }
+
+  const char* kernel_part(Args args) const override {
+    return args[FIRST + SOFTCAP].isNone() && !tensor_or_none(args[FIRST + SINKS]).defined()
+               ? nullptr
+               : EXTENDED;
   }
 
   bool finish_if_empty(Args args, Tensors& outputs) const override {
@@ -147,7 +156,8 @@ class Pass : public Primitive {
     const Terms t = terms(args);
     if (t.q.is_cpu()) t.check_offsets();
     if (FIRST == 0) return operands_of(t, {as_batch(outputs[0]), outputs[1]});
-    return operands_of(t, {as_batch(outputs[0]), as_batch(outputs[1]), as_batch(outputs[2]), {}});
+    return operands_of(
+        t, {as_batch(outputs[0]), as_batch(outputs[1]), as_batch(outputs[2]), {}, outputs[3]});
   }
 
   /// The harness shuffles every input.
@@ -179,13 +189,15 @@ class Backward final : public Pass<1> {
               "(Tensor grad_output, Tensor query, Tensor key, Tensor value, Tensor cu_seqlens, "
               "Tensor? cu_seqlens_k, int? max_seqlen, float dropout_p, bool is_causal, float? "
               "scale, "
-              "str align, int[2] window_size, Tensor? seed, bool deterministic, Tensor output, "
-              "Tensor lse) -> (Tensor, Tensor, Tensor)"}) {}
+              "str align, int[2] window_size, Tensor? seed, bool deterministic, float? softcap, "
+              "Tensor? sinks, Tensor output, "
+              "Tensor lse) -> (Tensor, Tensor, Tensor, Tensor)"}) {}
 
   Tensors allocate(Args args) const override {
     Tensors results;
     for (const c10::IValue& arg : args.slice(1, 3))
       results.push_back(new_tensor(arg.toTensor().sym_sizes(), arg.toTensor().options()));
+    results.push_back(new_dsinks(terms(args)));
     return results;
   }
 
@@ -193,9 +205,18 @@ class Backward final : public Pass<1> {
     const Terms t = terms(args);
     if (auto fused = fused_backward(t)) {
       for (at::Tensor& gradient : *fused) gradient = as_tokens(gradient).contiguous();
+      fused->emplace_back();
       return *fused;
     }
-    return by_sequence(t, 3, [](const Terms& one) { return Composition(one).gradients(one.dout); });
+    std::vector<at::Tensor> shares;
+    Tensors results = by_sequence(t, 3, [&](const Terms& one) {
+      const Tensors own = Composition(one).gradients(one.dout);
+      shares.push_back(own.back());
+      return own;
+    });
+    results.push_back(t.sinks.defined() ? laid_out_as(new_dsinks(t), at::cat(shares, 1))
+                                        : at::Tensor());
+    return results;
   }
 
   std::optional<Tape> record_stock(Args args) const override {
@@ -206,9 +227,9 @@ class Backward final : public Pass<1> {
   }
 
   std::vector<Reference> reference(Args args) const override {
-    std::vector<Reference> all = backward_reference(terms(args), false);
-    for (Reference& one : all) one = viewed(one, as_tokens);
-    return all;
+    const std::vector<Reference> all = backward_reference(terms(args), false);
+    return {viewed(all[0], as_tokens), viewed(all[1], as_tokens), viewed(all[2], as_tokens),
+            all[4]};
   }
 };
 
@@ -222,9 +243,10 @@ class Forward final : public Pass<0> {
                   "(Tensor query, Tensor key, Tensor value, Tensor cu_seqlens, "
                   "Tensor? cu_seqlens_k=None, int? max_seqlen=None, *, float dropout_p=0.0, "
                   "bool is_causal=False, float? scale=None, str align=\"bottom_right\", "
-                  "int[2] window_size=[-1, -1], Tensor? seed=None, bool deterministic=False) "
+                  "int[2] window_size=[-1, -1], Tensor? seed=None, bool deterministic=False, "
+                  "float? softcap=None, Tensor? sinks=None) "
                   "-> (Tensor, Tensor)",
-              .derivative = derivative_with_saved(BACKWARD, COUNT, {Q, K, V}),
+              .derivative = derivative_with_saved(BACKWARD, COUNT, {Q, K, V, SINKS}),
               .saved_results = 1}) {}
 
   Tensors allocate(Args args) const override {
@@ -284,7 +306,9 @@ Stack arguments(const Problem& problem, InputMaker& make) {
       c.queries == c.keys || (!c.is_causal && c.heads.window == 0) ? "bottom_right" : c.align,
       c.window_size,
       c.seed,
-      c.is_deterministic};
+      c.is_deterministic,
+      c.heads.softcap(),
+      c.heads.sinks(make, c.keys)};
   if (!problem.is_backward()) return args;
   const at::Tensor dout = make.normal({q.size(0), q.size(1), c.heads.value_width});
   args.insert(args.begin(), make.placed(dout));

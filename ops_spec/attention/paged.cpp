@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// paged_decode_attention: one new query for each sequence, against keys and values in pages.
+// paged_decode_attention: the new queries of each sequence, against keys and values in pages.
+// `query` has so many `queries` for one sequence after another.
 //
 // Kernels see the form that ops_spec/attention/paged_operands.h describes.
 #include <ATen/TensorOperators.h>
@@ -17,7 +18,7 @@
 namespace flbench::spec::of_attention::paged {
 namespace {
 
-enum { Q, K, V, TABLE, LENGTHS, SCALE, WINDOW };
+enum { Q, K, V, TABLE, LENGTHS, SCALE, WINDOW, SOFTCAP, SINKS, QUERIES };
 
 struct Call {
   explicit Call(Args args)
@@ -28,7 +29,12 @@ struct Call {
         lengths(args[LENGTHS].toTensor()),
         scale(args[SCALE].toOptional<double>()),
         window(std::min<int64_t>(args[WINDOW].toOptional<int64_t>().value_or(INT64_MAX),
-                                 attention::MAX_LENGTH)) {
+                                 attention::MAX_LENGTH)),
+        queries(args[QUERIES].toInt()),
+        softcap(args[SOFTCAP]),
+        sinks(args[SINKS]) {
+    TORCH_CHECK(queries > 0, "paged_decode_attention: a sequence has ", queries,
+                " queries; give at least 1");
     TORCH_CHECK(q.dim() == 3 && k.dim() == 4 && v.dim() == 4 && q.sym_size(2) == k.sym_size(3) &&
                     k.sym_sizes().slice(0, 3) == v.sym_sizes().slice(0, 3) && k.sym_size(1) > 0 &&
                     (k.sym_size(2) > 0 ? q.sym_size(1) % k.sym_size(2) : q.sym_size(1)) == 0,
@@ -36,21 +42,35 @@ struct Call {
                 " and ", v.sym_sizes(),
                 "; give [batch, heads, d], [pages, page size, key heads, d] and [pages, page size, "
                 "key heads, dv], where the key heads divide the heads");
-    TORCH_CHECK(table.scalar_type() == at::kInt && lengths.scalar_type() == at::kInt &&
-                    table.dim() == 2 && lengths.dim() == 1 && table.sym_size(0) == q.sym_size(0) &&
-                    lengths.sym_size(0) == q.sym_size(0) && table.device() == q.device() &&
-                    lengths.device() == q.device(),
-                "paged_decode_attention: block_table is ", table.scalar_type(), " ",
-                table.sym_sizes(), " and lengths is ", lengths.scalar_type(), " ",
-                lengths.sym_sizes(), "; give int32 [batch, most pages] and [batch], on ",
-                q.device());
+    TORCH_CHECK(
+        table.scalar_type() == at::kInt && lengths.scalar_type() == at::kInt && table.dim() == 2 &&
+            lengths.dim() == 1 && table.sym_size(0) * queries == q.sym_size(0) &&
+            lengths.sym_size(0) == table.sym_size(0) && table.device() == q.device() &&
+            lengths.device() == q.device(),
+        "paged_decode_attention: block_table is ", table.scalar_type(), " ", table.sym_sizes(),
+        " and lengths is ", lengths.scalar_type(), " ", lengths.sym_sizes(),
+        "; give int32 [batch, most pages] and [batch], on ", q.device());
     TORCH_CHECK(window > 0, "paged_decode_attention: window is ", window,
                 "; give at least 1, or None");
   }
 
-  Terms as_pages() const {
-    return {.q = q.unsqueeze(2), .k = k.transpose(1, 2), .v = v.transpose(1, 2), .scale = scale};
+  /// q or the result, as [batch, heads, queries, channels].
+  at::Tensor by_sequence(const at::Tensor& rows) const {
+    return queries == 1 ? rows.unsqueeze(2) : rows.unflatten(0, {-1, queries}).transpose(1, 2);
   }
+
+  Terms as_pages() const {
+    Terms t{.q = by_sequence(q), .k = k.transpose(1, 2), .v = v.transpose(1, 2), .scale = scale};
+    t.set_logits(softcap, sinks);
+    return t;
+  }
+
+  bool is_extended() const {
+    return queries > 1 || !softcap.isNone() || tensor_or_none(sinks).defined();
+  }
+
+  /// The most keys that a sequence's queries see between them.
+  int64_t reach() const { return window + queries - 1; }
 
   /// On a GPU, the kernels check instead.
   void check_indices() const {
@@ -61,7 +81,7 @@ struct Call {
       const int64_t length = lengths.accessor<int32_t, 1>()[b];
       TORCH_CHECK(length >= 0 && length <= table.size(1) * size, "paged_decode_attention: length ",
                   length, " is out of range; give 0 to ", table.size(1) * size);
-      for (int64_t i = std::max<int64_t>(0, length - window) / size; i * size < length; ++i) {
+      for (int64_t i = std::max<int64_t>(0, length - reach()) / size; i * size < length; ++i) {
         TORCH_CHECK(pages[b][i] >= 0 && pages[b][i] < k.size(0), "paged_decode_attention: page ",
                     pages[b][i], " is out of range; give 0 to ", k.size(0) - 1);
       }
@@ -72,9 +92,9 @@ struct Call {
   /// that nothing else in the cache is read.
   Terms gathered() const {
     const int64_t size = k.size(1);
-    const int64_t count = k.size(0) > 0 ? std::min(window, table.size(1) * size) : 0;
+    const int64_t count = k.size(0) > 0 ? std::min(reach(), table.size(1) * size) : 0;
     const at::Tensor ends = lengths.to(at::kLong).unsqueeze(1);
-    const at::Tensor keys = (ends - window).clamp_min(0) + at::arange(count, ends.options());
+    const at::Tensor keys = (ends - reach()).clamp_min(0) + at::arange(count, ends.options());
     const at::Tensor held = keys.minimum(ends - 1).clamp_min(0);
     const at::Tensor pages =
         at::where(ends > 0, table.gather(1, held.div(size, "floor")), 0).to(at::kLong);
@@ -82,30 +102,43 @@ struct Call {
       return cache.index(c10::List<std::optional<at::Tensor>>{pages, held.remainder(size)})
           .transpose(1, 2);
     };
-    return {.q = q.unsqueeze(2),
-            .k = gather(k),
-            .v = gather(v),
-            .mask = (keys < ends).unsqueeze(1).unsqueeze(1),
-            .scale = scale};
+    const at::Tensor own = (ends - queries + at::arange(queries, ends.options())).unsqueeze(2);
+    Terms t = as_pages();
+    t.k = gather(k);
+    t.v = gather(v);
+    t.mask = keys.unsqueeze(1) <= own;
+    if (queries > 1) t.mask = t.mask & (keys.unsqueeze(1) > own - window);
+    t.mask = t.mask.unsqueeze(1);
+    return t;
   }
 
   at::Tensor q, k, v, table, lengths;
   std::optional<double> scale;
-  int64_t window;
+  int64_t window, queries;
+  c10::IValue softcap, sinks;
 };
+
+at::Tensor as_tokens(const at::Tensor& by_sequence) {
+  return by_sequence.transpose(1, 2).flatten(0, 1);
+}
 
 class Decode final : public Primitive {
  public:
   Decode()
       : Primitive({"paged_decode_attention",
                    "(Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_table, "
-                   "Tensor lengths, *, float? scale=None, int? window=None) -> Tensor"}) {}
+                   "Tensor lengths, *, float? scale=None, int? window=None, float? softcap=None, "
+                   "Tensor? sinks=None, int queries=1) -> Tensor"}) {}
 
   const char* unsupported_reason(Args args) const override {
     const Call call(args);
     if (call.table.sym_size(1) * call.k.sym_size(1) >= attention::MAX_LENGTH)
       return "a sequence has room for 2^28 keys or more";
     return unless_in_range(call.as_pages());
+  }
+
+  const char* kernel_part(Args args) const override {
+    return Call(args).is_extended() ? EXTENDED : nullptr;
   }
 
   Tensors allocate(Args args) const override {
@@ -124,39 +157,42 @@ class Decode final : public Primitive {
   Operands operands(Args args, const Tensors& outputs) const override {
     const Call call(args);
     const Terms t = call.as_pages();
-    return {{as_is(t.q), as_is(t.k), as_is(t.v), as_is(call.table.contiguous()),
-             as_vector(call.lengths)},
-            {as_is(outputs[0].unsqueeze(2))},
-            {as_scalar(t.softmax_scale()), as_scalar(call.window - 1)}};
+    Operands seen{{as_is(t.q), as_is(t.k), as_is(t.v), as_is(call.table.contiguous()),
+                   as_vector(call.lengths)},
+                  {as_is(call.by_sequence(outputs[0]))},
+                  {as_scalar(t.softmax_scale()), as_scalar(call.window - 1)}};
+    if (call.is_extended()) add_logits(t, seen);
+    return seen;
   }
 
-  /// It gathers the pages for PyTorch's attention. A group's heads go as the rows of one, so that
-  /// no key is copied for each.
+  /// It gathers the pages for PyTorch's attention. With one query, a group's heads go as the rows
+  /// of one, so that no key is copied for each.
   Tensors stock(Args args) const override {
     const Call call(args);
     if (call.q.is_meta()) return allocate(args);
     call.check_indices();
     if (call.q.numel() == 0) return allocate(args);
     Terms t = call.gathered();
-    t.q = call.q.unflatten(1, {call.k.size(2), -1});
+    const bool packs_heads = call.queries == 1 && !t.sinks.defined();
+    if (packs_heads) t.q = call.q.unflatten(1, {call.k.size(2), -1});
     // PyTorch's fused kernels have no forward-mode gradient, and their rule for vmap fails on a
     // mask.
-    const bool is_composed = reason_to_decompose(args) != nullptr;
-    const at::Tensor out =
-        (is_composed ? Composition(t).result().to(t.q.scalar_type()) : pytorch_attention(t, false))
-            .flatten(1, 2);
-    return {out.masked_fill((call.lengths == 0).view({-1, 1, 1}), 0).contiguous()};
+    const bool is_composed = t.changes_logits() || reason_to_decompose(args) != nullptr;
+    const at::Tensor out = (is_composed ? Composition(t).result().to(t.q.scalar_type())
+                                        : pytorch_attention(t, !packs_heads))
+                               .masked_fill(~t.mask.any(-1, true), 0);
+    return {(packs_heads ? out.flatten(1, 2) : as_tokens(out)).contiguous()};
   }
 
   std::vector<Reference> reference(Args args) const override {
     const Reference out = forward_reference(Call(args).gathered())[0];
-    return {{out.value.squeeze(2), out.slack.squeeze(2)}};
+    return {{as_tokens(out.value), as_tokens(out.slack)}};
   }
 
   std::optional<RowSlicing> row_slicing(Args args) const override {
     const Call call(args);
     return RowSlicing{{Q, TABLE, LENGTHS},
-                      1,
+                      call.queries == 1 ? 1 : 0,
                       call.table.size(1) * call.k.size(1) * call.k.size(2) * call.k.size(3)};
   }
 
@@ -165,11 +201,14 @@ class Decode final : public Primitive {
     const Call call(args);
     const auto keys = static_cast<double>(
         std::clamp<int64_t>((call.table.size(1) - 1) * call.k.size(1) + 1, 0, call.window));
-    const auto channels = static_cast<double>(call.q.size(0) * (call.k.size(3) + call.v.size(3)));
-    const auto heads = static_cast<double>(call.q.size(1));
+    const auto channels =
+        static_cast<double>(call.table.size(0) * (call.k.size(3) + call.v.size(3)));
+    const auto heads = static_cast<double>(call.q.size(1) * call.queries);
+    // Each query has as many keys fewer as there are queries after it.
+    const double seen = std::max(keys / 2, keys - static_cast<double>(call.queries - 1) / 2);
     return {channels * (keys * static_cast<double>(call.k.size(2)) + heads) *
                 static_cast<double>(call.q.element_size()),
-            2 * channels * keys * heads, call.q.scalar_type()};
+            2 * channels * seen * heads, call.q.scalar_type()};
   }
 
   /// The time depends on lengths that the host does not see.
@@ -185,10 +224,13 @@ Stack arguments(const Problem& problem, InputMaker& make) {
       sizes.size() > 2 ? c10::multiply_integers(sizes.begin(), sizes.end() - 2) : 1;
   if (problem.integer_option("page") < 1)
     throw std::invalid_argument("page is under 1; give the keys in a page");
+  const int64_t queries = problem.integer_option("queries");
+  if (queries < 1)
+    throw std::invalid_argument("queries is under 1; give each sequence's new tokens");
   const int64_t size = std::clamp<int64_t>(keys, 1, problem.integer_option("page"));
   const int64_t each = (keys + size - 1) / size;
   const at::Tensor q = make.laid_out(
-      make.normal({batches, heads.of_queries, heads.width}).mul_(heads.score_deviation));
+      make.normal({batches * queries, heads.of_queries, heads.width}).mul_(heads.score_deviation));
   const auto cache = [&](int64_t width) {
     return make.placed(make.normal({batches * each, size, heads.of_keys, width}));
   };
@@ -204,12 +246,15 @@ Stack arguments(const Problem& problem, InputMaker& make) {
           table.to(at::kInt),
           lengths.to(at::kInt),
           heads.scale(make),
-          heads.window > 0 ? c10::IValue(heads.window) : c10::IValue()};
+          heads.window > 0 ? c10::IValue(heads.window) : c10::IValue(),
+          heads.softcap(),
+          heads.sinks(make, keys),
+          queries};
 }
 
 std::vector<Option> options() {
   std::vector<Option> all = head_options();
-  all.push_back({"page", "16", {}});
+  all.insert(all.end(), {{"page", "16", {}}, {"queries", "1", {}}});
   return all;
 }
 
@@ -219,16 +264,17 @@ std::optional<Params> paged_case(const RecordedCall& call) {
   for (const auto& [tensor, rank] : {std::pair(q, 3), {k, 4}, {v, 4}, {table, 2}}) {
     if (tensor == nullptr || tensor->dim() != rank) return std::nullopt;
   }
-  std::optional<Params> params = heads_case(q, k, v, 2);
+  std::optional<Params> params = heads_case(call, q, k, v, 2);
   if (!params) return params;
-  params->insert({{"shape", shape_name({q->size(0), q->size(1), table->size(1) * k->size(1)})},
+  params->insert({{"shape", shape_name({table->size(0), q->size(1), table->size(1) * k->size(1)})},
+                  {"queries", std::to_string(q->size(0) / std::max<int64_t>(1, table->size(0)))},
                   {"page", std::to_string(k->size(1))},
                   {"window", std::to_string(call.integer("window"))}});
   return params;
 }
 
 [[maybe_unused]] const bool IS_DEFINED = define({
-    .summary = "one query against a paged cache, on batch x heads x keys",
+    .summary = "new queries against a paged cache, on batch x heads x keys",
     .forward = &define<Decode>(),
     .backward = nullptr,
     .options = options(),
@@ -241,8 +287,22 @@ std::optional<Params> paged_case(const RecordedCall& call) {
                   cases_of({"2x40x150"}, {{"group", "40"}, {"page", "7"}}) +
                   cases_of({"3x4x333"}, {{"window", "100"}, {"page", "256"}}) +
                   cases_of({"2x2x150"}, {{"head", "192"}, {"value_head", "128"}, {"page", "1"}}) +
-                  cases_of({"2x2x150"}, {{"head", "19"}, {"value_head", "256"}}),
-    .gpu_edge_cases = cases_of({"70x16x3001", "1x8x40001"}, {{"group", "2"}, {"head", "128"}}),
+                  cases_of({"2x2x150"}, {{"head", "19"}, {"value_head", "256"}}) +
+                  cases_of({"3x8x150", "2x8x3"}, {{"queries", "5"}, {"group", "4"}}) +
+                  cases_of({"2x4x333"},
+                           {{"queries", "40"}, {"group", "2"}, {"window", "100"}, {"page", "7"}}) +
+                  cases_of({"3x4x150"}, {{"softcap", "2"}, {"sinks", "yes"}, {"group", "2"}}),
+    .gpu_edge_cases =
+        cases_of({"70x16x3001", "1x8x40001"}, {{"group", "2"}, {"head", "128"}}) +
+        // Pages so long that the sequences' lengths differ widely.
+        cases_of({"37x8x4096", "600x2x1500"}, {{"group", "2"}, {"page", "4096"}}) +
+        cases_of({"2x8x5001"}, {{"group", "4"},
+                                {"head", "256"},
+                                {"queries", "7"},
+                                {"softcap", "5"},
+                                {"sinks", "yes"}}) +
+        cases_of({"2x8x3001"},
+                 {{"group", "4"}, {"head", "96"}, {"queries", "300"}, {"window", "2000"}}),
     .case_of = paged_case,
 });
 

@@ -8,6 +8,11 @@
 //
 // Key j of sequence b is row j % page size of page table[b][j / page size]. Nothing else in the
 // cache or the table may affect the result. A sequence of no keys gets zeros.
+//
+// A call with several queries, a softcap or sinks goes only to kernels that are registered as
+// "NAME:extended". Its last scalar is the softcap, and its last input is the sinks: see Logits. q
+// and the output are then [batch, heads, queries, width], and the output is stored with queries
+// outside heads. The queries belong to the sequence's last keys, and none sees a key after its own.
 #pragma once
 
 #include "ops_spec/attention/kernel_operands.h"
@@ -28,16 +33,20 @@ struct Paged {
         most_pages(static_cast<int>(call.inputs[3].sizes[1])),
         group(q.heads / k.heads),
         scale(static_cast<float>(call.scalars[0].real)),
-        left(static_cast<int>(call.scalars[1].integer)) {}
+        left(static_cast<int>(call.scalars[1].integer)),
+        logits(call.scalar_count > 2 ? Logits(call) : Logits()) {}
 
   FLBENCH_HOST_DEVICE int most_keys() const { return most_pages * k.rows; }
 
   // Whatever the lengths and the table hold, these stay within the tensors.
-  FLBENCH_HOST_DEVICE int key_end(int batch) const {
+  FLBENCH_HOST_DEVICE int length(int batch) const {
     return clamped(lengths[batch], 0, most_keys());
   }
-  FLBENCH_HOST_DEVICE int first_key(int batch) const {
-    return clamped(key_end(batch) - 1 - left, 0, most_keys());
+  FLBENCH_HOST_DEVICE int key_end(int batch, int query = 0) const {
+    return clamped(length(batch) - (q.rows - 1 - query), 0, most_keys());
+  }
+  FLBENCH_HOST_DEVICE int first_key(int batch, int query = 0) const {
+    return clamped(key_end(batch, query) - 1 - left, 0, most_keys());
   }
 
   FLBENCH_HOST_DEVICE int page_of(int batch, int key) const {
@@ -56,6 +65,7 @@ struct Paged {
   int group;  ///< Query heads to a key head.
   float scale;
   int left;
+  Logits logits;
 };
 
 }  // namespace flbench::attention

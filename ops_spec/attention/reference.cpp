@@ -87,6 +87,11 @@ struct Exact : Composition {
     exponent_error = summing_error(q.size(3)) * (largest_score + 1) +
                      4 * F32_EPSILON * size.masked_fill(size * 0x1p-55 > largest_score, 0) +
                      summing_error(terms);
+    // For 16-bit operands, a kernel may take tanh from an exponential, which is exact to the last
+    // place of 1 and not of the result.
+    if (dtype != at::kFloat)
+      exponent_error +=
+          4 * F32_EPSILON * std::min<double>(part.softcap, attention::MAX_FAST_SOFTCAP);
     relative = 2 * (exponent_error + epsilon(dtype));
     if (dtype == at::kHalf) underflow = (softmax > 0).to(at::kDouble) * 0x1p-23;
     weight_squares = squared(relative * kept);
@@ -112,7 +117,8 @@ bool is_narrow_on_cpu(const Terms& t) {
 
 /// As it is for a query that sees nothing.
 at::Tensor blind_lse(const Terms& t) {
-  return t.q.new_full(t.q.sizes().slice(0, 3), -INFINITY, at::kDouble);
+  const at::Tensor lse = t.q.new_full(t.q.sizes().slice(0, 3), -INFINITY, at::kDouble);
+  return t.sinks.defined() ? lse.copy_(t.sinks.unsqueeze(1)) : lse;
 }
 
 }  // namespace
@@ -131,7 +137,7 @@ Tensors exact_results(const Terms& t) {
 
 std::vector<Reference> forward_reference(const Terms& t) {
   Total out(t.q, {t.q.size(0), t.q.size(1), t.q.size(2), t.v.size(3)});
-  Reference lse{blind_lse(t), blind_lse(t).zero_()};
+  Reference lse{blind_lse(t), (blind_lse(t).abs_().nan_to_num_(0, 0) * 2 * F32_EPSILON)};
   each_part(t, [&](const Terms& part) {
     const Exact exact(part, part.k.size(2));
     out.add(part, QUERIES, exact.out, exact.out_squares);
@@ -147,6 +153,7 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
   Total dk(t.q, t.k.sizes());
   Total dv(t.q, t.v.sizes());
   Total dmask(t.q, {wants_mask ? t.q.size(0) : 0, t.q.size(1), t.q.size(2), t.k.size(2)});
+  Total dsinks(t.q, {t.sinks.defined() ? t.q.size(0) : 0, t.q.size(1), t.q.size(2), 1});
   const double unit = epsilon(t.q.scalar_type());
   const int64_t queries_to_a_key = t.q.size(2) * t.q.size(1) / std::max<int64_t>(1, t.k.size(1));
   each_part(t, [&](const Terms& part) {
@@ -167,17 +174,27 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
     // A kernel may form a slope from the weight as it was rounded, and so scale up its underflow.
     if (exact.underflow.defined())
       error.addcmul_(exact.underflow, (slopes / exact.softmax).abs_().nan_to_num_(0, 0));
-    const at::Tensor squares = exact.squared(error);
+    // An error in a score is one in the softcap's derivative too.
+    const at::Tensor squares =
+        exact.squared(part.softcap > 0 ? exact.before_cap(error).addcmul_(
+                                             slopes.abs(), exact.exponent_error, 2 / part.softcap)
+                                       : error.clone());
+    const at::Tensor dscores = exact.before_cap(slopes);
     const double scale_squared = exact.scale * exact.scale;
-    dq.add(
-        part, QUERIES, slopes.matmul(exact.k) * exact.scale,
-        (squares.matmul(exact.k.square()) + (row_error * exact.softmax.matmul(exact.k)).square()) *
-            scale_squared);
-    dk.add(part, KEYS, exact.by_key_head(slopes.mT().matmul(exact.q)) * exact.scale,
+    dq.add(part, QUERIES, dscores.matmul(exact.k) * exact.scale,
+           (squares.matmul(exact.k.square()) +
+            (row_error * exact.before_cap(exact.softmax).matmul(exact.k)).square()) *
+               scale_squared);
+    dk.add(part, KEYS, exact.by_key_head(dscores.mT().matmul(exact.q)) * exact.scale,
            exact.by_key_head(squares.mT().matmul(exact.q.square())) * scale_squared);
     dv.add(part, KEYS, exact.by_key_head(exact.kept.mT().matmul(dout)),
            exact.by_key_head(exact.weight_squares.mT().matmul(dout.square())));
-    if (wants_mask) dmask.add(part, QUERIES, slopes, squares, part.origin.k_row);
+    if (wants_mask) dmask.add(part, QUERIES, slopes, exact.squared(error), part.origin.k_row);
+    if (!t.sinks.defined()) return;
+    const at::Tensor share = exact.sink_slopes(dout);
+    dsinks.add(part, QUERIES, share,
+               (2 * exact.exponent_error * share.abs() + exact.sink_weights * row_error + 0x1p-116)
+                   .square());
   });
   std::vector<Reference> all = {dq.finish(unit / 2), dk.finish(unit / 2), dv.finish(unit / 2)};
   for (size_t i = 0; i < all.size() && is_narrow_on_cpu(t); ++i) {
@@ -194,7 +211,11 @@ std::vector<Reference> backward_reference(const Terms& t, bool wants_mask) {
     all[0].stock_tolerance = lost(t.k, t.k.size(2), all[0]);
     all[1].stock_tolerance = lost(t.q, queries_to_a_key, all[1]);
   }
-  if (wants_mask) all.push_back(dmask.finish(0));
+  all.push_back(wants_mask ? dmask.finish(0) : Reference{});
+  const Reference shares = dsinks.finish(0);
+  all.push_back(t.sinks.defined()
+                    ? Reference{shares.value.squeeze(-1).mT(), shares.slack.squeeze(-1).mT()}
+                    : Reference{});
   return all;
 }
 

@@ -16,7 +16,8 @@ Tensors exact_results(const Terms& t);
 /// out and lse.
 std::vector<Reference> forward_reference(const Terms& t);
 
-/// dq, dk, dv, and the mask's if it is wanted. They depend on no saved result.
+/// dq, dk, dv, the mask's and the sinks'. The last two have no value if they are absent. They
+/// depend on no saved result.
 std::vector<Reference> backward_reference(const Terms& t, bool wants_mask);
 
 }  // namespace flbench::spec::of_attention

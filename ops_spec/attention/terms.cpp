@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "ops_spec/attention/terms.h"
 
+#include <cfloat>
+
 #include "backends/device/flagos.h"
 #include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
@@ -71,6 +73,19 @@ void Terms::set_dropout(double chance, const c10::IValue& given_seed) {
               "; give one int64");
 }
 
+void Terms::set_logits(const c10::IValue& given_softcap, const c10::IValue& given_sinks) {
+  softcap = given_softcap.toOptional<double>().value_or(0);
+  TORCH_CHECK(given_softcap.isNone() || (softcap >= FLT_MIN && softcap <= FLT_MAX),
+              "attention: softcap is ", softcap, "; give a positive and finite number, or None");
+  sinks = tensor_or_none(given_sinks);
+  TORCH_CHECK(
+      !sinks.defined() || (q.dim() > 2 && sinks.dim() == 1 && sinks.sym_size(0) == q.sym_size(-3) &&
+                           (sinks.dtype() == q.dtype() || sinks.scalar_type() == at::kFloat) &&
+                           sinks.device() == q.device()),
+      "attention: sinks is ", sinks.scalar_type(), " ", sinks.sym_sizes(), " on ", sinks.device(),
+      "; give one logit for each query head, as float32 or ", q.scalar_type(), " on ", q.device());
+}
+
 double Terms::softmax_scale() const {
   return scale ? *scale
                : 1 / std::sqrt(std::max<double>(1, static_cast<double>(known(q.sym_size(-1)))));
@@ -106,6 +121,7 @@ Terms Terms::part(Range batches, Range key_heads, Range queries, Range keys) con
   for (at::Tensor* tensor : {&piece.q, &piece.dout, &piece.out, &piece.lse})
     *tensor = cut(*tensor, heads, queries);
   for (at::Tensor* tensor : {&piece.k, &piece.v}) *tensor = cut(*tensor, key_heads, keys);
+  if (sinks.defined()) piece.sinks = sinks.narrow(0, heads.first, heads.count);
   if (mask.defined()) {
     piece.mask = cut(mask.expand({q.size(0), q.size(1), q.size(2), k.size(2)}), heads, queries)
                      .narrow(3, keys.first, keys.count);
@@ -142,6 +158,11 @@ std::vector<Terms> Terms::sequences() const {
     one.is_bottom_right = is_bottom_right;
   }
   return all;
+}
+
+const char* unless_pytorch_has_arguments(const Terms& t) {
+  if (t.changes_logits()) return "PyTorch's attention has no softcap or sinks";
+  return t.dropout > 0 ? "PyTorch's dropout takes no seed" : nullptr;
 }
 
 const char* unless_in_range(const Terms& t) {
@@ -183,6 +204,19 @@ at::Tensor new_rows(const at::Tensor& model, const c10::SymInt& width) {
                                         {sizes[2] * sizes[1] * width, width, sizes[1] * width, 1});
 }
 
+at::Tensor new_dsinks(const Terms& t) {
+  if (!t.sinks.defined()) return {};
+  const c10::SymInt heads = t.q.sym_size(1);
+  const c10::SymInt queries = t.q.sym_size(2);
+  return t.q.new_empty_strided_symint({t.q.sym_size(0), queries, heads},
+                                      {heads * queries, 1, queries}, at::kFloat);
+}
+
+void add_logits(const Terms& t, Operands& operands) {
+  operands.inputs.push_back(as_vector(t.sinks));
+  operands.scalars.push_back(as_scalar(t.softcap));
+}
+
 Operands operands_of(const Terms& t, const Tensors& outputs) {
   TORCH_CHECK(t.dropout == 0 || t.seed.defined(), "attention: dropout needs a seed");
   const at::Tensor mask = t.mask.defined()
@@ -203,6 +237,11 @@ Operands operands_of(const Terms& t, const Tensors& outputs) {
         {as_is(repeats ? t.dout.contiguous() : t.dout), as_is(t.out), as_vector(t.lse)});
   }
   for (const at::Tensor& output : outputs) operands.outputs.push_back(as_is(output));
+  if (t.changes_logits()) {
+    add_logits(t, operands);
+  } else if (t.dout.defined()) {
+    operands.outputs.pop_back();
+  }
   return operands;
 }
 
@@ -211,7 +250,8 @@ bool finish_without_pairs(const Terms& t, Tensors& outputs) {
   for (at::Tensor& output : outputs) {
     if (output.defined()) output.zero_();
   }
-  if (!t.dout.defined()) outputs[1].fill_(-INFINITY);
+  if (t.dout.defined()) return true;
+  t.sinks.defined() ? outputs[1].copy_(t.sinks.unsqueeze(1)) : outputs[1].fill_(-INFINITY);
   return true;
 }
 

@@ -17,7 +17,11 @@ struct Terms {
   void set_band(bool is_causal, const c10::IValue& align, const c10::IValue& window_size);
   /// Throws unless the chance is one, and the seed is absent or one int64.
   void set_dropout(double chance, const c10::IValue& given_seed);
+  /// Throws unless the softcap is positive and there is a sink for each head, if they are given.
+  void set_logits(const c10::IValue& given_softcap, const c10::IValue& given_sinks);
 
+  /// Whether there is a softcap, or sinks. PyTorch's function has neither.
+  bool changes_logits() const { return softcap > 0 || sinks.defined(); }
   double softmax_scale() const;
   bool is_causal() const { return left == attention::UNLIMITED && right == 0; }
   bool is_banded() const { return left != attention::UNLIMITED || right != attention::UNLIMITED; }
@@ -34,12 +38,13 @@ struct Terms {
   std::vector<Terms> sequences() const;
 
   at::Tensor q, k, v;
-  at::Tensor mask = {}, seed = {}, q_offsets = {}, k_offsets = {};
+  at::Tensor mask = {}, seed = {}, q_offsets = {}, k_offsets = {}, sinks = {};
   at::Tensor dout = {}, out = {}, lse = {};  ///< For a backward.
   std::optional<double> scale = std::nullopt;
   int64_t left = attention::UNLIMITED, right = attention::UNLIMITED;
   bool is_bottom_right = false;
   double dropout = 0;
+  double softcap = 0;
   bool is_deterministic = false;
   int64_t longest = attention::MAX_LENGTH;  ///< Of the packed sequences.
 
@@ -49,6 +54,12 @@ struct Terms {
     int64_t heads = 0;  ///< In the whole, or 0 if this is it.
   } origin = {};
 };
+
+/// The kernel_part() of a call that kernel_operands.h and paged_operands.h call extended.
+inline constexpr const char* EXTENDED = "extended";
+
+/// An aten_unsupported_reason().
+const char* unless_pytorch_has_arguments(const Terms& t);
 
 /// An unsupported_reason() for types and sizes that no kernel takes.
 const char* unless_in_range(const Terms& t);
@@ -64,7 +75,14 @@ Derivative derivative_with_saved(const Primitive& backward, size_t arguments,
 /// [batch, rows, heads, channels] if `model` is.
 at::Tensor new_rows(const at::Tensor& model, const c10::SymInt& width);
 
-/// `outputs` have rank 4, but for lse.
+/// The sinks' gradient has a share for each query, as [batch, queries, heads] in lse's layout.
+/// Autograd sums it to the sinks' shape. It is undefined if there are no sinks.
+at::Tensor new_dsinks(const Terms& t);
+
+/// Appends what an extended call has.
+void add_logits(const Terms& t, Operands& operands);
+
+/// `outputs` have rank 4, but for lse and the sinks' gradient. A backward has five.
 Operands operands_of(const Terms& t, const Tensors& outputs);
 
 /// A finish_if_empty() for either pass.

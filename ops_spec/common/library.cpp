@@ -87,7 +87,7 @@ c10::OperatorHandle define_library_op(const Primitive& primitive) {
   library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
                                      torch::CppFunction::makeFromBoxedFunctor(
                                          std::make_unique<TransformKernel>(primitive))));
-  define_stock_gradients(primitive);
+  if (!primitive.declaration().derivative) define_stock_gradients(primitive);
   return c10::Dispatcher::singleton().findSchemaOrThrow(("flbench::" + primitive.name()).c_str(),
                                                         "");
 }

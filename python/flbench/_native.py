@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.compiler.config
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel has the tree inside the package; a build has the package inside the tree.
@@ -30,7 +31,11 @@ def _build_record() -> dict[str, str]:
     return record
 
 
-VERSION = _build_record()["flbench"]
+_BUILD = _build_record()
+VERSION = _BUILD["flbench"]
+
+# torch.compile's cached graphs name our backward operators, which another build may not have.
+torch.compiler.config.cache_key_tag += f"flbench-{VERSION}-{_BUILD['commit']}"
 
 LIBRARY = str(PREFIX / "lib/libflbench.so")
 HARNESS_LIBRARY = str(PREFIX / "lib/libflbench_harness.so")

@@ -164,7 +164,7 @@ def test_bad_usage(tmp_path, args, cause):
 def test_the_shipped_table_is_of_these_kernels(tuned):
     entries = entries_of(PREFIX / "share/flbench/tuning.json")
     assert {e["kernel_revision"] for e in entries} == {tuned["entries"][0]["kernel_revision"]}
-    covered = {"scaled_dot_product_attention", "softmax", "cross_entropy_backward"}
+    covered = {"log_softmax", "softmax", "cross_entropy_backward"}
     assert covered <= {e["op"] for e in entries}
 
 

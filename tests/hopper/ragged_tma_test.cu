@@ -64,6 +64,7 @@ __global__ void add_twice(const float* terms, float* totals) {
   bulk_load(held, terms, sizeof(held), pipeline.producer_acquire(sizeof(held)));
   pipeline.consumer_wait();
   for (int i = 0; i < 2; ++i) bulk_reduce_add(held, totals, sizeof(held));
+  tma_store_commit();
   tma_store_wait<0>();
 #endif
 }

@@ -33,6 +33,8 @@ def plainly(q, k, v, mask=None, is_causal=False, align="top_left", window_size=(
     """The result and lse, from the definition."""
     k, v = (t.repeat_interleave(q.shape[-3] // t.shape[-3], -3) for t in (k, v))
     scores = q @ k.mT * more.get("scale", q.shape[-1] ** -0.5)
+    if cap := more.get("softcap"):
+        scores = cap * (scores / cap).tanh()
     rows, keys = (torch.arange(n, device=q.device) for n in scores.shape[-2:])
     ahead = keys - rows[:, None] - (len(keys) - len(rows)) * (align == "bottom_right")
     left, right = (math.inf if side < 0 else side for side in window_size)
@@ -41,8 +43,12 @@ def plainly(q, k, v, mask=None, is_causal=False, align="top_left", window_size=(
         is_seen = is_seen & (mask if mask.dtype == torch.bool else mask > -math.inf)
         scores = scores if mask.dtype == torch.bool else scores + mask
     scores = scores.masked_fill(~is_seen, -1e30)
+    if (sinks := more.get("sinks")) is not None:
+        scores = torch.cat([scores, sinks.view(-1, 1, 1).expand(*scores.shape[:-1], 1)], -1)
     lse = scores.logsumexp(-1)
-    return (scores.softmax(-1) * is_seen) @ v, lse.masked_fill(lse < -1e29, -math.inf)
+    return (scores.softmax(-1)[..., : len(keys)] * is_seen) @ v, lse.masked_fill(
+        lse < -1e29, -math.inf
+    )
 
 
 def with_gradients(function, tensors):
@@ -91,6 +97,98 @@ def test_a_bias_that_broadcasts_has_its_gradient(new, variant, shape, dtype):
         lambda *args: plainly(*args, is_causal=True)[0],
         [new(2, 3, 40, 16), new(2, 3, 50, 16), new(2, 3, 50, 16), new(*shape, dtype=dtype)],
     )
+
+
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("queries", [3, 150])
+@pytest.mark.parametrize("softcap", [None, 1.5, 1000])
+def test_a_softcap_and_sinks_have_their_gradients(new, variant, dtype, queries, softcap):
+    options = {"is_causal": True, "align": "bottom_right", "softcap": softcap}
+    sizes = [(2, 4, queries, 32), (2, 2, 130, 32), (2, 2, 130, 32), (queries, 130), (4,)]
+    assert_alike(
+        lambda *x: attend(*x[:4], sinks=x[4] + 3, enable_gqa=True, variant=variant, **options),
+        lambda *x: plainly(*x[:4], sinks=x[4] + 3, **options)[0],
+        [new(*size, dtype=dtype) for size in sizes],
+    )
+
+
+@pytest.mark.parametrize("variant", OURS)
+def test_sinks_in_f32_that_take_nothing_or_everything(new, platform, variant):
+    qkv = [new(1, 2, 70, 64) for _ in range(3)]
+    sinks = torch.tensor([-math.inf, 1e9], device=platform, requires_grad=True)
+    found = with_gradients(lambda *x: attend(*x[:3], sinks=x[3], variant=variant), [*qkv, sinks])
+    for ours, without in zip(found, with_gradients(attend, qkv), strict=False):
+        torch.testing.assert_close(ours[:, 0], without[:, 0], atol=0.02, rtol=0.02)
+        assert not ours[:, 1].any()
+    assert found[4].tolist() == [0, 0]
+
+
+def masks(platform, queries, keys):
+    row, key = torch.arange(queries, device=platform)[:, None], torch.arange(keys, device=platform)
+    padding = key < torch.tensor([keys // 3, keys], device=platform).view(2, 1, 1, 1)
+    causal = key <= row + keys - queries
+    wide = torch.randn(queries, keys + 9, device=platform).bfloat16()
+    zeros = torch.zeros(2, 1, queries, keys, device=platform).bfloat16()
+    return {
+        "right padding": padding,
+        "left padding": padding.flip(-1) & causal,
+        "documents": (row + keys - queries) // 170 == key // 170,
+        "for each head": (key // 130 + torch.arange(4, device=platform).view(4, 1, 1)) % 2 == 0,
+        "transposed": (torch.rand(keys, queries, device=platform) > 0.5).mT,
+        "for each query": row % 3 > 0,
+        "a slice of a bias": wide[:, 3 : keys + 3],
+        "a bias for each key": wide[0, :keys].masked_fill(~padding, -math.inf),
+        "a bias for each query": wide[:, :1],
+        "the minimum": zeros.masked_fill(~(padding & causal), torch.finfo(torch.bfloat16).min),
+    }
+
+
+@pytest.mark.parametrize("queries", [2, 333])
+@pytest.mark.parametrize("kind", masks("cpu", 1, 1))
+def test_masks_as_models_make_them(new, platform, kind, queries):
+    mask = masks(platform, queries, 401)[kind]
+    assert_alike(
+        lambda *qkv: attend(*qkv, mask, enable_gqa=True),
+        lambda *qkv: plainly(*qkv, mask)[0],
+        [new(2, 4, queries, 72), new(2, 2, 401, 72), new(2, 2, 401, 72)],
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("queries", "lowest"), [(1, None), (300, None), (300, -math.inf), (300, -3.38e38)]
+)
+def test_keys_that_a_mask_hides_in_whole_tiles_are_not_read(queries, lowest):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs Hopper")
+    qkv = [torch.randn(1, 2, n, 64, device="cuda").bfloat16() for n in (queries, 900, 900)]
+    mask = torch.arange(900, device="cuda") < 200
+    if lowest is not None:
+        mask = torch.where(mask, 0, lowest).bfloat16()
+    wanted = attend(*qkv, mask)
+    qkv[1][:, :, 600:] = qkv[2][:, :, 600:] = math.nan
+    assert torch.equal(attend(*qkv, mask), wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [64, 128, 256])
+def test_a_graph_follows_a_new_mask_in_both_passes(width):
+    q = torch.randn(9, 8, 700, width, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    mask, graph = torch.ones(9, 1, 1, 700, dtype=torch.bool, device="cuda"), torch.cuda.CUDAGraph()
+
+    def step():
+        own = q.detach().requires_grad_()
+        out = attend(own, own, own, mask)
+        return out.detach(), torch.autograd.grad(out, own, out.detach())[0]
+
+    step()
+    with torch.cuda.graph(graph):
+        captured = step()
+    for length in (650, 30):
+        mask[..., length:] = False
+        graph.replay()
+        torch.testing.assert_close(captured, step(), atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("variant", OURS)
@@ -213,6 +311,18 @@ def test_dropout_repeats_from_a_seed_in_every_variant_and_on_every_device(platfo
     others = [kept.roll(1, dim) for dim in range(4)]
     others += [kept.mT, *(kept_weights(platform, seed=s).sign() - 0.75 for s in (-6, 2**32 - 7))]
     assert all(abs((kept * other).mean()) < 0.004 for other in others)
+
+
+def test_dropouts_draws_have_the_moments_of_independent_ones():
+    kept = kept_weights("cpu", seed=11).sign().flatten(0, 1).double()
+    unit = (kept - 0.75) / math.sqrt(0.75 * 0.25)
+    for sums in (unit.sum(1), unit.sum(2)):
+        assert sums.var().item() == pytest.approx(128, rel=0.2)
+    # No two rows, and no two columns, are alike beyond chance.
+    for products in (unit @ unit.mT, unit.mT @ unit):
+        others = products[:, ~torch.eye(128, dtype=torch.bool)] / math.sqrt(128)
+        assert others.std().item() == pytest.approx(1, rel=0.03)
+        assert others.abs().max() < 5.5
 
 
 def test_dropout_follows_pytorchs_seed(platform):
@@ -339,6 +449,39 @@ def test_decoding_reads_only_a_sequences_own_keys(new, platform, variant, dtype,
     torch.testing.assert_close(found.double(), torch.stack(wanted), atol=LIMITS[dtype], rtol=0)
 
 
+@pytest.mark.parametrize("variant", ALL)
+@pytest.mark.parametrize("queries", [1, 5, 70])
+@pytest.mark.parametrize("options", [{}, {"window": 40, "softcap": 2.0}], ids=str)
+def test_several_queries_against_pages(new, platform, variant, queries, options):
+    lengths, size = [1500, 3, 0, 200], 16
+    q, sinks = new(4, queries, 6, 64).detach(), new(6).detach()
+    caches = [new(4 * 100, size, 2, 64).detach() for _ in "kv"]
+    table = torch.randperm(400, device=platform).int().view(4, 100)
+    found = ops.paged_decode_attention(
+        q, *caches, table, offsets(platform, *lengths), sinks=sinks, variant=variant, **options
+    )
+    band = {"is_causal": True, "align": "bottom_right"}
+    band["window_size"] = (options.get("window", 0) - 1, -1)
+    for b, length in enumerate(lengths):
+        own = [q[b], *(cache[table[b]].flatten(0, 1)[:length] for cache in caches)]
+        wanted = plainly(*(t.transpose(0, 1).double() for t in own), sinks=sinks, **band, **options)
+        torch.testing.assert_close(found[b].transpose(0, 1).double(), wanted[0], atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("variant", ALL)
+def test_packed_sequences_with_a_softcap_and_sinks(new, platform, variant):
+    ends = [0, 0, 70, 200]
+
+    def call(function, *given, **options):
+        return lambda *x: function(*x[:3], *given, sinks=x[3], softcap=2.0, **options)[0]
+
+    assert_alike(
+        call(ops.varlen_attention, offsets(platform, *ends), variant=variant),
+        call(by_sequence, ends, ends),
+        [new(*size, dtype=torch.float16) for size in [*[(210, 2, 16)] * 3, (2,)]],
+    )
+
+
 Q, TOKENS, CACHE = torch.ones(1, 2, 4, 8), torch.ones(6, 2, 8), torch.ones(3, 4, 2, 8)
 
 
@@ -359,6 +502,11 @@ def decode(pages, length, **options):
         (lambda: attend(Q, Q, Q, window_size=(-2, 0)), "window_size is"),
         (lambda: attend(Q, Q, Q, dropout_p=1.5), "dropout_p is 1.5"),
         (lambda: attend(Q, Q, Q, dropout_p=0.5, seed=torch.ones(1)), "give one int64"),
+        (lambda: attend(Q, Q, Q, softcap=0.0), "softcap is 0"),
+        (lambda: attend(Q, Q, Q, softcap=math.inf), "softcap is inf"),
+        (lambda: attend(Q, Q, Q, sinks=torch.ones(3)), "one logit for each query head"),
+        (lambda: packed(0, 6, sinks=torch.ones(2).int()), "sinks is Int"),
+        (lambda: decode([0, 1], 5, softcap=-1.0), "softcap is -1"),
         (lambda: packed(0, 4, 2), "offset 2 is out of order"),
         (lambda: packed(0, 7), "offset 7 is out of order or range"),
         (lambda: packed(1, 6), "offset 1 is out of order"),
@@ -383,6 +531,7 @@ def test_bad_input_is_named(variant, call, message):
     [
         ("varlen_attention(x, x, x, i([0, 9, 3]))[0]", "offset 3 is out of order"),
         ("paged_decode_attention(x[:1], x[None], x[None], i([[5]]), i([2]))", "page 5 is out of"),
+        ("paged_decode_attention(x[:1], x[None], x[None], i([[0]]), i([17]))", "length 17 is out"),
     ],
 )
 def test_bad_indices_on_a_gpu_are_named(call, message):
@@ -411,6 +560,18 @@ def test_the_operators_keep_their_contracts(new, platform):
         assert set(torch.library.opcheck(getattr(torch.ops.flbench, op), args).values()) == {
             "SUCCESS"
         }
+
+
+@pytest.mark.parametrize("variant", ["optimized", "stock", "auto"])
+def test_a_softcap_and_sinks_compile_whole(new, variant):
+    def layer(q, sinks):
+        return attend(q, q, q, softcap=2.0, sinks=sinks, variant=variant)
+
+    assert_alike(
+        torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True),
+        lambda q, sinks: plainly(q, q, q, softcap=2.0, sinks=sinks)[0],
+        [new(2, 3, 24, 16, dtype=torch.float32), new(3, dtype=torch.float32)],
+    )
 
 
 @pytest.mark.parametrize("variant", ["optimized", "stock", "auto"])

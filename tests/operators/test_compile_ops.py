@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """flbench.ops under torch.library.opcheck and torch.compile, on the backing devices."""
 
+import json
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import flbench
+from helpers import PREFIX, python
 from operator_calls import CALLS, Call, results_and_gradients
 from small_models import loss_and_gradients, small_model, some_tokens
 
@@ -156,3 +159,11 @@ def test_an_accelerated_model_compiles(platform, keep_logits):
     expected = loss_and_gradients(model, **inputs)
     model.compile(fullgraph=keep_logits, backend="aot_eager")
     torch.testing.assert_close(loss_and_gradients(model, **inputs), expected)
+
+
+def test_compiled_graphs_are_not_shared_with_another_build():
+    code = "import torch, flbench; print(torch.compiler.config.cache_key_tag)"
+    commit = json.loads((PREFIX / "share/flbench/build.json").read_text())["commit"]
+    tag = python(code, TORCH_COMPILE_CACHE_KEY_TAG="mine").stdout.strip()
+    assert tag.startswith("mine")
+    assert tag.endswith(commit)

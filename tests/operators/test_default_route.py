@@ -25,7 +25,17 @@ def variants_of(op):
         ("linear", [(2, 64), (512, 64)], torch.float32, "nowhere"),
         ("linear_swiglu", [(300, 64), (512, 64), (512, 64)], torch.half, "hopper"),
         ("linear_act", [(300, 64), (512, 64)], torch.float32, "nowhere"),
-        ("scaled_dot_product_attention", [(1, 2, 300, 64)] * 3, torch.half, "nowhere"),
+        ("scaled_dot_product_attention", [(1, 2, 300, 64)] * 3, torch.half, "hopper"),
+        ("scaled_dot_product_attention", [(1, 2, 300, 64)] * 3, torch.float32, "nowhere"),
+        ("scaled_dot_product_attention", [(1, 2, 300, 20)] * 3, torch.half, "nowhere"),
+        ("scaled_dot_product_attention", [(1, 2, 90, 64)] * 3, torch.half, "nowhere"),
+        ("scaled_dot_product_attention", [*[(1, 2, 90, 64)] * 3, (90, 90)], torch.half, "hopper"),
+        (
+            "scaled_dot_product_attention",
+            [(9, 8, 1, 64), *[(9, 8, 900, 64)] * 2],
+            torch.half,
+            "nowhere",
+        ),
         (
             "scaled_dot_product_attention",
             [(1, 2, 1, 64), *[(1, 2, 90, 64)] * 2],

@@ -107,7 +107,10 @@ def test_attention(lanes):
     wide = ("head=19", "value_head=133", "mask=bias", "causal=bottom_right", "dropout_pct=20")
     assert kernels("scaled_dot_product_attention", "1x2x70x37", *wide) == {"flash_fma"}
     assert kernels("varlen_attention", "3x2x70x50", "head=16", "window=20") == {"flash_fma"}
-    assert kernels("paged_decode_attention", "2x4x77", "head=24") == {"stretches_fma"}
+    assert kernels("paged_decode_attention", "2x4x77", "head=24") == {"split_kv_fma"}
+    logits = ("head=16", "softcap=2", "sinks=yes")
+    assert kernels("scaled_dot_product_attention", "1x2x40x37", *logits) == {"flash_fma"}
+    assert kernels("paged_decode_attention", "2x2x77", "queries=3", *logits) == {"split_kv_fma"}
 
 
 def test_linear_attention(lanes):

@@ -93,6 +93,21 @@ def attention(width, value_width, dtype, variant):
     padding = q.new_zeros(70, 333)
     padding[:9] = torch.finfo(dtype).min  # the backward takes these queries' softmax again
     with_gradients(dense, *heads_first, padding)
+    hides_tiles = torch.arange(333, device="cuda") < 100
+    with_gradients(partial(dense, attn_mask=hides_tiles), *heads_first)
+    sinks = q.new_ones(4)
+    with_gradients(lambda *x: dense(*x[:3], softcap=2.0, sinks=x[3]), *heads_first, sinks)
+    with_gradients(dense, *(tensor[:, :90] for tensor in heads_first))  # one tile of keys
+    # More uneven tiles than a card has SMs.
+    many = torch.ones(35, 4, 130, width, dtype=dtype, device="cuda")
+    with_gradients(partial(dense, is_causal=True), many, many, many)
+    # Split-KV: in a cluster, with a second kernel, and with splits shared out by length.
+    dense(heads_first[0][:, :3], *heads_first[1:], hides_tiles)
+    long = [tensor.repeat(16, 1, 1) for tensor in (k, v)]
+    dense(heads_first[0][:, :1], *(tensor.transpose(0, 1) for tensor in long))
+    table = torch.arange(332, device="cuda").int().view(4, 83)
+    caches = (tensor.unflatten(0, (-1, 16)) for tensor in long)
+    ours.paged_decode_attention(q[:8].unflatten(0, (4, 2)), *caches, table, 4 * ends, **named)
     pages = torch.arange(8, device="cuda").int().view(4, 2).repeat(1, 5)
     caches = (tensor.unflatten(0, (9, 37)) for tensor in (k, v))
     ours.paged_decode_attention(q[:4], *caches, pages, ends, **named)

@@ -3,6 +3,8 @@
 // Floats, and the softmax needs no sum across lanes.
 #pragma once
 
+#include <cfloat>
+
 #include "ops_optimized/attention/cpu/rows.h"
 #include "ops_optimized/attention/tile_slots.h"
 
@@ -10,6 +12,13 @@ namespace flbench::attention {
 inline namespace CPU_CAPABILITY {
 
 constexpr int BLOCK_KEYS = 64;
+
+/// Where an online softmax starts: with its sink alone, which is -inf if there is none. The maximum
+/// is finite, so that masked scores give 0 and not NaN.
+inline std::pair<Floats, Floats> max_and_sum_of(float sink) {
+  const float row_max = std::max(-FLT_MAX, sink);
+  return {row_max, std::exp(sink - row_max)};
+}
 
 struct Block {
   Block(const Attention& p, const Sequence& s, int head, int query)
@@ -49,10 +58,18 @@ struct Block {
     return {scratch.data(), rows.width, 1};
   }
 
-  /// Computes the scaled scores, adds the mask, and sets those of unseen keys to -inf.
-  void make_scores(Scalars k, Buffer& q, Buffer& scores) const {
+  float sink() const { return p.logits.sink<c10::Half, c10::BFloat16>(head); }
+
+  /// Computes the scaled and capped scores, adds the mask, and sets those of unseen keys to -inf.
+  /// With a softcap, `cap_slopes` gets its derivative.
+  void make_scores(Scalars k, Buffer& q, Buffer& scores, Buffer* cap_slopes = nullptr) const {
     gemm(k, {&q[0]}, keys, p.q.width, {&scores[0]}, false);
     for (int j = 0; j < keys; ++j) scores[j] = scores[j] * p.scale;
+    for (int i = 0; p.logits.softcap > 0 && i < keys * LANES; i += cpu::Vec::size()) {
+      const cpu::Vec squashed = (cpu::Vec::loadu(scores.data() + i) / p.logits.softcap).tanh();
+      (squashed * p.logits.softcap).store(scores.data() + i);
+      if (cap_slopes != nullptr) (cpu::Vec(1) - squashed * squashed).store(cap_slopes->data() + i);
+    }
     for (int lane = 0; p.mask.data != nullptr && lane < queries; ++lane) {
       for (int j = 0; j < keys; ++j)
         scores.data()[j * LANES + lane] +=

@@ -2,7 +2,7 @@
 // The general kernels in SIMT fp32 arithmetic: for f32, and for cards with no mma.sync. Tiles are
 // widened as they are loaded, so one build serves every type.
 #include "ops_optimized/attention/gpu/general_backward.cuh"
-#include "ops_optimized/attention/gpu/split_kv_decode.cuh"
+#include "ops_optimized/attention/gpu/general_decode.cuh"
 
 namespace flbench::attention {
 namespace {
@@ -73,7 +73,7 @@ KernelResult fma_backward(const KernelCall& call, const Attention& p) {
 }
 
 KernelResult fma_decode(const KernelCall& call, const Paged& p) {
-  return decode<SimtMma>(call, "stretches_fma", p);
+  return decode<SimtMma>(call, "split_kv_fma", p);
 }
 
 }  // namespace flbench::attention

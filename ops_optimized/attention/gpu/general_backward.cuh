@@ -9,24 +9,27 @@
 
 namespace flbench::attention {
 
-/// A query's log-sum-exp in two parts, so that a large maximum cannot swamp the logarithm. The
-/// saved lse serves as the maximum unless it is_coarse().
-struct alignas(8) Normalizer {
-  /// A fully masked query has probabilities of zero, and so no gradient.
-  __device__ float probability(float score) const {
-    constexpr float LOG2_OF_E = 1.4426950408889634F;
-    const float exponent = fmaf(score - row_max, LOG2_OF_E, -log2_total);
-    return score == -INFINITY ? 0 : gpu::Math<float>::exp2_in_range(exponent);
-  }
-
-  float row_max, log2_total;
-};
-
 /// What the first kernel leaves for the second, for each query.
 struct QueryStatistics {
   Normalizer* normalizers;
   float* deltas;  ///< The sum of dout * out.
 };
+
+template <int COUNT>
+__device__ void find_cap_slopes(const float (&capped)[COUNT], const Logits& logits,
+                                float (&slopes)[COUNT]) {
+  if (logits.softcap == 0) return;
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) slopes[i] = logits.cap_slope(capped[i]);
+}
+
+template <int COUNT>
+__device__ void multiply_by_cap_slopes(float (&dscores)[COUNT], const Logits& logits,
+                                       const float (&slopes)[COUNT]) {
+  if (logits.softcap == 0) return;
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) dscores[i] *= slopes[i];
+}
 
 /// Repeats the online softmax of a block's queries, and replaces the normalizers that are coarse.
 template <class Mma>
@@ -35,13 +38,15 @@ __device__ void recompute_normalizers(Normalizer (&normalizers)[2], const Attent
                                       const SmemTile<Mma>& q, const SmemTile<Mma>& k) {
   constexpr int KEYS = Mma::BLOCK_N;
   OnlineSoftmax softmax;
+  for (int h = 0; h < 2; ++h) softmax.add_sink(h, sink_of(p.logits, head));
   float no_acc[ACC_COLUMNS / 2] = {};
   for (int key = s.first_key(query); key < end; key += KEYS) {
     k.load(p.k, p.dtype, end - key, s.batch, head / p.group, s.k_row + key);
     wait_for_tiles();
     float scores[KEYS / 2];
     Mma::gemm_ss(scores, q, k);
-    scale_and_mask<false>(scores, p, s, head, query, key);
+    scale_and_cap(scores, p.scale, p.logits);
+    apply_mask<false>(scores, p, s, head, query, key);
     softmax.update(scores, no_acc);
     __syncthreads();
   }
@@ -49,6 +54,32 @@ __device__ void recompute_normalizers(Normalizer (&normalizers)[2], const Attent
   for (int h = 0; h < 2; ++h) {
     const float row_sum = Fragment::quad_sum(softmax.row_sum[h]);
     if (is_coarse(normalizers[h].row_max)) normalizers[h] = {softmax.row_max[h], log2f(row_sum)};
+  }
+}
+
+/// That alone, for the Hopper backward. Most blocks have no coarse lse, and end at once.
+template <class Mma>
+__global__ void __launch_bounds__(MAX_THREADS)
+    normalizers_kernel(const Attention p, Normalizer* results) {
+  gpu::launch_dependents();
+  const WorkTile work(p, Side::Queries, p.q.heads, 1);
+  const Sequence& s = work.tile.sequence;
+  const int query = work.tile.first;
+  const auto place = [&](int half) {
+    return p.place(s, work.head, min(query + Fragment::row(half), s.queries - 1));
+  };
+  Normalizer normalizers[] = {{p.lse[place(0)], 0}, {p.lse[place(1)], 0}};
+  if (!__syncthreads_or(is_coarse(normalizers[0].row_max) || is_coarse(normalizers[1].row_max)))
+    return;
+  const auto q = SmemTile<Mma>::first(block_m(), p.q.width);
+  q.load(p.q, p.dtype, s.queries - query, s.batch, work.head, query);
+  recompute_normalizers(normalizers, p, s, work.head, query,
+                        s.key_end(min(query + block_m(), s.queries) - 1), q,
+                        q.next(Mma::BLOCK_N, p.k.width));
+#pragma unroll
+  for (int h = 0; h < 2; ++h) {
+    if (Fragment::column(0) == 0 && query + Fragment::row(h) < s.queries)
+      results[place(h)] = normalizers[h];
   }
 }
 
@@ -93,6 +124,9 @@ __global__ void __launch_bounds__(MAX_THREADS)
     if (work.column + Fragment::column(0) != 0 || row >= s.queries) continue;
     statistics.normalizers[p.place(s, head, row)] = normalizers[h];
     statistics.deltas[p.place(s, head, row)] = delta[h];
+    if (p.dsinks != nullptr)
+      p.dsinks[p.place(s, head, row)] =
+          -normalizers[h].probability(sink_of(p.logits, head)) * delta[h];
   }
 
   // Each tile is loaded while the other is in use.
@@ -110,7 +144,10 @@ __global__ void __launch_bounds__(MAX_THREADS)
     wait_for_tiles();
     load(v, p.v, key + KEYS);
     Mma::gemm_ss(scores, q, k);
-    scale_and_mask<false>(scores, p, s, head, query, key);
+    float cap_slopes[KEYS / 2];
+    scale_and_cap(scores, p.scale, p.logits);
+    find_cap_slopes(scores, p.logits, cap_slopes);
+    apply_mask<false>(scores, p, s, head, query, key);
     if (p.seed != nullptr)
       apply_dropout(dscores, dropout_mask<false, KEYS / 2>(p, s, head, query, key));
 #pragma unroll
@@ -128,6 +165,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
                     dscores[i]);
       }
     }
+    multiply_by_cap_slopes(dscores, p.logits, cap_slopes);
     Mma::gemm_rs(acc, dscores, k.part(work.column));
   }
 
@@ -173,7 +211,10 @@ __global__ void __launch_bounds__(MAX_THREADS)
       wait_for_tiles();
       dout.load(p.dout, p.dtype, end - query, s.batch, head, s.q_row + query);
       Mma::gemm_ss(probs, k, q);
-      scale_and_mask<true>(probs, p, s, head, query, key);
+      float cap_slopes[QUERIES / 2];
+      scale_and_cap(probs, p.scale, p.logits);
+      find_cap_slopes(probs, p.logits, cap_slopes);
+      apply_mask<true>(probs, p, s, head, query, key);
       if (threadIdx.x < QUERIES) {
         normalizers[threadIdx.x] = own_normalizer;
         delta[threadIdx.x] = own_delta;
@@ -189,6 +230,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
         dscores[i] = probs[i] * (dscores[i] * p.dropout.gain - delta[Fragment::column(i)]);
       }
       if (p.seed != nullptr) apply_dropout(probs, kept);
+      multiply_by_cap_slopes(dscores, p.logits, cap_slopes);
       Mma::gemm_rs(dk, dscores, q.part(work.column));
       __syncthreads();
       if (const int next = query + QUERIES; next < end)

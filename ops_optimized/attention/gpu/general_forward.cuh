@@ -9,16 +9,24 @@
 
 namespace flbench::attention {
 
-/// Scales a tile of Q K', adds the mask, and sets the scores of unseen keys to -inf.
-/// `IS_TRANSPOSED` says that the block's rows are the keys.
+/// Scales a tile of Q K', and applies any softcap.
+template <int COUNT>
+__device__ void scale_and_cap(float (&scores)[COUNT], float scale, const Logits& logits) {
+#pragma unroll
+  for (float& score : scores) score *= scale;
+  if (logits.softcap == 0) return;
+#pragma unroll
+  for (float& score : scores) score = logits.capped(score);
+}
+
+/// Adds the mask, and sets the scores of unseen keys to -inf. `IS_TRANSPOSED` says that the block's
+/// rows are the keys.
 template <bool IS_TRANSPOSED, int COUNT>
-__device__ void scale_and_mask(float (&scores)[COUNT], const Attention& p, const Sequence& s,
-                               int head, int query, int key) {
+__device__ void apply_mask(float (&scores)[COUNT], const Attention& p, const Sequence& s, int head,
+                           int query, int key) {
   const int rows = block_m();
   const bool is_unmasked = IS_TRANSPOSED ? s.sees_all(query, 2 * COUNT, key, rows)
                                          : s.sees_all(query, rows, key, 2 * COUNT);
-#pragma unroll
-  for (float& score : scores) score *= p.scale;
   const auto query_of = [&](int i) {
     return query + (IS_TRANSPOSED ? Fragment::column(i) : Fragment::row(Fragment::half(i)));
   };
@@ -115,13 +123,15 @@ __global__ void __launch_bounds__(MAX_THREADS) flash_forward_kernel(const Attent
   k.load(p.k, p.dtype, end - begin, s.batch, key_head, s.k_row + begin);
 
   OnlineSoftmax softmax;
+  for (int h = 0; h < 2; ++h) softmax.add_sink(h, sink_of(p.logits, work.head));
   float acc[ACC_COLUMNS / 2] = {};
   wait_for_tiles();
   for (int key = begin; key < end; key += KEYS) {
     v.load(p.v, p.dtype, end - key, s.batch, key_head, s.k_row + key);
     float scores[KEYS / 2];
     Mma::gemm_ss(scores, q, k);
-    scale_and_mask<false>(scores, p, s, work.head, query, key);
+    scale_and_cap(scores, p.scale, p.logits);
+    apply_mask<false>(scores, p, s, work.head, query, key);
     softmax.update(scores, acc);
     if (p.seed != nullptr)
       apply_dropout(scores, dropout_mask<false, KEYS / 2>(p, s, work.head, query, key));

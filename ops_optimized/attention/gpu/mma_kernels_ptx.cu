@@ -2,7 +2,7 @@
 // The general kernels on the tensor cores, by mma.sync. The accumulator's layout is also that of
 // the next GEMM's A operand, so P is rounded in registers and never stored.
 #include "ops_optimized/attention/gpu/general_backward.cuh"
-#include "ops_optimized/attention/gpu/split_kv_decode.cuh"
+#include "ops_optimized/attention/gpu/general_decode.cuh"
 #include "ops_optimized/common/gpu/mma.cuh"
 
 namespace flbench::attention {
@@ -92,9 +92,21 @@ KernelResult mma_backward(const KernelCall& call, const Attention& p) {
   });
 }
 
+KernelResult mma_normalizers(const KernelCall& call, const Attention& p, Normalizer* normalizers) {
+  return with_tensor_cores(call, p.dtype, [&](auto mma_type) {
+    using Mma = decltype(mma_type);
+    const gpu::BlockShape shape = largest_block(
+        normalizers_kernel<Mma>, MAX_THREADS,
+        [&](int rows) { return SmemTile<Mma>::bytes(rows + Mma::BLOCK_N, p.q.width); });
+    return gpu::launch_shaped(call, "normalizers", normalizers_kernel<Mma>,
+                              WorkTile::blocks(p, Side::Queries, shape, p.q.heads, 1), shape, p,
+                              normalizers);
+  });
+}
+
 KernelResult mma_decode(const KernelCall& call, const Paged& p) {
   return with_tensor_cores(call, p.dtype, [&](auto mma_type) {
-    return decode<decltype(mma_type)>(call, "stretches_mma", p);
+    return decode<decltype(mma_type)>(call, "split_kv_mma", p);
   });
 }
 

@@ -165,6 +165,12 @@ __device__ void write_row(const Rows& target, DType dtype, int64_t offset, int c
 
 /// The online softmax of a thread's two rows, updated a tile at a time.
 struct OnlineSoftmax {
+  /// Starts a row with its sink, which is -inf if there is none.
+  __device__ void add_sink(int half, float sink) {
+    row_max[half] = fmaxf(sink, -FLT_MAX);
+    row_sum[half] = threadIdx.x % 4 == 0 ? gpu::Math<float>::exp(sink - row_max[half]) : 0;
+  }
+
   /// Turns scores into unnormalized probabilities, and rescales `acc` to the new maximum.
   template <int COUNT>
   __device__ void update(float (&scores)[COUNT], float (&acc)[ACC_COLUMNS / 2]) {

@@ -51,8 +51,8 @@ def _refuse_overrides(*operands: Tensor | None) -> None:
         ):
             raise TypeError(
                 f"scaled_dot_product_attention: a {type(operand).__name__} works only with "
-                "PyTorch's own arguments; give plain tensors with window_size, align or seed, "
-                "or with both a mask and is_causal"
+                "PyTorch's own arguments; give plain tensors with window_size, align, seed, "
+                "softcap or sinks, or with both a mask and is_causal"
             )
 
 
@@ -70,6 +70,8 @@ def scaled_dot_product_attention(
     window_size: Sequence[int] = (-1, -1),
     seed: int | Tensor | None = None,
     deterministic: bool = False,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
     variant: str | None = None,
 ) -> Tensor:
     """As torch.nn.functional.scaled_dot_product_attention. A mask may go with `is_causal`.
@@ -78,11 +80,14 @@ def scaled_dot_product_attention(
     `window_size` is how many keys it sees before and after that one, with -1 for all. Dropout with
     one `seed` keeps the same weights in every call. `deterministic` makes the backward repeat bit
     for bit.
+
+    `softcap` turns each scaled score x into softcap * tanh(x / softcap), before the mask. `sinks`
+    has one more logit for each head's softmax, which has no value.
     """
     # Any other call needs a seed, or more dimensions.
     if dropout_p == 0 and seed is None and type(query) is Tensor and query.ndim == 4:
         usual = (query, key, value, attn_mask, 0.0, is_causal, scale, enable_gqa, align)
-        done = direct(_DENSE, *usual, window_size, None, deterministic, variant)
+        done = direct(_DENSE, *usual, window_size, None, deterministic, softcap, sinks, variant)
         if done is not None:
             return done
     has_window = tuple(window_size) != (-1, -1)
@@ -91,7 +96,7 @@ def scaled_dot_product_attention(
             raise ValueError("attn_mask is a CausalBias; leave is_causal out")
         if corner := alignment_of(attn_mask, query, key):
             attn_mask, is_causal, align = None, True, corner
-    is_pytorchs = not has_window and seed is None
+    is_pytorchs = not has_window and seed is None and softcap is None and sinks is None
     is_pytorchs &= not is_causal or (attn_mask is None and align == "top_left")
     if declines("scaled_dot_product_attention", variant, query, key, value, attn_mask):
         if is_pytorchs:
@@ -129,6 +134,8 @@ def scaled_dot_product_attention(
         window_size=window_size,
         seed=_seed(seed, dropout_p, query, "stock" if is_stocks else variant),
         deterministic=deterministic,
+        softcap=softcap,
+        sinks=sinks,
         variant=variant,
     )[0]
     return result.squeeze(tuple(range(lacking))) if lacking else result
@@ -149,6 +156,8 @@ def varlen_attention(
     window_size: Sequence[int] = (-1, -1),
     seed: int | Tensor | None = None,
     deterministic: bool = False,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
     variant: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention within each of some sequences that lie end to end in [tokens, heads, channels].
@@ -170,6 +179,8 @@ def varlen_attention(
         window_size=window_size,
         seed=_seed(seed, dropout_p, query, None),
         deterministic=deterministic,
+        softcap=softcap,
+        sinks=sinks,
         variant=variant,
     )
     return results
@@ -184,19 +195,36 @@ def paged_decode_attention(
     *,
     scale: float | None = None,
     window: int | None = None,
+    softcap: float | None = None,
+    sinks: Tensor | None = None,
     variant: str | None = None,
 ) -> Tensor:
     """One query for each sequence, [batch, heads, channels], against its `lengths[b]` cached keys.
 
     The caches are [pages, page size, key heads, channels], and block_table[b] lists sequence b's
     pages in order. That and `lengths` are int32. With a `window`, only so many last keys are seen.
+
+    `query` may be [batch, queries, heads, channels]. Those are the sequence's last tokens, whose
+    keys are in the cache already, and none sees a later one.
     """
+    if query.ndim == 3:
+        usual = (query, key_cache, value_cache, block_table, lengths, scale, window)
+        if (
+            done := direct("paged_decode_attention", *usual, softcap, sinks, 1, variant)
+        ) is not None:
+            return done
+    has_several = query.ndim == 4
     result: Tensor = torch.ops.flbench.paged_decode_attention.default(
-        *cast(query, key_cache, value_cache),
+        *cast(query.flatten(0, 1) if has_several else query, key_cache, value_cache),
         block_table,
         lengths,
         scale=scale,
         window=window,
+        softcap=softcap,
+        sinks=sinks,
+        queries=query.shape[1] if has_several else 1,
         variant=variant,
     )
+    if has_several:
+        return result.unflatten(0, query.shape[:2])
     return result

@@ -40,6 +40,13 @@ __device__ inline void tma_load(void* shared, const CUtensorMap& map, Span span,
       : "memory");
 }
 
+/// Brings a box into L2.
+__device__ inline void tma_prefetch(const CUtensorMap& map, Span span, BoxCoord at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               "r"(at.column), "r"(span.first_row + at.row), "r"(at.plane), "r"(span.fourth),
+               "r"(span.fifth));
+}
+
 __device__ inline void tma_store(const void* shared, const CUtensorMap& map, Span span,
                                  BoxCoord at) {
   asm volatile(

@@ -85,11 +85,22 @@ __device__ inline void tma_store(const void* shared, const CUtensorMap& map, Box
       : "memory");
 }
 
-/// Atomically adds contiguous floats to those in global memory. tma_store_wait() covers it.
+/// Makes this thread's bulk stores and reductions since the last one a group, for tma_store_wait().
+__device__ inline void tma_store_commit() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/// A bulk store of contiguous bytes. It needs a commit.
+__device__ inline void bulk_store(const void* shared, void* global, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(global),
+               "r"(shared_address(shared)), "r"(bytes)
+               : "memory");
+}
+
+/// Atomically adds contiguous floats to those in global memory. It needs a commit.
 __device__ inline void bulk_reduce_add(const void* shared, float* global, int bytes) {
   asm volatile(
-      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2; "
-      "cp.async.bulk.commit_group;" ::"l"(global),
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),
       "r"(shared_address(shared)), "r"(bytes)
       : "memory");
 }

@@ -174,9 +174,12 @@ __device__ void wgmma_ss(float (&acc)[COUNT], uint64_t a, uint64_t b, bool accum
 /// must not change until the group has completed.
 template <class T, bool B_K_MAJOR, int COUNT>
 __device__ void wgmma_rs(float (&acc)[COUNT], const uint32_t* a, uint64_t b, bool accumulate) {
-  static_assert((COUNT == 8 || COUNT % 32 == 0) && COUNT <= 128 && sizeof(T) == 2);
+  static_assert(sizeof(T) == 2 && COUNT <= 128);
+  static_assert(COUNT == 8 || COUNT == 40 || COUNT == 48 || COUNT % 32 == 0);
   FLBENCH_WGMMA_RS_OF(8, "16", "{%8, %9, %10, %11}, %12", "%13", "%14")
   FLBENCH_WGMMA_RS_OF(32, "64", "{%32, %33, %34, %35}, %36", "%37", "%38")
+  FLBENCH_WGMMA_RS_OF(40, "80", "{%40, %41, %42, %43}, %44", "%45", "%46")
+  FLBENCH_WGMMA_RS_OF(48, "96", "{%48, %49, %50, %51}, %52", "%53", "%54")
   FLBENCH_WGMMA_RS_OF(64, "128", "{%64, %65, %66, %67}, %68", "%69", "%70")
   FLBENCH_WGMMA_RS_OF(96, "192", "{%96, %97, %98, %99}, %100", "%101", "%102")
   FLBENCH_WGMMA_RS_OF(128, "256", "{%128, %129, %130, %131}, %132", "%133", "%134")

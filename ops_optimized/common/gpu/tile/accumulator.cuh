@@ -17,13 +17,18 @@ __device__ inline int lane() {
   return threadIdx.x % 32;
 }
 
+/// Which of a lane's two rows has value i of an accumulator.
+__device__ constexpr int half_of(int i) {
+  return i / 2 % 2;
+}
+
 /// It holds up to `COLUMNS`. A narrower tile uses the first values, and leaves the rest undefined.
 template <int COLUMNS>
 struct Accumulator {
   static constexpr int COUNT = COLUMNS / 2;
 
   /// Where this lane's values[i] lies. Values 2 j and 2 j + 1 are neighbours in a row.
-  __device__ static int row(int i) { return lane() / 4 + i / 2 % 2 * 8; }
+  __device__ static int row(int i) { return lane() / 4 + half_of(i) * 8; }
   __device__ static int column(int i) { return i / 4 * 8 + lane() % 4 * 2 + i % 2; }
 
   /// Calls `body(i)` for every STEP-th value of the first `width` columns, rounded up to `GROUP`.

@@ -44,6 +44,15 @@ struct SharedTile {
                             words);
   }
 
+  /// The same in the order of a B operand: both halves of K for the upper lines, then for the
+  /// lower.
+  __device__ void load_b_fragment(int line, int k, uint32_t (&words)[4]) const {
+    line += lane() / 16 * 8;
+    k += lane() / 8 % 2 * 8;
+    mma::ldmatrix<!K_MAJOR>(K_MAJOR ? vector(line + lane() % 8, k) : vector(line, k + lane() % 8),
+                            words);
+  }
+
   char* data;
 };
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-// Flash-decoding (split-KV) against a paged KV cache. The bound is reading the cache, so each key
+// Flash-decoding (split-KV) against a paged KV cache, for any type and strides. Each query is
+// taken alone. The bound is reading the cache, so each key
 // is read once for all the query heads of its GQA group, which are packed as the rows of one GEMM.
 // Splitting a sequence's keys among blocks lets even a small batch saturate the bandwidth. Each
 // warp has one KV head, and always has keys or values in flight. A block's heads are neighbours in
@@ -12,8 +13,9 @@ namespace flbench::attention {
 
 /// The partial results of each head and split: the unnormalized output, the maximum and the sum.
 struct Splits {
-  __device__ float* of(const Paged& p, int batch, int head, int split) const {
-    return data + ((int64_t{batch} * p.q.heads + head) * count + split) * (p.v.width + 2);
+  /// `token` counts the queries of all sequences.
+  __device__ float* of(const Paged& p, int token, int head, int split) const {
+    return data + ((int64_t{token} * p.q.heads + head) * count + split) * (p.v.width + 2);
   }
 
   float* data;
@@ -46,9 +48,11 @@ __global__ void __launch_bounds__(MAX_HEADS* FLBENCH_GPU_LANES)
   const int first_row = next(tiles_in(p.group, block_m())) * block_m();
   const int key_head = next(p.k.heads / blockDim.y) * blockDim.y + threadIdx.y;
   const int split = next(splits.count);
+  const int token = index;
+  const int query = next(p.q.rows);
   const int batch = index;
-  const int begin = p.first_key(batch) + split * splits.keys;
-  const int end = min(p.key_end(batch), begin + splits.keys);
+  const int begin = p.first_key(batch, query) + split * splits.keys;
+  const int end = min(p.key_end(batch, query), begin + splits.keys);
   if (begin >= end) return;
 
   const int head = key_head * p.group + first_row;
@@ -66,7 +70,8 @@ __global__ void __launch_bounds__(MAX_HEADS* FLBENCH_GPU_LANES)
     __syncthreads();
     k.load(p.k, p.dtype, end - key, [&](int r) { return offsets[0][r]; });
   };
-  q.load(p.q, p.dtype, p.group - first_row, [&](int r) { return p.q.offset(batch, head + r, 0); });
+  q.load(p.q, p.dtype, p.group - first_row,
+         [&](int r) { return p.q.offset(batch, head + r, query); });
   load_keys(begin, p.page_of(batch, own_key(begin)));
 
   OnlineSoftmax softmax;
@@ -80,7 +85,8 @@ __global__ void __launch_bounds__(MAX_HEADS* FLBENCH_GPU_LANES)
     key + KEYS < end ? load_keys(key + KEYS, next_page) : gpu::async_copy::commit();
 #pragma unroll
     for (int i = 0; i < KEYS / 2; ++i)
-      scores[i] = key + Fragment::column(i) < end ? scores[i] * p.scale : -INFINITY;
+      scores[i] =
+          key + Fragment::column(i) < end ? p.logits.capped(scores[i] * p.scale) : -INFINITY;
     softmax.update(scores, acc);
     wait_for_tiles<1>();
     Mma::gemm_rs(acc, scores, v.part(column));
@@ -91,7 +97,7 @@ __global__ void __launch_bounds__(MAX_HEADS* FLBENCH_GPU_LANES)
   for (int h = 0; h < 2; ++h) {
     const float row_sum = Fragment::quad_sum(softmax.row_sum[h]);
     if (first_row + Fragment::row(h) >= p.group) continue;
-    float* result = splits.of(p, batch, head + Fragment::row(h), split);
+    float* result = splits.of(p, token, head + Fragment::row(h), split);
 #pragma unroll
     for (int i = 0; i < ACC_COLUMNS / 2; ++i) {
       if (Fragment::half(i) == h && column + Fragment::column(i) < p.v.width)
@@ -103,21 +109,23 @@ __global__ void __launch_bounds__(MAX_HEADS* FLBENCH_GPU_LANES)
   }
 }
 
-/// A block for each sequence and head, and a thread for each channel.
+/// A block for each query and head, and a thread for each channel.
 template <class Mma>
 __global__ void combine_kernel(const Paged p, const Splits splits) {
-  const int batch = blockIdx.x / p.q.heads;
+  const int token = blockIdx.x / p.q.heads;
+  const int batch = token / p.q.rows, query = token % p.q.rows;
   const int head = blockIdx.x % p.q.heads;
-  const int count = tiles_in(p.key_end(batch) - p.first_key(batch), splits.keys);
+  const int count = tiles_in(p.key_end(batch, query) - p.first_key(batch, query), splits.keys);
   const int width = p.v.width;
   gpu::grid_dependency_wait();
-  float row_max = -FLT_MAX, row_sum = 0, out = 0;
+  const float sink = sink_of(p.logits, head);
+  float row_max = fmaxf(sink, -FLT_MAX), row_sum = gpu::Math<float>::exp(sink - row_max), out = 0;
   constexpr int UNROLL = 8;
   for (int first = 0; first < count; first += UNROLL) {
     float split_max[UNROLL], split_sum[UNROLL], split_out[UNROLL];
 #pragma unroll
     for (int i = 0; i < UNROLL; ++i) {
-      const float* result = splits.of(p, batch, head, min(first + i, count - 1));
+      const float* result = splits.of(p, token, head, min(first + i, count - 1));
       split_max[i] = result[width];
       split_sum[i] = result[width + 1];
       split_out[i] = result[threadIdx.x];
@@ -132,7 +140,7 @@ __global__ void combine_kernel(const Paged p, const Splits splits) {
       row_max = new_max;
     }
   }
-  Mma::write(p.out.data, p.dtype, p.out.offset(batch, head, 0) + threadIdx.x,
+  Mma::write(p.out.data, p.dtype, p.out.offset(batch, head, query) + threadIdx.x,
              row_sum == 0 ? 0 : out / row_sum);
 }
 
@@ -151,17 +159,18 @@ KernelResult decode(const KernelCall& call, const char* name, const Paged& p) {
       gpu::capacity(reinterpret_cast<const void*>(split_kv_kernel<Mma>), shape);
   if (resident == 0) return declined(TOO_WIDE);
   const int parts = tiles_in(p.v.width, ACC_COLUMNS);
-  const int64_t each = int64_t{p.batches} * (p.k.heads / heads) * tiles_in(p.group, ROWS) * parts;
+  const int64_t tokens = int64_t{p.batches} * p.q.rows;
+  const int64_t each = tokens * (p.k.heads / heads) * tiles_in(p.group, ROWS) * parts;
   const int most = std::min(p.most_keys(), p.left + 1);
   const int wanted = std::max<int64_t>(1, WAVES * resident / each);
   const int keys = KEYS * std::max(MIN_STEPS, tiles_in(tiles_in(most, KEYS), wanted));
   Splits splits{nullptr, tiles_in(most, keys), keys};
   splits.data = static_cast<float*>(
-      call.workspace(sizeof(float) * p.batches * p.q.heads * splits.count * (p.v.width + 2)));
+      call.workspace(sizeof(float) * tokens * p.q.heads * splits.count * (p.v.width + 2)));
   const KernelResult first = gpu::launch_shaped(call, name, split_kv_kernel<Mma>,
                                                 each * splits.count, shape, p, splits, parts);
   if (first.code != KernelResult::Ran) return first;
-  return gpu::launch_shaped(call, name, combine_kernel<Mma>, int64_t{p.batches} * p.q.heads,
+  return gpu::launch_shaped(call, name, combine_kernel<Mma>, tokens * p.q.heads,
                             {dim3(p.v.width), 0, 1, gpu::has_clusters(call)}, p, splits);
 }
 

@@ -2,26 +2,21 @@
 // The Hopper kernels' causal, sliding-window and sequence-length mask, on a warp's 16 rows.
 #pragma once
 
-#include "ops_optimized/attention/gpu/tma_tile.cuh"
+#include "ops_optimized/attention/gpu/wgmma/operands.cuh"
 
 namespace flbench::attention {
 
-/// Which of the thread's two rows has acc[i].
-__device__ constexpr int half_of(int i) {
-  return i / 2 % 2;
-}
-
 /// Row r sees the columns from r + `low` to r + `high`, if it is under `rows` and they are under
 /// `columns`.
-struct Mask {
-  __device__ Mask from(int row, int column) const {
+struct Band {
+  __device__ Band from(int row, int column) const {
     return {low + row - column, high + row - column, rows - row, columns - column};
   }
 
   /// Sets the other scores to -inf. Most tiles have none, and cost two comparisons.
   template <int COUNT>
   __device__ void apply(float (&scores)[COUNT]) const {
-    const int row = threadIdx.x % LANES / 4;
+    const int row = lane() / 4;
     const int own = threadIdx.x % 4 * 2;
     if (low + WARP_ROWS > 1 || rows < WARP_ROWS) {
       const int least[] = {row < rows ? row + low - own : UNLIMITED,

@@ -67,9 +67,17 @@ else
   part attention run scaled_dot_product_attention "${heavy[@]}" --peers sdpa_flash,sdpa_cudnn
   part packed_and_paged run varlen_attention paged_decode_attention "${heavy[@]}"
   part sdpa_window run "${causal[@]}" --shape 1x16x8192x8192 --param head=128 --param window=1024
-  # The two known weak spots: too few tiles in the backward, and the fallback to mma.sync.
+  # Attention as models call it: few KV heads, wide and odd heads, masks, dropout and decoding.
+  dense=(scaled_dot_product_attention --dtype bf16 "${heavy[@]}")
   part sdpa_short_gqa run "${causal[@]}" --shape 1x32x2048x2048 --param head=128 --param group=4
   part sdpa_wide_heads run "${causal[@]}" --shape 2x8x4096x4096 --param head=256
+  part sdpa_odd_heads run "${dense[@]}" --shape 12x16x729x729 --param head=72
+  part sdpa_masks run "${dense[@]}" --shape 12x16x700x700 --param mask=keys,shared_bias
+  part sdpa_dropout run "${dense[@]}" --shape 12x16x700x700 --param dropout_pct=10
+  part sdpa_decode run "${dense[@]}" --shape 8x32x1x5000,8x32x4x5000 --pass forward \
+    --param head=128 --param group=4
+  part paged_long run paged_decode_attention --dtype bf16 "${heavy[@]}" --shape 1x32x32768 \
+    --param head=128 --param group=4
   part steps run "${steps[@]}" "${heavy[@]}" "${fla[@]}"
   part delta_rules run "${delta_rules[@]}" --pass forward "${heavy[@]}" --peers fla
   part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}" "${fla[@]}"

@@ -4,16 +4,13 @@
 // Kernels see the form that ops_spec/attention/kernel_operands.h describes.
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/arange.h>
 #include <ATen/ops/randint.h>
 #include <fmt/format.h>
 
 #include <bit>
-#include <cfloat>
 
 #include "backends/routing/kernel_table.h"
-#include "ops_spec/attention/cases.h"
+#include "ops_spec/attention/case_masks.h"
 #include "ops_spec/attention/composition.h"
 #include "ops_spec/attention/default_route.h"
 #include "ops_spec/attention/fused.h"
@@ -292,37 +289,6 @@ class Forward final : public Pass<0> {
   }
 };
 
-/// As transformers makes it for a decoder whose rows are padded on the left: causal, with the
-/// type's minimum for a hidden key. A padding token's query has that for every key.
-at::Tensor padding_mask(const Case& c, const at::Tensor& like) {
-  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
-  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).div(c.batches + 2, "floor");
-  const at::Tensor is_hidden =
-      (count(c.keys) < padding.view({c.batches, 1, 1, 1})) |
-      (count(c.keys) > count(c.queries).unsqueeze(1) + (c.keys - c.queries));
-  const double minimum = like.scalar_type() == at::kHalf       ? -65504
-                         : like.scalar_type() == at::kBFloat16 ? -0x1.fep127
-                                                               : -FLT_MAX;
-  return like.new_zeros(is_hidden.sizes()).masked_fill_(is_hidden, minimum);
-}
-
-/// Bool [batch, 1, 1, keys], as for an encoder whose rows are padded on the right, by up to half.
-at::Tensor key_padding(const Case& c, const at::Tensor& like) {
-  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
-  const at::Tensor padding = ((count(c.batches) + 1) * c.keys).div(2 * c.batches, "floor");
-  return count(c.keys) < c.keys - padding.view({c.batches, 1, 1, 1});
-}
-
-/// Bool, and another for each batch entry and head. One in three squares of 300 is visible, so a
-/// kernel's tiles are hidden, whole or cut.
-at::Tensor block_mask(const Case& c, const at::Tensor& like) {
-  const auto count = [&](int64_t end) { return at::arange(end, like.options().dtype(at::kLong)); };
-  const auto square = [&](int64_t end) { return count(end).div(300, "floor").remainder(3); };
-  const at::Tensor shift = count(c.batches).view({c.batches, 1, 1, 1}) +
-                           count(c.heads.of_queries).view({c.heads.of_queries, 1, 1});
-  return (square(c.queries).unsqueeze(1) + shift).remainder(3) == square(c.keys);
-}
-
 Stack arguments(const Problem& problem, InputMaker& make) {
   const Case c(problem, make);
   const auto rows = [&](int64_t heads, int64_t count, int64_t width) {
@@ -335,13 +301,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
   const at::Tensor k = make.placed(rows(c.heads.of_keys, c.keys, c.heads.width));
   const at::Tensor v = make.placed(rows(c.heads.of_keys, c.keys, c.heads.value_width));
   const std::string& kind = problem.option("mask");
-  c10::IValue mask;
-  if (kind == "bool") mask = make.integers({c.batches, 1, c.queries, c.keys}, 4) > 0;
-  if (kind == "bias") mask = make.normal({c.batches, c.heads.of_queries, c.queries, c.keys});
-  if (kind == "shared_bias") mask = make.normal({1, c.heads.of_queries, c.queries, c.keys});
-  if (kind == "keys") mask = key_padding(c, q);
-  if (kind == "blocks") mask = block_mask(c, q);
-  if (kind == "padding") mask = padding_mask(c, q);
+  const c10::IValue mask = new_mask(kind, c, q, make);
   Stack args = {q,
                 k,
                 v,
@@ -366,10 +326,7 @@ Stack arguments(const Problem& problem, InputMaker& make) {
 
 std::vector<Option> options() {
   std::vector<Option> all = attention_options();
-  all.insert(
-      all.end(),
-      {{"mask", "none", {"none", "bool", "bias", "padding", "keys", "blocks", "shared_bias"}},
-       {"order", "bhsd", {"bhsd", "bshd"}}});
+  all.insert(all.end(), {mask_option(), {"order", "bhsd", {"bhsd", "bshd"}}});
   return all;
 }
 

@@ -138,7 +138,7 @@ def tour_products(dtype, variant):
 
 
 def tour_attention(dtype, variant):
-    for widths in [(19, 133), (64, 64), (128, 128), (192, 128), (256, 256)]:
+    for widths in [(19, 133), (64, 64), (72, 72), (96, 96), (128, 128), (192, 128), (256, 256)]:
         attention(*widths, dtype, variant)
 
 

@@ -47,14 +47,15 @@ struct alignas(32) ResultRow {
 /// Each thread takes four channels of some rows.
 template <class T, int HEAD_DIM>
 struct Epilogue {
-  static constexpr int ALONG = HEAD_DIM / 4, DOWN = WARPS * LANES / ALONG;
+  static constexpr int ALONG = HEAD_DIM / 4;
 
   __device__ void run(int split, SplitRange splits) const {
 #pragma unroll 1
-    for (int row = threadIdx.x / ALONG; row < rows && column() < p.v.width; row += DOWN) {
+    for (int row = threadIdx.x / ALONG; row < rows && column() < p.v.width;
+         row += blockDim.x / ALONG) {
       Merged merged;
-#pragma unroll 1
-      for (int from = row; from < WARPS * WARP_ROWS; from += plan.row_warps * WARP_ROWS)
+#pragma unroll 4
+      for (int from = row; from < plan.warps * WARP_ROWS; from += plan.row_warps * WARP_ROWS)
         merged.add(results[from].total, results[from].four(column()));
       if (splits.count == 1) {
         write(row, merged);
@@ -81,7 +82,7 @@ struct Epilogue {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #pragma unroll 1
     for (int row = rank + threadIdx.x / ALONG * plan.splits; row < rows && column() < p.v.width;
-         row += DOWN * plan.splits) {
+         row += blockDim.x / ALONG * plan.splits) {
       RowTotal totals[MAX_CLUSTER];
       float4 fours[MAX_CLUSTER];
 #pragma unroll

@@ -16,11 +16,10 @@ namespace {
   refuse_page(page, pages);
 }
 
-/// K and V, each as boxes of 64 channels.
+/// A slice of K and V in shared memory, each as boxes of 64 channels.
 template <int HEAD_DIM>
-struct Stage {
-  static constexpr int KEYS = WARPS * slice_for(HEAD_DIM);
-  using Boxes = char[HEAD_DIM / 64][KEYS * gpu::hopper::SWIZZLE_BYTES];
+struct SharedSlice {
+  using Boxes = char[HEAD_DIM / 64][slice_for(HEAD_DIM) * gpu::hopper::SWIZZLE_BYTES];
 
   Boxes k, v;
 };
@@ -50,9 +49,9 @@ class Loader {
     if (p.is_paged()) look_up();
   }
 
-  /// In a slice that has any key, the other rows are filled with zeros. Each warp arrives on
-  /// `full`.
-  __device__ void load(Stage<HEAD_DIM>& stage, gpu::hopper::Mbarrier& full) {
+  /// In a slice that has any key, the other rows are filled with zeros. With TMA, the warp arrives
+  /// on `full` for every slice.
+  __device__ void load(SharedSlice<HEAD_DIM>& shared, gpu::hopper::Mbarrier& full) {
     const Slice slice{key_, page_, row_};
     const bool is_boxed = uses_tma() && key_ >= begin_ && key_ + SLICE <= end_;
     if (p_.is_paged() && static_cast<unsigned>(page_) >= p_.pages &&
@@ -60,8 +59,8 @@ class Loader {
       stop_at_page(page_, p_.pages);
     // First, or the next page's number would queue behind the copies.
     advance();
-    if (uses_tma()) load_boxes(slice, is_boxed, stage, full);
-    if (!is_boxed && slice.key < end_) gather_rows(slice, stage);
+    if (uses_tma()) load_boxes(slice, is_boxed, shared, full);
+    if (!is_boxed && slice.key < end_) gather_rows(slice, shared);
     gpu::async_copy::commit();
   }
 
@@ -71,7 +70,7 @@ class Loader {
   static constexpr int SLICE = slice_for(HEAD_DIM);
   /// A warp's copy covers so many rows, with so many lanes on each.
   static constexpr int ALONG = HEAD_DIM / 8, DOWN = LANES / ALONG;
-  using Boxes = typename Stage<HEAD_DIM>::Boxes;
+  using Boxes = typename SharedSlice<HEAD_DIM>::Boxes;
 
   /// Its first key, and where this lane's key lies.
   struct Slice {
@@ -83,13 +82,12 @@ class Loader {
 
   /// Of this lane's part of the copy that begins at a row of the slice.
   __device__ static uint4* target(Boxes& boxes, int row) {
-    const SharedTile<T, true> slice =
-        SharedTile<T, true>{boxes[channel() / 64]}.from(threadIdx.x / LANES * SLICE + row / 8 * 8);
+    const SharedTile<T, true> slice = SharedTile<T, true>{boxes[channel() / 64]}.from(row / 8 * 8);
     return reinterpret_cast<uint4*>(slice.vector(row % 8 + lane() / ALONG, channel() % 64));
   }
 
   __device__ void load_boxes([[maybe_unused]] Slice slice, [[maybe_unused]] bool is_boxed,
-                             [[maybe_unused]] Stage<HEAD_DIM>& stage,
+                             [[maybe_unused]] SharedSlice<HEAD_DIM>& shared,
                              [[maybe_unused]] gpu::hopper::Mbarrier& full) const {
 #if FLBENCH_GPU_WGMMA
     using namespace gpu::hopper;
@@ -99,26 +97,25 @@ class Loader {
       pages[i] = __shfl_sync(~0U, slice.page, i * GRAIN);
       rows[i] = __shfl_sync(~0U, slice.row, i * GRAIN);
     }
-    const int first = warp_uniform(static_cast<int>(threadIdx.x / LANES)) * SLICE;
     if (!elect_one()) return;
-    full.arrive_expect_tx(is_boxed ? sizeof(stage) / WARPS : 0);
+    full.arrive_expect_tx(is_boxed ? sizeof(shared) : 0);
     if (!is_boxed) return;
     const auto load = [&](Boxes& boxes, const CUtensorMap& map) {
 #pragma unroll
       for (int i = 0; i < SLICE / GRAIN; ++i) {
 #pragma unroll
         for (int box = 0; box < HEAD_DIM / 64; ++box) {
-          tma_load(boxes[box] + (first + i * GRAIN) * SWIZZLE_BYTES, map, Span::batch(pages[i]),
+          tma_load(boxes[box] + i * GRAIN * SWIZZLE_BYTES, map, Span::batch(pages[i]),
                    {64 * box, rows[i], key_head_}, full);
         }
       }
     };
-    load(stage.k, maps_.k);
-    load(stage.v, maps_.v);
+    load(shared.k, maps_.k);
+    load(shared.v, maps_.v);
 #endif
   }
 
-  __device__ void gather_rows(Slice slice, Stage<HEAD_DIM>& stage) const {
+  __device__ void gather_rows(Slice slice, SharedSlice<HEAD_DIM>& shared) const {
     const bool is_read = is_inside(slice.key + lane() % SLICE);
     const uint32_t rows_read = __ballot_sync(~0U, is_read) >> lane() / ALONG;
     const auto gather = [&](Boxes& boxes, const Rows& cache) {
@@ -132,13 +129,13 @@ class Loader {
                                   target(boxes, row), source + min(channel(), cache.width - 8));
       }
     };
-    gather(stage.k, p_.k);
-    gather(stage.v, p_.v);
+    gather(shared.k, p_.k);
+    gather(shared.v, p_.v);
   }
 
   __device__ void advance() {
-    key_ += Stage<HEAD_DIM>::KEYS;
-    row_ += Stage<HEAD_DIM>::KEYS;
+    key_ += blockDim.x / LANES * SLICE;
+    row_ += blockDim.x / LANES * SLICE;
     if (p_.is_paged()) look_up();
   }
 

@@ -15,12 +15,17 @@ namespace {
 /// With more, fewer blocks would share an SM, and memory would be read less efficiently.
 constexpr int STAGES = 2;
 
+/// A block has room for its own warps alone.
 template <int HEAD_DIM>
 struct SharedStorage {
-  gpu::hopper::Mbarrier full[STAGES];
+  static int bytes(int warps) {
+    return offsetof(SharedStorage, slices) + warps * sizeof(slices[0]);
+  }
+
+  gpu::hopper::Mbarrier full[MAX_WARPS][STAGES];
   union alignas(gpu::hopper::BOX_ALIGNMENT) {
-    Stage<HEAD_DIM> stages[STAGES];
-    ResultRow<HEAD_DIM> results[WARPS * WARP_ROWS];
+    SharedSlice<HEAD_DIM> slices[MAX_WARPS][STAGES];
+    ResultRow<HEAD_DIM> results[MAX_WARPS * WARP_ROWS];
   };
 };
 
@@ -41,13 +46,13 @@ __device__ inline Assignment assign_by_length(const Problem& p, const Plan& plan
     total += p.seen_keys(p.lengths[batch]);
   for (int distance = 1; distance < LANES; distance *= 2)
     total += __shfl_xor_sync(~0U, total, distance);
-  // A sequence that is a little under the mean gets the mean's splits.
-  const float per_key = 1.03F * plan.splits * p.batches / fmaxf(total, 1);
+  const float per_key = float(plan.splits * p.batches) / fmaxf(total, 1);
   for (int base = 0, before = 0; base < p.batches; base += LANES) {
     const int length = base + lane() < p.batches ? p.lengths[base + lane()] : 0;
     const int keys = p.seen_keys(length);
+    // A sequence that is a little under the mean gets the mean's splits.
     const int count =
-        max(1, min(min(int(keys * per_key), keys / MIN_SPLIT), plan.splits * p.batches));
+        max(1, min(min(int(keys * per_key + 0.25F), keys / MIN_SPLIT), plan.splits * p.batches));
     int end = count;
     for (int distance = 1; distance < LANES; distance *= 2) {
       const int lower = __shfl_up_sync(~0U, end, distance);
@@ -78,19 +83,21 @@ __device__ inline void trim(const Problem& p, int batch, int& begin, int& end) {
     }
     return __syncthreads_or(is_seen) != 0;
   };
-  while (begin < end && !is_any_seen(begin)) begin += WARPS * LANES;
-  while (begin < end && !is_any_seen(end - WARPS * LANES)) end -= WARPS * LANES;
+  while (begin < end && !is_any_seen(begin)) begin += blockDim.x;
+  while (begin < end && !is_any_seen(end - blockDim.x)) end -= blockDim.x;
 }
 
 /// A warp's 16 rows, which take a slice of keys at a time.
 template <class T, int HEAD_DIM>
 class WarpRows {
  public:
-  __device__ WarpRows(const Problem& p, const Sequence& s, int key_head, int first_row, int end)
-      : p_(p),
-        last_key_(s.keys - 1),
-        first_whole_(s.first_key(s.queries - 1)),
-        last_whole_(min(s.key_end(first_row / p.group), end) - SLICE) {
+  __device__ explicit WarpRows(const Problem& p) : p_(p) {}
+
+  __device__ void load(const Sequence& s, int key_head, int first_row, int end) {
+    const Problem& p = p_;
+    last_key_ = s.keys - 1;
+    first_whole_ = s.first_key(s.queries - 1);
+    last_whole_ = min(s.key_end(first_row / p.group), end) - SLICE;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const int row = min(first_row + Slice::row(2 * h), p.rows() - 1);
@@ -106,8 +113,8 @@ class WarpRows {
     }
   }
 
-  /// `key` is at `line` of the stage.
-  __device__ void add(Stage<HEAD_DIM>& stage, int line, int key) {
+  /// `key` is the slice's first.
+  __device__ void add(SharedSlice<HEAD_DIM>& slice, int key) {
     // For a short slice, two accumulators halve the chain of dependent MMAs.
     float scores[Slice::COUNT] = {}, more[Slice::COUNT] = {}, biases[Slice::COUNT];
     if (has_mask()) read_mask(key, biases);
@@ -116,7 +123,7 @@ class WarpRows {
 #pragma unroll
       for (int n = 0; n < SLICE; n += 16) {
         uint32_t b[4];
-        SharedTile<T, true>{stage.k[c / 64]}.from(line + n).load_b_fragment(0, c % 64, b);
+        SharedTile<T, true>{slice.k[c / 64]}.from(n).load_b_fragment(0, c % 64, b);
         float* sums = (c % 32 == 0 || SLICE > 16 ? scores : more) + n / 2;
         gpu::mma::m16n8k16<T>(sums, q_[c / 16], b[0], b[1]);
         gpu::mma::m16n8k16<T>(sums + 4, q_[c / 16], b[2], b[3]);
@@ -146,8 +153,8 @@ class WarpRows {
 #pragma unroll
       for (int c = 0; c < HEAD_DIM; c += 16) {
         uint32_t b[4];
-        SharedTile<T, false>{stage.v[c / 64] + (line + n) * gpu::hopper::SWIZZLE_BYTES}
-            .load_b_fragment(c % 64, 0, b);
+        SharedTile<T, false>{slice.v[c / 64] + n * gpu::hopper::SWIZZLE_BYTES}.load_b_fragment(
+            c % 64, 0, b);
         gpu::mma::m16n8k16<T>(out_.values + c / 2, probs, b[0], b[1]);
         gpu::mma::m16n8k16<T>(out_.values + c / 2 + 4, probs, b[2], b[3]);
       }
@@ -189,8 +196,8 @@ class WarpRows {
   }
 
   const Problem& p_;
-  const int last_key_;
-  const int first_whole_, last_whole_;  ///< Every row sees all of a slice that starts within these.
+  int last_key_;
+  int first_whole_, last_whole_;  ///< Every row sees all of a slice that starts within these.
   int first_key_[2], key_end_[2];
   int64_t mask_offset_[2];
   uint32_t q_[HEAD_DIM / 16][4];
@@ -203,19 +210,19 @@ class WarpRows {
 /// Along the grid, the row tile changes fastest, then the key head, so that blocks which run
 /// together read the same pages.
 template <class T, int HEAD_DIM>
-__global__ void __launch_bounds__(WARPS* LANES, HEAD_DIM == 64 ? 3 : 1)
+__global__ void __launch_bounds__(MAX_WARPS* LANES, 1)
     split_kv_kernel(const __grid_constant__ TensorMaps maps, const __grid_constant__ Problem p,
                     const __grid_constant__ Plan plan) {
 #if FLBENCH_GPU_MMA
   extern __shared__ __align__(gpu::hopper::BOX_ALIGNMENT) char memory[];
   auto& shared = *reinterpret_cast<SharedStorage<HEAD_DIM>*>(memory);
+  const int warp = __shfl_sync(~0U, threadIdx.x / LANES, 0);
 #if FLBENCH_GPU_WGMMA
-  if (maps.are_used && lane() == 0 && threadIdx.x / LANES < STAGES) {
-    gpu::hopper::prefetch_tensor_map((&maps.k)[threadIdx.x / LANES]);
-    shared.full[threadIdx.x / LANES].init(WARPS);
+  if (maps.are_used && lane() < STAGES) {
+    if (warp < 2) gpu::hopper::prefetch_tensor_map((&maps.k)[warp]);
+    shared.full[warp][lane()].init(1);
     gpu::hopper::fence_proxy_async();
   }
-  __syncthreads();
 #endif
   int index = blockIdx.x;
   const auto next = [&](const Divisor& count) {
@@ -258,24 +265,29 @@ __global__ void __launch_bounds__(WARPS* LANES, HEAD_DIM == 64 ? 3 : 1)
     trim(p, s.batch, begin, end);
 
   Loader<T, HEAD_DIM> loader(p, maps, s.batch, key_head, begin, first_key, end);
-  const int warp = threadIdx.x / LANES;
+  WarpRows<T, HEAD_DIM> own_rows(p);
   const int own_row = (warp & (plan.row_warps - 1)) * WARP_ROWS;
-  WarpRows<T, HEAD_DIM> own_rows(p, s, key_head, first_row + own_row, end);
-  constexpr int SLICE = slice_for(HEAD_DIM), KEYS = Stage<HEAD_DIM>::KEYS;
-  const int first_line = (warp & -plan.row_warps) * SLICE;
+  // The warps that divide the rows take each other's slices. A warp that has all the rows waits for
+  // no other.
+  const int first_slice = warp & -plan.row_warps;
+  constexpr int SLICE = slice_for(HEAD_DIM);
+  const int stride = plan.warps * SLICE;
   // Step -1 only fills the pipeline.
-  for (int step = -1, key = begin - KEYS; key < end; ++step, key += KEYS) {
+  for (int step = -1, key = begin - stride; key < end; ++step, key += stride) {
     gpu::async_copy::wait<0>();
-    __syncthreads();
-    loader.load(shared.stages[~step & 1], shared.full[~step & 1]);
-    if (step < 0) continue;
-#if FLBENCH_GPU_WGMMA
-    if (loader.uses_tma()) shared.full[step & 1].wait(step >> 1 & 1);
-#endif
-    const int end_line = own_row < rows ? min(first_line + plan.row_warps * SLICE, end - key) : 0;
+    plan.row_warps == 1 ? __syncwarp() : __syncthreads();
+    loader.load(shared.slices[warp][~step & 1], shared.full[warp][~step & 1]);
+    if (step < 0) {
+      own_rows.load(s, key_head, first_row + own_row, end);
+      continue;
+    }
 #pragma unroll 1
-    for (int line = first_line; line < end_line; line += SLICE)
-      own_rows.add(shared.stages[step & 1], line, key + line);
+    for (int i = first_slice; i < first_slice + plan.row_warps && key + i * SLICE < end; ++i) {
+#if FLBENCH_GPU_WGMMA
+      if (loader.uses_tma()) shared.full[i][step & 1].wait(step >> 1 & 1);
+#endif
+      if (own_row < rows) own_rows.add(shared.slices[i][step & 1], key + i * SLICE);
+    }
   }
 
   gpu::async_copy::wait<0>();

@@ -15,7 +15,7 @@ using namespace gpu::tile;
 
 using gpu::hopper::LANES;
 
-constexpr int WARPS = 4;
+constexpr int MIN_WARPS = 4, MAX_WARPS = 8;
 constexpr int MAX_CLUSTER = 8;
 /// Splits begin at multiples of this many keys, which are also the rows of a TMA box.
 constexpr int GRAIN = 16;
@@ -101,6 +101,7 @@ struct Plan {
   }
   __host__ __device__ static int pitch(const Problem& p) { return p.v.width + 4; }
 
+  int warps;
   int row_warps;  ///< The warps that divide a tile's rows. The others divide its keys.
   Divisor row_tiles;
   Divisor splits;  ///< For a sequence of mean length.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops_optimized/attention/gpu/decode/main_loop.cuh"
-#include "ops_optimized/attention/gpu/wgmma/operands.cuh"
+#include "ops_optimized/attention/gpu/tma_layout.cuh"
 
 namespace flbench::attention {
 namespace split_kv {
@@ -54,38 +54,56 @@ __global__ void __launch_bounds__(MAX_COMBINE_THREADS)
   write_result<T>(p, batch, key_head, row, column, merged.total, merged.sums);
 }
 
-/// The splits for each sequence that take least time, by an estimate in microseconds. A wave of
-/// blocks is bound by the card's bandwidth, or by the instructions of a block's step.
-/// `most_clustered` splits need no second kernel.
-template <int HEAD_DIM>
-int splits_for(const Problem& p, const Plan& plan, int resident, int most_clustered) {
-  constexpr int KEYS = Stage<HEAD_DIM>::KEYS;
-  constexpr double LOAD_US = 0.5, SLICE_US = HEAD_DIM == 256 ? 1.3 : 0.8, BLOCK_US = 1.5;
-  constexpr double CLUSTER_US = 0.7, COMBINE_US = 2.5;
-  const int keys = p.seen_keys(p.most_keys);
+template <class T, int HEAD_DIM>
+int capacity_of(int warps, int cluster) {
+  return gpu::capacity(reinterpret_cast<const void*>(split_kv_kernel<T, HEAD_DIM>),
+                       {dim3(warps * LANES), SharedStorage<HEAD_DIM>::bytes(warps), cluster});
+}
+
+struct Estimate {
+  int splits;
+  bool is_clustered;
+  double us;
+};
+
+/// The splits for each sequence that take least time with blocks of so many `warps`. A wave of
+/// blocks is bound by the card's bandwidth, or by the instructions of a warp's step.
+template <class T, int HEAD_DIM>
+Estimate best_splits(const Problem& p, const Plan& plan, int warps, int resident,
+                     bool may_cluster) {
+  constexpr double LOAD_US = 0.3, SLICE_US = HEAD_DIM == 256 ? 1.3 : 0.7, BLOCK_US = 1.5;
+  constexpr double CLUSTER_US = 1.2, COMBINE_US = 2.5;
+  constexpr int MOST_CLUSTERED_KEYS = 4096;
+  const int keys = p.seen_keys(p.most_keys), in_step = warps * slice_for(HEAD_DIM);
   const int64_t tiles = int64_t{p.batches} * p.k.heads * plan.row_tiles;
-  const double read_us =
-      2.0 * (p.k.width + p.v.width) * KEYS / plan.row_tiles / (0.9 * gpu::memory_bytes_per_us());
-  const auto time = [&](int splits) {
+  const double key_us =
+      2.0 * (p.k.width + p.v.width) / plan.row_tiles / (0.9 * gpu::memory_bytes_per_us());
+  const auto estimate = [&](int splits) -> Estimate {
     const int own = tiles_in(keys, splits);
+    const double steps_us = tiles_in(own, in_step) * (LOAD_US + SLICE_US * plan.row_warps);
+    // The last step follows the last load, and the two bounds do not overlap perfectly.
     const auto wave = [&](int blocks) {
       return blocks == 0
                  ? 0
-                 : BLOCK_US + std::max(blocks * read_us * own / KEYS,
-                                       tiles_in(own, KEYS) * (LOAD_US + SLICE_US * plan.row_warps));
+                 : BLOCK_US + std::max(blocks * key_us * own + SLICE_US, steps_us) + steps_us / 16;
     };
-    return tiles * splits / resident * wave(resident) + wave(tiles * splits % resident) +
-           (splits == 1                ? 0
-            : splits <= most_clustered ? CLUSTER_US
-                                       : COMBINE_US);
+    // Clusters are placed unevenly, and cannot fill the card. They pay only in a brief kernel.
+    const bool is_clustered = may_cluster && splits > 1 && splits <= MAX_CLUSTER &&
+                              keys <= MOST_CLUSTERED_KEYS && tiles * splits <= resident &&
+                              tiles <= capacity_of<T, HEAD_DIM>(warps, splits);
+    return {splits, is_clustered,
+            tiles * splits / resident * wave(resident) + wave(tiles * splits % resident) +
+                (splits == 1    ? 0
+                 : is_clustered ? CLUSTER_US
+                                : COMBINE_US)};
   };
-  const int most = std::min<int64_t>(
-      tiles_in(keys, KEYS), std::max<int64_t>(resident / tiles, tiles < 8 * resident ? 8 : 1));
-  int best = 1;
-  double least = time(1);
+  // A large block has its SM to itself, so nothing would hide the start of a second wave.
+  const int few = warps == MIN_WARPS && tiles < 8 * resident ? 8 : 1;
+  const int most =
+      std::min<int64_t>(tiles_in(keys, in_step), std::max<int64_t>(resident / tiles, few));
+  Estimate best = estimate(1);
   for (int splits = 2; splits <= most; splits += 1 + splits / 32) {
-    if (const double own = time(splits); own < least)
-      std::tie(best, least) = std::pair(splits, own);
+    if (const Estimate own = estimate(splits); own.us < best.us) best = own;
   }
   return best;
 }
@@ -107,29 +125,32 @@ KernelResult start(const KernelCall& call, const Problem& p) {
   constexpr int SHORT = 1024;
   /// Each block reads all the lengths, so there must not be too many.
   constexpr int MOST_BALANCED = 1024;
-  constexpr int MOST_CLUSTERED_KEYS = 4096;
   constexpr const char* NAME = "split_kv_packed";
   const bool is_dependent = gpu::has_clusters(call);
-  gpu::BlockShape shape{WARPS * LANES, sizeof(SharedStorage<HEAD_DIM>), 1, is_dependent};
-  const int resident =
-      gpu::capacity(reinterpret_cast<const void*>(split_kv_kernel<T, HEAD_DIM>), shape);
-  if (resident == 0) return declined("a block does not fit this card");
   Plan plan{};
-  plan.row_warps = gpu::power_of_two_from(tiles_in(p.rows(), WARP_ROWS), WARPS);
+  plan.row_warps = gpu::power_of_two_from(tiles_in(p.rows(), WARP_ROWS), MIN_WARPS);
   plan.row_tiles = tiles_in(p.rows(), plan.row_warps * WARP_ROWS);
   const bool is_balanced = p.is_paged() && p.batches > 1 && p.batches <= MOST_BALANCED &&
                            plan.row_tiles == 1 && p.seen_keys(p.most_keys) > SHORT;
-  // Clusters are placed unevenly, and cannot fill the card. They pay only in a brief kernel.
-  const int64_t tiles = int64_t{p.batches} * p.k.heads * plan.row_tiles;
-  const bool is_brief = p.seen_keys(p.most_keys) <= MOST_CLUSTERED_KEYS;
-  const int most_clustered = is_dependent && !is_balanced && is_brief
-                                 ? std::min<int64_t>(MAX_CLUSTER, resident * 3 / 4 / tiles)
-                                 : 1;
-  plan.splits = splits_for<HEAD_DIM>(p, plan, resident, most_clustered);
-  plan.is_clustered = plan.splits > 1 && plan.splits <= most_clustered;
-  if (plan.is_clustered) shape.cluster = plan.splits;
-  int64_t splits = int64_t{plan.splits} * p.batches;
-  if (is_balanced) splits += splits / 32 + p.batches;
+  double least_us = INFINITY;
+  for (const int warps : {MIN_WARPS, MAX_WARPS}) {
+    const int resident = capacity_of<T, HEAD_DIM>(warps, 1);
+    const bool is_one_wave =
+        !is_balanced && int64_t{p.batches} * p.k.heads * plan.row_tiles <= resident;
+    if (resident == 0 || (warps > MIN_WARPS && !is_one_wave)) continue;
+    const Estimate own =
+        best_splits<T, HEAD_DIM>(p, plan, warps, resident, is_dependent && !is_balanced);
+    if (own.us > least_us) continue;
+    least_us = own.us;
+    plan.warps = warps;
+    plan.splits = own.splits;
+    plan.is_clustered = own.is_clustered;
+  }
+  if (plan.warps == 0) return declined("a block does not fit this card");
+  const gpu::BlockShape shape{dim3(plan.warps * LANES), SharedStorage<HEAD_DIM>::bytes(plan.warps),
+                              plan.is_clustered ? int{plan.splits} : 1, is_dependent};
+  // Rounding gives each sequence at most one more.
+  const int64_t splits = int64_t{plan.splits + is_balanced} * p.batches;
   if (splits > p.batches && !plan.is_clustered) {
     const int64_t floats = splits * p.k.heads * p.rows() * Plan::pitch(p);
     plan.partials = static_cast<float*>(

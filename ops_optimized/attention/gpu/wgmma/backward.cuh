@@ -85,6 +85,7 @@ KernelResult start(const KernelCall& call, const char* name, const Attention& p)
   const bool has_one_writer = S::HEAD_DIM <= 128 && p.k.rows <= S::KEYS && !p.is_packed() &&
                               mask.classes == nullptr && p.left == UNLIMITED &&
                               (p.right == UNLIMITED || !p.is_bottom_right);
+  const bool walks_down = p.group / split.of_heads > 2;
   const Params<S> params{tensor_map_of(p, p.q, S::QUERIES),
                          tensor_map_of(p, p.k, S::KEYS),
                          tensor_map_of(p, p.v, S::KEYS),
@@ -97,13 +98,14 @@ KernelResult start(const KernelCall& call, const char* name, const Attention& p)
                           p,
                           {Side::Keys, S::KEYS},
                           p.k.heads * split.parts(),
-                          tune("SEC", 1),
+                          /*section=*/1,
+                          /*last_waves=*/walks_down ? 1 : 2,
                           mask.classes != nullptr,
                           resident},
                          {call, p, split.parts() > 1, has_one_writer},
                          split,
                          p.group / split.of_heads,
-                         p.group / split.of_heads > 2 ? -1 : 1};
+                         walks_down ? -1 : 1};
   const auto& workspace = params.workspace;
   const gpu::BlockShape pass{workspace.THREADS, 0, 1, true};
   then([&] {

@@ -167,8 +167,8 @@ class ConsumerBase {
       squash(scores, params_.p.scale, softcap);
 #pragma unroll
       for (int i = 0; i < COUNT; i += 2) {
-        cap_slopes[i / 2] = gpu::rounded_pair<__half>(fmaf(-scores[i], scores[i], 1),
-                                                      fmaf(-scores[i + 1], scores[i + 1], 1));
+        const auto slope = [](float squashed) { return CAP_SCALE * fmaf(-squashed, squashed, 1); };
+        cap_slopes[i / 2] = gpu::rounded_pair<__half>(slope(scores[i]), slope(scores[i + 1]));
       }
     }
     to_probs(scores, softcap > 0 ? softcap : params_.p.scale, statistics);
@@ -196,6 +196,10 @@ class ConsumerBase {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i)
         dprobs[i] = weight(i) * (dprobs[i] - of_column(statistics.delta, i));
+    }
+    if (S::EDITS && S::HEAD_DIM > 64 && p.logits.softcap > 0) {
+#pragma unroll
+      for (float& value : dprobs) value *= 1 / CAP_SCALE;
     }
     to_a_operand<T>(dprobs, dscores);
     if constexpr (S::EDITS) {
@@ -228,6 +232,8 @@ class ConsumerBase {
 
  private:
   static constexpr int FIRST_BIAS_BARRIER = 5;
+  /// Under a softcap the weights are this much larger, or small ones would underflow in f16.
+  static constexpr float CAP_SCALE = 0x1p14F;
 
   /// The value for the column of acc[i].
   __device__ static float of_column(const float* values, int i) {

@@ -141,6 +141,11 @@ class QueryLoader {
   __device__ void load(const TileCoord& at, int tile, int rows) {
     auto& stage = shared_.stages[pipeline_.stage()];
     auto& statistics = shared_.control.statistics[pipeline_.stage()];
+    // Such a load starts late, and must not wait for memory as well.
+    if (S::RETURNS_DQ && elect_one()) {
+      stage.q.prefetch(params_.q, at);
+      stage.dout.prefetch(params_.dout, at);
+    }
     Mbarrier& full = pipeline_.producer_wait();
     __syncwarp();
     if (elect_one()) {

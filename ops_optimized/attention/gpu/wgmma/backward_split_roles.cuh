@@ -107,7 +107,7 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i += 4)
           weights_[i / 4 * LANES] = {weights[i], weights[i + 1], weights[i + 2], weights[i + 3]};
-        named_barrier_arrive(HAS_WEIGHTS, 2 * WARPGROUP);
+        named_barrier_sync(HAS_WEIGHTS, 2 * WARPGROUP);
         fence_operand(probs);
         this->issue_rs(dv, probs, stage.dout);
         named_barrier_sync(HAS_DSCORES, 2 * WARPGROUP);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops_optimized/attention/gpu/kernels.cuh"
+#include "ops_optimized/attention/gpu/tma_layout.cuh"
 #include "ops_optimized/common/gpu/launch.cuh"
 #include "ops_optimized/common/gpu/tile/warp_store.cuh"
 
@@ -10,20 +11,6 @@ namespace flbench::attention {
 
 using namespace gpu::hopper;
 using namespace gpu::tile;
-
-inline int tune(const char* name, int usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}  // TUNE
-
-inline Layout layout_of(const Rows& t) {
-  return {t.data, 2, t.width, t.rows, t.heads, t.row_stride, t.head_stride};
-}
-
-inline bool suits_tma(const Rows& t, int batches) {
-  return t.channel_stride == 1 && layout_of(t).suits_tma() &&
-         Layout{t.data, 2, t.width, 1, batches, 0, t.batch_stride}.suits_tma();
-}
 
 inline CUtensorMap tensor_map_of(const Attention& p, const Rows& t, int box_rows) {
   return p.is_packed() ? ragged_tensor_map(layout_of(t), box_rows)

@@ -16,15 +16,15 @@ namespace flbench::attention {
 class TileScheduler {
  public:
   /// Each batch entry has `heads` of `slots`, and a section has up to `section` of those heads.
-  /// `skips_steps` says that a mask tensor makes the tiles uneven.
+  /// The last section has at least `last_waves` of tiles. `skips_steps` says that a mask tensor
+  /// makes the tiles uneven.
   TileScheduler(const KernelCall& call, const Attention& p, TileSlots slots, int heads,
-                int64_t section, bool skips_steps, int resident)
+                int64_t section, int last_waves, bool skips_steps, int resident)
       : slots_(slots), slots_per_head_(slots.count(p)), heads_(heads) {
-    const int WAVES_IN_LAST = tune("LAST", 2);
     const int planes = p.batches * heads;
     const bool is_even =
         !skips_steps && !p.is_packed() && p.left == UNLIMITED && p.right == UNLIMITED;
-    const int in_last = is_even ? 1 : tiles_in(WAVES_IN_LAST * resident, slots_per_head_);
+    const int in_last = is_even ? 1 : tiles_in(last_waves * resident, slots_per_head_);
     count_ = planes * slots_per_head_;
     blocks_ = std::min(resident, count_);
     section_ = Divisor(std::clamp<int64_t>(section, 1, planes));

@@ -57,7 +57,7 @@ bool is_ahead_of_pytorch(const Terms& t) {
   // 128. A small call takes longer on the host, where ours is the shorter launch.
   const int64_t key_heads = size_or_large(t.k.sym_size(0)) * size_or_large(t.k.sym_size(1));
   const bool is_grouped = size_or_large(t.q.sym_size(1)) > size_or_large(t.k.sym_size(1));
-  const bool is_small = key_heads <= (keys <= 256 ? 64 : keys <= 4096 ? 24 : 0);
+  const bool is_small = key_heads <= (keys <= 256 ? 64 : keys <= 4096 && is_grouped ? 24 : 0);
   return (queries > 1 && is_grouped) || width > 128 || is_small;
 }
 

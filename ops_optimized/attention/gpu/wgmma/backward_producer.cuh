@@ -78,6 +78,10 @@ struct Pipelines {
         keys(open_pipeline(shared.control.key_barriers, 1, WARPS)),
         queries(open_pipeline(shared.control.query_barriers, S::STAGES, WARPS * LANES)) {
     if (S::EDITS && threadIdx.x < 2) shared.control.bias_barriers[threadIdx.x].init(1);
+    if constexpr (S::RETURNS_DQ) {
+      if (threadIdx.x == 0) shared.has_weights.init(2 * WARPGROUP);
+      if (threadIdx.x == LANES) shared.has_dscores.init(WARPGROUP);
+    }
     fence_proxy_async();
     __syncthreads();
   }

@@ -64,6 +64,9 @@ struct SplitRoles {
   Store::Storage store[WARPS];
   char bias[1][BOX64_BYTES];
   Control<QUERIES, STAGES, EDITS> control;
+  /// Every consumer arrives on the first, which also says that the last dS has been read. The
+  /// second warpgroup arrives on the other.
+  Mbarrier has_weights, has_dscores;
 };
 
 #if FLBENCH_GPU_WGMMA
@@ -87,7 +90,7 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
   }
 
  private:
-  enum Barrier { HAS_WEIGHTS = 1, HAS_DSCORES, HAS_READ_STAGE };
+  static constexpr int FIRST_BARRIER = 1;
 
   __device__ void value_loop() {
     while (this->start_tile(true)) {
@@ -107,10 +110,9 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i += 4)
           weights_[i / 4 * LANES] = {weights[i], weights[i + 1], weights[i + 2], weights[i + 3]};
-        named_barrier_sync(HAS_WEIGHTS, 2 * WARPGROUP);
+        this->shared_.has_weights.arrive();
         fence_operand(probs);
         this->issue_rs(dv, probs, stage.dout);
-        named_barrier_sync(HAS_DSCORES, 2 * WARPGROUP);
         return_dq(shared, stage.first_dq, 0, dv, probs);
       }
       if (has_steps) pipes_.keys.release_and_advance();
@@ -130,9 +132,10 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
         Scores dprobs;
         Pairs weights, dscores;
         pipes_.queries.consumer_wait();
+        this->shared_.has_weights.arrive();
         this->issue_ss(dprobs, shared.v, stage.dout);
         this->advance(false);
-        named_barrier_sync(HAS_WEIGHTS, 2 * WARPGROUP);
+        this->shared_.has_weights.wait(parity_);
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i += 4)
           reinterpret_cast<uint4&>(weights[i]) = weights_[i / 4 * LANES];
@@ -142,8 +145,8 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
             shared.control.statistics[pipes_.queries.stage()], at, dscores);
         shared.dscores.store_a_operand(this->key_, dscores);
         fence_proxy_async();
+        this->shared_.has_dscores.arrive();
         this->issue_rs(dk, dscores, stage.q);
-        named_barrier_sync(HAS_DSCORES, 2 * WARPGROUP);
         return_dq(shared, stage.second_dq, S::FIRST_COLUMNS, dk, dscores);
       }
       if (has_steps) pipes_.keys.release_and_advance();
@@ -159,11 +162,13 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
                             float (&acc)[SIZE], Pairs& operand) {
     constexpr int BOXES = GROUPS * 8 / BOX_COLUMNS;
     float dq[BOXES][BOX_COLUMNS / 2];
+    this->shared_.has_dscores.wait(parity_);
+    parity_ ^= 1;
     this->issue_dq(dq[0], shared.dscores, shared.k, column);
     wgmma_wait<1>(acc);
     fence_operand(operand);
     if constexpr (BOXES > 1) this->issue_dq(dq[1], shared.dscores, shared.k, column + BOX_COLUMNS);
-    named_barrier_sync(HAS_READ_STAGE + warpgroup_, WARPGROUP);
+    named_barrier_sync(FIRST_BARRIER + warpgroup_, WARPGROUP);
     const auto put = [&](int box) {
 #pragma unroll
       for (int i = 0; i < BOX_COLUMNS / 8; ++i) {
@@ -185,6 +190,7 @@ class SplitRolesConsumer : ConsumerBase<T, S> {
   const int warpgroup_;
   typename S::Store store_;
   uint4* const weights_;
+  int parity_ = 0;
 };
 
 #endif

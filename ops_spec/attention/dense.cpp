@@ -196,7 +196,7 @@ class Backward final : public Pass<1> {
     if (wants_mask(args)) t.mask = leaf(t.mask);
     return Tape{{pytorch_attention(t, args[1 + GQA].toBool())},
                 {on_boundary(t.dout)},
-                {t.q, t.k, t.v, wants_mask(args) ? t.mask : at::Tensor()}};
+                {t.q, t.k, t.v, wants_mask(args) ? t.mask : at::Tensor(), at::Tensor()}};
   }
 
   std::vector<Reference> reference(Args args) const override {

@@ -223,6 +223,7 @@ class Backward final : public Pass<1> {
     Stack forward = args.slice(1, COUNT).vec();
     Tensors leaves;
     for (const size_t place : {Q, K, V}) forward[place] = leaves.emplace_back(leaf(forward[place]));
+    leaves.emplace_back();  // the sinks
     return Tape{{pytorch_forward(terms_of(forward))[0]}, {args[0].toTensor()}, leaves};
   }
 

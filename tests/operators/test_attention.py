@@ -284,6 +284,12 @@ def test_the_starting_functions_are_right(tmp_path, op, options):
     assert {r["status"] for r in measure(op, *case, *mine, command="verify")["results"]} == {"ok"}
 
 
+@pytest.mark.parametrize("op", ["scaled_dot_product_attention", "varlen_attention"])
+def test_stock_passes_in_both_directions(platform, op):
+    case = ("--shape", "2x2x40x40", "--dtype", "bf16", "--platform", platform, "--variant", "stock")
+    assert [r["status"] for r in measure(op, *case, command="verify")["results"]] == ["ok"] * 2
+
+
 def test_a_result_is_stored_as_its_query_is(new):
     q = new(2, 33, 4, 64).transpose(1, 2)
     assert all(t.stride() == q.stride() for t in with_gradients(lambda x: attend(x, x, x), [q]))

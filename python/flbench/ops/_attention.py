@@ -225,6 +225,4 @@ def paged_decode_attention(
         queries=query.shape[1] if has_several else 1,
         variant=variant,
     )
-    if has_several:
-        return result.unflatten(0, query.shape[:2])
-    return result
+    return result.view(*query.shape[:2], *result.shape[1:]) if has_several else result

@@ -7,6 +7,7 @@
 include(${CMAKE_CURRENT_LIST_DIR}/kernel_sources.cmake)
 
 # The families whose operators a family calls.
+set(experts_calls matmul)
 set(matmul_calls activation)
 set(rwkv7_mixing_calls matmul)
 

@@ -78,6 +78,8 @@ else
     --param head=128 --param group=4
   part paged_long run paged_decode_attention --dtype bf16 "${heavy[@]}" --shape 1x32x32768 \
     --param head=128 --param group=4
+  part experts run moe "${heavy[@]}"
+  part convolution run causal_conv1d "${heavy[@]}"
   part steps run "${steps[@]}" "${heavy[@]}" "${fla[@]}"
   part delta_rules run "${delta_rules[@]}" --pass forward "${heavy[@]}" --peers fla
   part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}" "${fla[@]}"

@@ -23,7 +23,7 @@ from helpers import (
 
 EXAMPLE = ROOT / "examples/my_kernel.cpp"
 ON_CPU = ("gelu", "--platform", "cpu")
-WITH_TENSORS = {"linear_cross_entropy", "channel_mixing_rwkv7"}
+WITH_TENSORS = {"linear_cross_entropy", "channel_mixing_rwkv7", "moe"}
 STARTERS = [
     op + suffix for op in operator_names() if op not in WITH_TENSORS for suffix in (".cpp", ".cu")
 ]

@@ -343,6 +343,7 @@ def _recurrence(d, name):
         low = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         with torch.autocast(kind, enabled=False):
             widened = {name: x.to(wide) for name, x in given.items()}
+            widened |= recurrences.implied_operands(rule, widened["k"], widened["v"])
             out, state = recurrences.by_definition(
                 **widened, **settings | {"output_final_state": 1}
             )
@@ -354,7 +355,7 @@ def _recurrence(d, name):
 
 DRAWERS |= {
     name: partial(_recurrence, name=name)
-    for name in [f"chunk_{rule}" for rule in recurrences.RULES]
+    for name in [f"chunk_{rule}" for rule in recurrences.RULES + recurrences.SPECIAL_CASES]
     + [f"fused_recurrent_{rule}" for rule in recurrences.DECODED]
 }
 
@@ -393,3 +394,58 @@ def channel_mixing_rwkv7(d):
     operands = [d.data(batch, d.size(), width, most=10), d.weight(batch, width), d.weight(width)]
     operands += [d.weight(width, hidden, scale=width**-0.5), d.weight(hidden, width, scale=0.1)]
     return Call(ops.channel_mixing_rwkv7, theirs, operands, spreads=True)
+
+
+@drawer
+def moe(d):
+    def theirs(x, ids, weights, gate_up, down):
+        out = 0
+        for slot in range(top_k):
+            chosen = ids[:, slot]
+            gate, up = (gate_up[chosen] @ x.unsqueeze(2)).chunk(2, 1)
+            rows = (down[chosen] @ (activations[name](gate) * up)).squeeze(2)
+            out = out + rows * weights[:, slot, None]
+        return out.to(rows.dtype)
+
+    activations = {"silu": F.silu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh")}
+    name, tokens, top_k, experts = d.choice(list(activations)), d.size(), d.size(3), d.size(6)
+    hidden, width = d.choice([8, 35, 64]), d.choice([8, 21, 40])
+    operands = [d.data(tokens, hidden, most=10), d.integers(experts, tokens, top_k)]
+    operands += [d.weight(tokens, top_k), d.weight(experts, 2 * width, hidden, scale=hidden**-0.5)]
+    operands.append(d.weight(experts, hidden, width, scale=0.1))
+    ours = partial(ops.moe, activation=name)
+    return Call(ours, theirs, operands, spreads=True, has_gelu=name != "silu", differences=(2,))
+
+
+def _convolution(d, tokens):
+    def theirs(x, weight, bias, state):
+        inputs = torch.cat([state, x.mT], 2)
+        y = F.conv1d(inputs[..., 1:], weight.unsqueeze(1), bias, groups=channels).mT
+        return F.silu(y) if activation else y, inputs[..., -width:].to(y.dtype)
+
+    batch, channels, width = d.size(3), d.size(), d.randint(1, 4)
+    activation = d.choice([None, "silu"])
+    operands = [d.data(batch, tokens, channels, most=1e3), d.weight(channels, width)]
+    operands += [d.maybe(d.weight, channels), d.weight(batch, channels, width)]
+    return theirs, operands, activation
+
+
+@drawer
+def causal_conv1d(d):
+    def ours(x, weight, bias, state, variant):
+        return ops.causal_conv1d(x, weight, bias, None, state, True, activation, variant=variant)
+
+    theirs, operands, activation = _convolution(d, d.size())
+    return Call(ours, theirs, operands, spreads=True)
+
+
+@drawer
+def causal_conv1d_update(d):
+    def ours(x, weight, bias, state, variant):
+        cache = state + 0 * x.mT.nan_to_num(0, 0, 0)  # a copy, which vmap batches as it does x
+        return ops.causal_conv1d_update(x, cache, None, weight, bias, activation, variant=variant)[
+            0
+        ]
+
+    theirs, operands, activation = _convolution(d, 1)
+    return Call(ours, lambda *given: theirs(*given)[0], operands, spreads=True)

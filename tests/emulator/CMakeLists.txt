@@ -13,7 +13,7 @@ list(FILTER kernels EXCLUDE REGEX "_ptx\\.cu$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 foreach(lanes 32 64)
   add_library(emulated_${lanes} MODULE ${kernels})
-  target_link_libraries(emulated_${lanes} PRIVATE emulator_executor flbench_cross_entropy)
+  target_link_libraries(emulated_${lanes} PRIVATE emulator_executor flbench_cross_entropy flbench_experts)
   target_include_directories(emulated_${lanes} PRIVATE include)
   target_compile_definitions(emulated_${lanes} PRIVATE
     FLBENCH_GPU_LANES=${lanes} FLBENCH_GPU_PTX=0 FLBENCH_GPU_CONFIGURATIONS=0)

@@ -149,6 +149,18 @@ def test_a_sequence_that_is_cut_into_segments(lanes):
     assert kernels_that_pass(lanes, "optimized", "chunk_rwkv6", *case, *options) == {"chunks_fma"}
 
 
+def test_the_expert_layer(lanes):
+    case = ("--shape", "3x8x8,300x16x19,5x24x1064", "--dtype", "bf16", "--param", "top_k=4")
+    assert kernels_that_pass(lanes, "optimized", "moe", *case) == {"sorted_grouped_gemms"}
+
+
+def test_the_convolution(lanes):
+    case = ("--shape", "2x37x40,3x1x19", "--dtype", "f32,bf16", "--param", "state=yes")
+    options = ("--param", "sequences=0,5", "--param", "width=2,4")
+    kernels = kernels_that_pass(lanes, "baseline,optimized", "causal_conv1d", *case, *options)
+    assert {"sliding_window", "sliding_window_packed"} <= kernels
+
+
 def test_rwkv7s_mixing(lanes):
     case = ("--shape", "2x3x40,1x5x19", "--dtype", "bf16")
     assert kernels_that_pass(lanes, "baseline,optimized", "fused_addcmul_rwkv7", *case)

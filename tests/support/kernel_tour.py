@@ -151,6 +151,26 @@ def tour_linear_attention(dtype, variant):
         recurrences.with_gradients(flbench.ops.chunk_kda, named, output_final_state=True)
 
 
+def tour_experts(dtype, variant):
+    for tokens, hidden, width in [(1, 8, 16), (131, 35, 21), (700, 264, 136)]:
+        ids = torch.arange(3 * tokens, device="cuda").view(-1, 3) % 8
+        sizes = [(tokens, hidden), (tokens, 3), (7, 2 * width, hidden), (7, hidden, width)]
+        x, *rest = (torch.ones(size, dtype=dtype, device="cuda").requires_grad_() for size in sizes)
+        y = flbench.ops.moe(x, ids, *rest, variant=variant)
+        torch.autograd.grad(y, [x, *rest], torch.ones_like(y))
+
+
+def tour_convolution(dtype, variant):
+    ends = torch.tensor([0, 0, 2, 150, 163], device="cuda")
+    for channels, width in itertools.product([19, 264], [1, 3, 4]):
+        sizes = [(1, 170, channels), (channels, width), (channels,), (4, channels, width)]
+        x, weight, bias, state = (torch.ones(size, dtype=dtype, device="cuda") for size in sizes)
+        convolve = partial(flbench.ops.causal_conv1d, activation="silu", variant=variant)
+        with_gradients(convolve, x.view(2, 85, -1), weight)
+        packed = {"initial_state": state, "output_final_state": True, "cu_seqlens": ends}
+        with_gradients(partial(convolve, **packed), x, weight, bias)
+
+
 def tour_rows(dtype, variant):
     ops = torch.ops.flbench
     for x, dim in inputs(dtype):
@@ -182,6 +202,8 @@ STAGES = {
     "products": tour_products,
     "attention": tour_attention,
     "linear_attention": tour_linear_attention,
+    "experts": tour_experts,
+    "convolution": tour_convolution,
     "rows": tour_rows,
 }
 dtypes = [torch.float32, torch.float16, torch.bfloat16]

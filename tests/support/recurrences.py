@@ -7,6 +7,7 @@ import torch.nn.functional as F
 RULES = ["kda", "gated_delta_rule", "gated_delta_product"]
 RULES += ["dplr_delta_rule", "iplr_delta_rule", "rwkv6", "rwkv7"]
 DECODED = ["kda", "gated_delta_rule", "dplr_delta_rule", "rwkv7"]
+SPECIAL_CASES = ["delta_rule", "gla", "simple_gla", "retention"]
 GATES = ("g", "gk", "w")
 # flash-linear-attention's limits on the relative RMS error. Other gradients have 0.008.
 LIMITS = {"out": 0.005, "state": 0.005} | dict.fromkeys((*GATES, "beta", "A_log", "dt_bias"), 0.02)
@@ -27,6 +28,9 @@ def operands(rule, shape, device, dtype=torch.bfloat16, value_width=None, group=
     if rule == "kda" or "gated" in rule:
         named["beta"] = torch.rand(batch, steps, heads)
         wide = {"g": gate if rule == "kda" else gate[..., 0].contiguous()}
+    elif rule in SPECIAL_CASES:
+        named |= {"beta": torch.rand(batch, steps, heads)} if rule == "delta_rule" else {}
+        wide = {"g": gate if rule == "gla" else gate[..., 0].contiguous()} if "gla" in rule else {}
     elif rule == "rwkv6":
         wide = {"w": gate, "u": torch.randn(heads, width)}
     else:
@@ -36,6 +40,16 @@ def operands(rule, shape, device, dtype=torch.bfloat16, value_width=None, group=
     wide["initial_state"] = torch.randn(states or batch, heads, width, value_width) / width**0.5
     named = {name: x.to(device, dtype) for name, x in named.items()}
     return named | {name: x.to(device) for name, x in wide.items()}
+
+
+def implied_operands(rule, k, v):
+    """What by_definition() needs besides the operands of one of SPECIAL_CASES."""
+    if rule not in SPECIAL_CASES[1:]:
+        return {}
+    zeros = k.new_zeros(*v.shape[:3], k.shape[3])
+    decay = k.new_tensor([1 - 2 ** (-5 - head) for head in range(v.shape[2])])
+    gate = {"g": decay.log().expand(v.shape[:3])} if rule == "retention" else {}
+    return {"a": zeros, "b": zeros, **gate}
 
 
 def settings_of(rule):

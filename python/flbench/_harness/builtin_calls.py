@@ -22,9 +22,17 @@ _TORCH_FUNCTIONS = (
     *("mm", "addmm", "bmm", "linear"),
 )
 # The composition of these is not what `stock` runs.
-_OTHER_STOCK = ("adamw", "grouped_mm", "scaled_mm", "varlen_attention", "paged_decode_attention")
+_OTHER_STOCK = (
+    "adamw",
+    "grouped_mm",
+    "moe",
+    "causal_conv1d",
+    "scaled_mm",
+    "varlen_attention",
+    "paged_decode_attention",
+)
 # flbench.ops gives other results for these than the primitive does.
-_OTHER_RESULTS = ("linear_cross_entropy", "channel_mixing_rwkv7")
+_OTHER_RESULTS = ("linear_cross_entropy", "channel_mixing_rwkv7", "causal_conv1d")
 
 
 def _public_functions(op: str, is_stock: bool) -> Iterator[Function]:

@@ -2,14 +2,17 @@
 """Operators on cpu, cuda or flagos tensors, with autograd and PyTorch's own arguments.
 
 `variant` chooses the kernel of one call and of its backward. Without it the routes decide, and
-the default is "optimized".
+the default is "auto".
 """
 
 # ruff: noqa: F403
 from flbench.ops._activation import *
 from flbench.ops._adamw import *
 from flbench.ops._attention import *
+from flbench.ops._convolution import *
 from flbench.ops._cross_entropy import *
+from flbench.ops._experts import *
+from flbench.ops._linear_attention.additive_rules import *
 from flbench.ops._linear_attention.delta_rules import *
 from flbench.ops._linear_attention.low_rank_rules import *
 from flbench.ops._linear_attention.rwkv import *

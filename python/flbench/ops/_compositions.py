@@ -150,6 +150,25 @@ def grouped_mm(mat_a: Tensor, mat_b: Tensor, offs: Tensor) -> Tensor:
     return torch.cat([part @ weight for part, weight in zip(parts, mat_b, strict=True)])
 
 
+def moe(
+    input: Tensor,
+    expert_ids: Tensor,
+    routing_weights: Tensor,
+    gate_up_weight: Tensor,
+    down_weight: Tensor,
+    activation: str = "silu",
+) -> Tensor:
+    approximate = {"silu": None, "gelu": "none", "gelu_tanh": "tanh"}[activation]
+    out = torch.zeros_like(input, dtype=torch.promote_types(input.dtype, torch.float32))
+    for expert, (gate_up, down) in enumerate(zip(gate_up_weight, down_weight, strict=True)):
+        tokens, slots = torch.where(expert_ids == expert)
+        gate, up = F.linear(input[tokens], gate_up).tensor_split(2, -1)
+        activated = F.silu(gate) if approximate is None else F.gelu(gate, approximate=approximate)
+        rows = F.linear(activated * up, down).to(out.dtype) * routing_weights[tokens, slots, None]
+        out = out.index_add(0, tokens, rows)
+    return out.to(input.dtype)
+
+
 def scaled_mm(
     mat_a: Tensor,
     mat_b: Tensor,
@@ -227,6 +246,31 @@ def fused_addcmul_rwkv7(
     xg: Tensor,
 ) -> list[Tensor]:
     return [torch.addcmul(hidden_states, delta, x) for x in (xr, xw, xk, xv, xa, xg)]
+
+
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    activation: str | None = None,
+    cu_seqlens: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    channels, width = weight.shape
+    offsets = [0, x.shape[1]] if cu_seqlens is None else cu_seqlens.tolist()
+    rows, states = [], []
+    for index in range(len(offsets) - 1):
+        own = x[:, offsets[index] : offsets[index + 1]].mT
+        if initial_state is None:
+            own = F.pad(own, (width, 0))
+        else:
+            own = torch.cat([initial_state[index : index + len(own)], own], 2)
+        rows.append(F.conv1d(own, weight.unsqueeze(1), bias, groups=channels)[..., 1:].mT)
+        states.append(own[..., -width:])
+    y = F.pad(torch.cat(rows, 1), (0, 0, 0, x.shape[1] - offsets[-1]))
+    state = torch.cat(states) if output_final_state else x.new_empty(0)
+    return y if activation is None else F.silu(y), state
 
 
 def channel_mixing_rwkv7(

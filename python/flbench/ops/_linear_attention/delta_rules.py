@@ -18,6 +18,7 @@ from flbench.ops._linear_attention.fla_arguments import (
 from flbench.ops._linear_attention.fla_reductions import run_by_value_channel, run_keeping_states
 
 __all__ = [
+    "chunk_delta_rule",
     "chunk_gated_delta_product",
     "chunk_gated_delta_rule",
     "chunk_kda",
@@ -139,6 +140,27 @@ def chunk_gated_delta_rule(
     operands = [*cast(q, k, v), g, beta]
     runner = run_keeping_states if return_intermediate_states else run
     return runner(op, operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel, **gate)
+
+
+def chunk_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    **kwargs: Any,
+) -> Results:
+    """As chunk_gated_delta_rule, with no decay."""
+    operands = [*cast(q, k, v), None, beta]
+    common = (scale, initial_state, output_final_state, cu_seqlens, kwargs)
+    return run(
+        "chunk_gated_delta_rule", operands, *common, use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel
+    )
 
 
 def fused_recurrent_gated_delta_rule(

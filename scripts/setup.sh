@@ -94,7 +94,7 @@ group() {
   wanted=$(requirements "$name")
   # Ubuntu has it only as a snap. Without it, the tests that open a page are skipped.
   [[ $name == test ]] && grep -qs '^ID=debian' /etc/os-release && system_packages chromium:chromium
-  [[ $name == test ]] && "$python" -c 'import accelerate, expecttest, pytest, transformers, xdist, yaml' 2>/dev/null && return 0
+  [[ $name == test ]] && "$python" -c 'import accelerate, expecttest, peft, pytest, transformers, xdist, yaml' 2>/dev/null && return 0
   [[ $name == chapters ]] && "$python" -c 'import transformers' 2>/dev/null && return 0
   [[ $name == test ]] && alone=$(requirements test-no-deps)
   stamp="$("$python" --version) $wanted $alone"

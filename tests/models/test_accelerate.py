@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import flbench
-from small_models import OPERATORS, loss_and_gradients, small_model, some_tokens
+from small_models import OPERATORS, loss_and_gradients, optional_in_f32, small_model, some_tokens
 
 pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
 
@@ -33,8 +33,10 @@ def agree(plain, fast, **inputs):
 def test_losses_and_gradients(platform, kind):
     plain, fast = pair(kind, platform)
     agree(plain, fast, **some_tokens(platform))
-    assert ran() == OPERATORS[kind]
-    assert set(flbench.replacements(fast).values()) >= OPERATORS[kind]
+    assert ran() | optional_in_f32(platform) == OPERATORS[kind]
+    assert set(flbench.replacements(fast).values()) >= OPERATORS[kind] - {
+        "scaled_dot_product_attention"
+    }
     assert flbench.replacements(plain) == {}
     torch.testing.assert_close(fast.state_dict(), plain.state_dict(), rtol=0, atol=0)
 
@@ -53,6 +55,8 @@ def test_bf16_is_as_close_to_f32_as_before(platform, kind, precision):
         return sum((found[name] - exact[name]).square().sum() for name in exact).sqrt()
 
     assert error(fast) <= 1.5 * error(plain)
+    if platform == "cpu" or torch.cuda.get_device_capability() == (9, 0):
+        assert "scaled_dot_product_attention" in ran()
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "qwen3"])

@@ -5,13 +5,24 @@ import torch
 import transformers
 
 VOCABULARY = 211
-_LLAMA_LIKE = {"rms_norm", "add_rms_norm", "rope", "linear_cross_entropy"}
+_LLAMA_LIKE = {
+    "rms_norm",
+    "add_rms_norm",
+    "rope",
+    "linear_cross_entropy",
+    "scaled_dot_product_attention",
+}
 OPERATORS = {
-    "gpt2": {"layer_norm", "gelu", "linear_cross_entropy"},
+    "gpt2": {"layer_norm", "gelu", "linear_cross_entropy", "scaled_dot_product_attention"},
     "llama": _LLAMA_LIKE | {"swiglu"},
     "qwen2": _LLAMA_LIKE | {"geglu"},
     "qwen3": _LLAMA_LIKE | {"swiglu"},
 }
+
+
+def optional_in_f32(platform):
+    """On a GPU, f32 attention with grouped heads and a mask stays with transformers."""
+    return set() if platform == "cpu" else {"scaled_dot_product_attention"}
 
 
 def small_model(kind):

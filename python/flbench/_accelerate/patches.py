@@ -16,7 +16,7 @@ def locate(path: str) -> tuple[Any, str]:
     return pkgutil.resolve_name(f"{module}:{owner}"), name
 
 
-def _inside_hub_module(found: Any) -> Any:
+def inside_hub_module(found: Any) -> Any:
     """The `kernels` package makes a module of each function that it could replace."""
     forward = vars(type(found)).get("forward")
     is_hubs = getattr(forward, "__globals__", {}).get("__name__", "").startswith("kernels.")
@@ -26,21 +26,22 @@ def _inside_hub_module(found: Any) -> Any:
 
 
 def original(path: str) -> Any:
-    """What is at that path, or None if it is not what the library defined there.
+    """What is at that path, or None if it is not what the library defined there."""
+    return if_original(inspect.getattr_static(*locate(path), None), path)
 
-    functools.wraps copies a function's names, but not its code or globals, so those decide.
-    """
+
+def if_original(found: Any, path: str) -> Any:
+    """functools.wraps copies a function's names, but not its code or globals, so those decide."""
     module, _, qualified = path.partition(":")
-    found = inspect.getattr_static(*locate(path), None)
     if isinstance(found, BuiltinFunctionType):
         return found if found.__name__ == qualified else None
-    layer = _inside_hub_module(found)
+    layer = inside_hub_module(found)
     while type(layer) is FunctionType:
         home = layer.__globals__.get("__name__", "")
         if not hasattr(layer, "__wrapped__"):
             return found if (home, layer.__code__.co_qualname) == (module, qualified) else None
-        # transformers decorates its own functions, and has the `kernels` package do so too.
-        if not (module.startswith("transformers.") and home.startswith(_DECORATORS)):
+        # transformers decorates a model's functions, and has the `kernels` package do so too.
+        if module.startswith("torch.") or not home.startswith(_DECORATORS):
             break
         layer = vars(layer)["__wrapped__"]
     return None

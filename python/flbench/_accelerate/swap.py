@@ -20,9 +20,13 @@ _BINDING = "_flbench_binding"
 class Swap(NamedTuple):
     operator: str
     forward: Callable[..., Any]
-    """Takes the module first. It is a plain function, so that the model can still be pickled."""
+    """Takes the module first. It is a function or a dataclass, so that the model can be pickled."""
     bypassed: tuple[str, ...] = ()
     """The functions that it stands in for, besides the class's forward, as patches.py has them."""
+    settings: tuple[tuple[str, Any], ...] = ()
+    """The module's attributes as they were probed. If one changes, its own forward runs."""
+    also: tuple[str, ...] = ()
+    """Any further operators."""
 
 
 class _Watched(NamedTuple):
@@ -32,11 +36,16 @@ class _Watched(NamedTuple):
 
 
 def _watched(kind: type, swap: Swap) -> tuple[_Watched, ...]:
-    paths = (f"{kind.__module__}:{kind.__qualname__}.forward", *swap.bypassed)
-    return tuple(_Watched(*patches.locate(path), patches.original(path)) for path in paths)
+    owner = next(base for base in kind.__mro__ if "forward" in vars(base))
+    path = f"{owner.__module__}:{owner.__qualname__}.forward"
+    others = (_Watched(*patches.locate(path), patches.original(path)) for path in swap.bypassed)
+    return _Watched(owner, "forward", patches.if_original(vars(owner)["forward"], path)), *others
 
 
-def _are_intact(module: nn.Module, watched: tuple[_Watched, ...]) -> bool:
+def _are_intact(module: nn.Module, swap: Swap, watched: tuple[_Watched, ...]) -> bool:
+    for name, value in swap.settings:
+        if getattr(module, name) != value:
+            return False
     for owner, name, original in watched:
         if getattr(owner, name) is not original:
             return False
@@ -67,7 +76,7 @@ def _swapped_forward(swap: Swap, watched: tuple[_Watched, ...], own: Any) -> Cal
     generate() read its signature, and torch.jit.script its source and globals."""
 
     def choose(module: nn.Module, args: Any, kwargs: Any) -> Any:
-        if _are_intact(module, watched) and not _needs_pytorchs_functions():
+        if _are_intact(module, swap, watched) and not _needs_pytorchs_functions():
             for value in (*args, *kwargs.values(), *module._parameters.values()):
                 if not _suits_kernels(value):
                     break
@@ -131,6 +140,12 @@ def remove(module: nn.Module) -> None:
             del vars(module)[name]
 
 
+def swap_in(module: nn.Module) -> Swap | None:
+    """The one that accelerate() has put there, unless it has been taken out."""
+    binding = vars(module).get(_BINDING)
+    return binding.swap if binding is not None and "forward" in vars(module) else None
+
+
 def own_forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return type(module).forward(module, *args, **kwargs)
 
@@ -165,6 +180,6 @@ def can_be_fused(module: nn.Module) -> bool:
     return (
         binding is not None
         and binding.is_in_place()
-        and _are_intact(module, binding.watched)
+        and _are_intact(module, binding.swap, binding.watched)
         and is_unobserved(module)
     )

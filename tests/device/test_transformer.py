@@ -100,4 +100,6 @@ def test_an_accelerated_model(kind):
     got = loss_and_gradients(fast, **{name: tensor.to("flagos") for name, tensor in inputs.items()})
     wanted = loss_and_gradients(plain, **inputs)
     torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-5, check_device=False)
-    assert all(ran(op + "_backward") == {"optimized"} for op in OPERATORS[kind])
+    # Attention's route is `auto`, which leaves a call of this size to PyTorch.
+    ours = OPERATORS[kind] - {"scaled_dot_product_attention"}
+    assert all(ran(op + "_backward") == {"optimized"} for op in ours)

@@ -58,7 +58,7 @@ def test_lesser_instruction_sets(isa, cases):
     env = {"ATEN_CPU_CAPABILITY": isa.lower()}
     run = verify("--platform", "cpu", "--variant", "optimized", *cases.split(), env=env)
     names = {result["kernel"] for result in run["results"] if "at::mm" not in result["kernel"]}
-    names.remove("two_products")
+    names -= {"two_products", "sorted_grouped_gemms"}  # made of other kernels
     assert {name.split("_")[-1] for name in names} == {ISA_NAMES[isa], "empty"}
 
 

@@ -92,7 +92,7 @@ std::vector<CausalConvolution> CausalConvolution::unpacked() const {
   return all;
 }
 
-at::Tensor CausalConvolution::repacked(std::vector<at::Tensor> rows) const {
+at::Tensor CausalConvolution::repacked(const std::vector<at::Tensor>& rows) const {
   const at::Tensor all = at::cat(rows, 1);
   return at::constant_pad_nd(all, {0, 0, 0, x.size(1) - all.size(1)});
 }

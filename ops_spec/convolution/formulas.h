@@ -35,7 +35,7 @@ struct CausalConvolution {
   CausalConvolution as(at::ScalarType dtype) const;
   /// One unpacked call for each packed sequence.
   std::vector<CausalConvolution> unpacked() const;
-  at::Tensor repacked(std::vector<at::Tensor> rows) const;
+  at::Tensor repacked(const std::vector<at::Tensor>& rows) const;
   at::Tensor with_history() const;
   /// Without the activation.
   Tensors linear_results() const;

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from flbench import ops
 from flbench._accelerate import patches, probe, source
+from flbench.ops._autocast import autocast_dtype
 
 TABLE = "ALL_ATTENTION_FUNCTIONS"
 EAGER = "eager_attention_forward"
@@ -68,7 +69,8 @@ def attention_forward(
             attention_mask is not None and query.shape[1] != key.shape[1] and not query.is_cpu
         )
         if may_be_slow and query.is_cuda and not torch.compiler.is_compiling():
-            may_be_slow = query.element_size() > 2 or not _is_hopper(query.device.index)
+            dtype = autocast_dtype(query) or query.dtype
+            may_be_slow = dtype.itemsize > 2 or not _is_hopper(query.device.index)
         if may_be_slow or _has_any(kwargs, _FOR_SDPA_ALONE):
             return _sdpa(module, query, key, value, attention_mask, **kwargs)
     elif _has_any(kwargs, _FOR_SDPA_ALONE[:2]):

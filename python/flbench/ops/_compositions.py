@@ -257,7 +257,7 @@ def causal_conv1d(
     activation: str | None = None,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    channels, width = weight.shape
+    width, wide = weight.shape[1], torch.promote_types(x.dtype, torch.float32)
     offsets = [0, x.shape[1]] if cu_seqlens is None else cu_seqlens.tolist()
     rows, states = [], []
     for index in range(len(offsets) - 1):
@@ -266,11 +266,12 @@ def causal_conv1d(
             own = F.pad(own, (width, 0))
         else:
             own = torch.cat([initial_state[index : index + len(own)], own], 2)
-        rows.append(F.conv1d(own, weight.unsqueeze(1), bias, groups=channels)[..., 1:].mT)
+        filtered = (own.to(wide).unfold(2, width, 1)[:, :, 1:] * weight.unsqueeze(1)).sum(3).mT
+        rows.append(filtered if bias is None else filtered + bias)
         states.append(own[..., -width:])
     y = F.pad(torch.cat(rows, 1), (0, 0, 0, x.shape[1] - offsets[-1]))
     state = torch.cat(states) if output_final_state else x.new_empty(0)
-    return y if activation is None else F.silu(y), state
+    return (y if activation is None else F.silu(y)).to(x.dtype), state
 
 
 def channel_mixing_rwkv7(

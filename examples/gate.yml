@@ -18,7 +18,7 @@ jobs:
       # Your file that calls flbench.define_benchmark, and the benchmarks in it with any flags of
       # `flbench run`. Keep stock among the variants: it shows what the machine did between runs.
       PLUGIN: bench_conv.py
-      SWEEP: causal_conv1d
+      SWEEP: short_conv1d
       # The folder that your own packages are imported from, such as src.
       SOURCES: .
       # What your kernels need. Leave your own package out, or both runs would import one copy.

@@ -6,7 +6,7 @@
 #include <cctype>
 
 #include "backends/routing/kernel_table.h"
-#include "ops_spec/common/operator.h"
+#include "harness/registry.h"
 
 namespace flbench::harness {
 namespace {
@@ -28,7 +28,7 @@ bool is_chapter_name(const std::string& name) {
 
 bool ships_with_flbench(const Lab& lab, const Result& result) {
   if (is_chapter_name(result.of.benchmark)) return true;
-  if (!spec::operators().contains(result.of.benchmark)) return false;
+  if (operator_behind(result.of.benchmark) == nullptr) return false;
   const std::string_view name = routing::counted_as(result.variant);
   return is_stock_or_peer(lab, result) || name == routing::BASELINE || name == routing::OPTIMIZED ||
          name == routing::AUTO;

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "backends/routing/families.h"
 #include "harness/operators/operator_suite.h"
 
@@ -41,6 +43,7 @@ class SimpleSuite final : public Suite {
 struct Registry {
   std::map<std::string, std::unique_ptr<Suite>> suites;
   std::map<std::string, std::string> timers;
+  std::set<std::string> own_names;
   std::string refusal;
 };
 
@@ -74,6 +77,19 @@ void set_suite(const std::string& name, std::unique_ptr<Suite> suite) {
   registry().suites[name] = std::move(suite);
 }
 
+const spec::Operator* operator_behind(const std::string& name) {
+  const auto found = spec::operators().find(name);
+  return found == spec::operators().end() || registry().own_names.contains(name) ? nullptr
+                                                                                 : &found->second;
+}
+
+void add_own_suite(const std::string& name, std::unique_ptr<Suite> suite) {
+  if (suites().contains(name) && operator_behind(name) == nullptr)
+    throw std::invalid_argument(fmt::format("there is a benchmark '{}' already; rename it", name));
+  registry().own_names.insert(name);
+  set_suite(name, std::move(suite));
+}
+
 std::string usual_timer(const std::string& name) {
   const auto found = registry().timers.find(name);
   return found == registry().timers.end() ? "cold" : found->second;
@@ -85,9 +101,9 @@ void set_usual_timer(const std::string& name, const std::string& timer) {
 
 bool register_benchmark(const std::string& name, const std::string& summary,
                         const std::string& variant, BenchmarkFactory factory) {
-  std::unique_ptr<Suite>& slot = registry().suites[name];
-  if (!slot) slot = std::make_unique<SimpleSuite>(summary);
-  auto* simple = dynamic_cast<SimpleSuite*>(slot.get());
+  if (!suites().contains(name) || operator_behind(name) != nullptr)
+    add_own_suite(name, std::make_unique<SimpleSuite>(summary));
+  auto* simple = dynamic_cast<SimpleSuite*>(suites().at(name).get());
   if (simple == nullptr || !simple->add(variant, std::move(factory))) {
     registry().refusal =
         fmt::format("benchmark '{}' with variant '{}' clashes with one already there; rename it",

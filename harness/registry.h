@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "harness/suite.h"
+#include "ops_spec/common/operator.h"
 
 namespace flbench::harness {
 
@@ -15,6 +16,14 @@ const Suite& suite(const std::string& name);
 
 /// Adds a suite, or replaces the one of that name.
 void set_suite(const std::string& name, std::unique_ptr<Suite> suite);
+
+/// The operator that a suite of that name measures. Null if there is none, or if a user's benchmark
+/// has taken its name.
+const spec::Operator* operator_behind(const std::string& name);
+
+/// Adds a user's benchmark. It may take an operator's name, so that a new operator breaks no
+/// program. Throws std::invalid_argument if another benchmark has the name.
+void add_own_suite(const std::string& name, std::unique_ptr<Suite> suite);
 
 /// The timer for a benchmark where none is asked for. It is cold unless it has been set.
 std::string usual_timer(const std::string& name);

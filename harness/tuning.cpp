@@ -4,6 +4,7 @@
 #include "backends/device/backing_device.h"
 #include "backends/routing/kernel_table.h"
 #include "harness/operators/test_case.h"
+#include "harness/registry.h"
 
 namespace flbench::harness {
 namespace {
@@ -16,10 +17,10 @@ Words configurations_on(const spec::Primitive& primitive, c10::Device backing) {
 }  // namespace
 
 Words unlisted_variants(const std::string& benchmark, c10::Device backing) {
-  const auto found = spec::operators().find(benchmark);
-  if (found == spec::operators().end()) return {};
+  const spec::Operator* op = operator_behind(benchmark);
+  if (op == nullptr) return {};
   Words names = {std::string(routing::AUTO)};
-  for (const spec::Primitive* primitive : {found->second.forward, found->second.backward}) {
+  for (const spec::Primitive* primitive : {op->forward, op->backward}) {
     if (primitive == nullptr) continue;
     for (const std::string& name : configurations_on(*primitive, backing)) {
       if (std::ranges::count(names, name) == 0) names.push_back(name);
@@ -29,9 +30,9 @@ Words unlisted_variants(const std::string& benchmark, c10::Device backing) {
 }
 
 Json tuning_of(const Case& of, c10::Device backing) {
-  const auto found = spec::operators().find(of.benchmark);
-  if (found == spec::operators().end()) return nullptr;
-  const TestCase test_case(found->second, of.params);
+  const spec::Operator* op = operator_behind(of.benchmark);
+  if (op == nullptr) return nullptr;
+  const TestCase test_case(*op, of.params);
   const TuningKey key = test_case.primitive.tuning_key(test_case.arguments);
   if (key.op.empty()) return nullptr;
   Words candidates = configurations_on(test_case.primitive, backing);

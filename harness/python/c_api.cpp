@@ -108,11 +108,7 @@ Json respond(std::string_view function, const Json& argument) {
   }
   if (function == "add_suite") {
     const std::string name = argument.at("name");
-    if (!argument.contains("op") && suites().contains(name)) {
-      throw std::invalid_argument(
-          fmt::format("there is a benchmark '{}' already; rename it", name));
-    }
-    set_suite(name, suite_of(argument));
+    (argument.contains("op") ? set_suite : add_own_suite)(name, suite_of(argument));
     if (argument.contains("timer")) set_usual_timer(name, argument.at("timer"));
   } else if (function == "check_timer") {
     lab->check_timer(argument);

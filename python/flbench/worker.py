@@ -74,8 +74,14 @@ class _CompilingAfresh:
         return self.variants(description)
 
 
+def _means_operator(name: str) -> bool:
+    """A user's benchmark may have taken an operator's name."""
+    is_taken = name in plugin_suites.defined_names() or name in classes_in_python.registered
+    return is_built_in(name) and not is_taken
+
+
 def _check_takes_kernels(benchmark: str, path: str, plugins: list[str]) -> None:
-    if is_built_in(benchmark) or benchmark in plugin_suites.defined_names():
+    if _means_operator(benchmark) or benchmark in plugin_suites.defined_names():
         return
     if benchmark in classes_in_python.registered:
         raise BadInputError(
@@ -105,14 +111,15 @@ def _python_kernels(settings: Description) -> Kernels:
 
 def _add_variants(settings: Description, kernels: Kernels, device: torch.device) -> None:
     by_op: defaultdict[str, dict[str, Variant]] = defaultdict(dict)
-    for op in filter(is_built_in, kernels):
+    for op in filter(_means_operator, kernels):
         by_op[op] = {name: Variant(function) for name, function in kernels[op].items()}
     for peer in settings["peers"]:
         if any(kernel["name"] == peer for kernel in settings["kernels"]):
             raise BadInputError(f"a --kernel has the name of the peer {peer}; rename it")
         try:
             for op, variant in peers.variants_of(peer, device).items():
-                by_op[op][peer] = variant
+                if _means_operator(op):
+                    by_op[op][peer] = variant
         except ImportError as error:
             bridge.call("add_note", f"{peer} is left out: {error}")
     for op, variants in by_op.items():

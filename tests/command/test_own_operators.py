@@ -105,3 +105,16 @@ def test_a_benchmark_that_was_not_named_warns_of_a_value_that_it_lacks(plugin):
     assert "warning: fixed has no case with shape '32'" in done.stderr
     cases = [(r["benchmark"], r["params"]["shape"]) for r in json.loads(done.stdout)["results"]]
     assert cases == [("fixed", "8"), ("made", "8"), ("made", "32")]
+
+
+@pytest.mark.parametrize("command", ["verify", "run"])
+def test_a_benchmark_may_have_an_operators_name(save, command):
+    source = """
+import flbench, torch
+flbench.define_benchmark("moe", {"optimized": torch.neg}, torch.randn(8), reference=torch.neg)
+"""
+    plugin, kernel = save(source, "own.py"), save("from torch import neg as other", "other.py")
+    flags = ("--plugin", plugin, "--kernel", kernel, "--platform", "cpu")
+    results = measure("moe", *flags, command=command)["results"]
+    assert {(r["variant"], r["status"]) for r in results} == {("optimized", "ok"), ("other", "ok")}
+    assert {r["params"]["shape"] for r in results} == {"8"}

@@ -48,7 +48,7 @@ def test_the_page_from_top_to_bottom(tmp_path):
 
     def cases(name, key):
         results = json.loads((tmp_path / name).read_text())["results"]
-        assert {(r["benchmark"], r["status"]) for r in results} == {("causal_conv1d", "ok")}
+        assert {(r["benchmark"], r["status"]) for r in results} == {("short_conv1d", "ok")}
         return [r["params"][key] for r in results if r["variant"] == "mine"]
 
     assert cases("sweep.json", "shape") == ["2x64x256", "2x64x512", "2x64x1024"]

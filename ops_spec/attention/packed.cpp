@@ -143,9 +143,7 @@ class Pass : public Primitive {
   }
 
   const char* kernel_part(Args args) const override {
-    return args[FIRST + SOFTCAP].isNone() && !tensor_or_none(args[FIRST + SINKS]).defined()
-               ? nullptr
-               : EXTENDED;
+    return kernel_part_for(args[FIRST + SOFTCAP], args[FIRST + SINKS]);
   }
 
   bool finish_if_empty(Args args, Tensors& outputs) const override {

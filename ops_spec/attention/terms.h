@@ -58,6 +58,11 @@ struct Terms {
 /// The kernel_part() of a call that kernel_operands.h and paged_operands.h call extended.
 inline constexpr const char* EXTENDED = "extended";
 
+/// That of a dense or packed call.
+inline const char* kernel_part_for(const c10::IValue& softcap, const c10::IValue& sinks) {
+  return softcap.isNone() && !tensor_or_none(sinks).defined() ? nullptr : EXTENDED;
+}
+
 /// An aten_unsupported_reason().
 const char* unless_pytorch_has_arguments(const Terms& t);
 

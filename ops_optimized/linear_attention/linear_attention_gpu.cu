@@ -29,8 +29,23 @@ KernelResult unfused(const KernelCall& call, const Recurrence& p) {
   return (p.dtype == DType::F16 ? chunks_of_f16 : chunks_of_bf16)(call, p, CORES);
 }
 
-constexpr auto forward = first_of<fused<Cores::Newest>, unfused<Cores::Newest>, chunks_by_fma>;
-constexpr auto backward = first_of<unfused<Cores::Newest>, chunks_by_fma>;
+/// Chunks of 64 lose on short sequences. In the forward they also lose to the fused kernel, which
+/// moves fewer bytes, where its blocks take equally long and fill their waves.
+KernelResult scalar_decay_if_faster(const KernelCall& call, const Recurrence& p) {
+  constexpr int LEAST_BACKWARD_TOKENS = 24, LEAST_FORWARD_TOKENS = 192;
+  constexpr double FULL_ENOUGH = 0.85;
+  const int64_t tokens = p.all_tokens / p.packing.sequences;
+  const int64_t blocks = p.packing.sequences * p.heads * gpu::ceil_div(p.value_width, 128);
+  const int64_t places = gpu::ceil_div(blocks, call.device->processors) * call.device->processors;
+  const bool fills_waves = !p.has(OFFSETS) && blocks >= FULL_ENOUGH * places;
+  const bool is_faster = p.has(DOUT) ? tokens >= LEAST_BACKWARD_TOKENS
+                                     : tokens >= LEAST_FORWARD_TOKENS && !fills_waves;
+  return is_faster ? chunks_of_scalar_decay(call, p) : declined("chunks of 16 are faster");
+}
+
+constexpr auto forward =
+    first_of<scalar_decay_if_faster, fused<Cores::Newest>, unfused<Cores::Newest>, chunks_by_fma>;
+constexpr auto backward = first_of<scalar_decay_if_faster, unfused<Cores::Newest>, chunks_by_fma>;
 
 #define FLBENCH_NAME(op, suffix) #op suffix,
 [[maybe_unused]] const bool ARE_ADDED =
@@ -40,7 +55,13 @@ constexpr auto backward = first_of<unfused<Cores::Newest>, chunks_by_fma>;
     gpu::add_configurations({FLBENCH_EACH_CHUNKED(FLBENCH_NAME, "_backward")},
                             {{"optimized@mma", first_of<unfused<Cores::Mma>>, HAS_PTX_SUPPORT}}) &&
     gpu::add_configurations({"chunk_gated_delta_rule", "chunk_gated_delta_product"},
-                            {{"optimized@packets", backward, HAS_PTX_SUPPORT}});
+                            {{"optimized@packets", first_of<unfused<Cores::Newest>, chunks_by_fma>,
+                              HAS_PTX_SUPPORT}}) &&
+    gpu::add_configurations(
+        {"chunk_gated_delta_rule", "chunk_gated_delta_rule_backward"},
+        {{"optimized@chunk16", first_of<fused<Cores::Newest>, unfused<Cores::Newest>>,
+          HAS_PTX_SUPPORT},
+         {"optimized@chunk64", first_of<chunks_of_scalar_decay>, HAS_PTX_SUPPORT}});
 #else
 constexpr auto forward = first_of<chunks_by_fma>;
 constexpr auto backward = forward;

@@ -4,6 +4,7 @@
 import random
 
 import pytest
+import torch
 
 from helpers import PREFIX, execute, measure, operator_names, slow
 
@@ -109,6 +110,20 @@ def test_every_configuration_of_linear_attention():
     results = verify(*ops, *case, "--variant", "optimized@mma")["results"]
     assert {result["kernel"] for result in results} == {"chunks_mma", "fused_mma"}
     assert verify(ops[1], *case, "--pass", "forward", "--variant", "optimized@packets")["results"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", ["optimized@chunk16", "optimized@chunk64"])
+@pytest.mark.parametrize("keys", ["random", "repeated"])
+def test_both_chunk_sizes_of_the_gated_delta_rule(variant, keys):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("no Hopper card")
+    # One step, a partial chunk, more heads than SMs, and segments in both widths.
+    shapes = "3x1x2x8,2x70x2x72,3x150x24x128,1x4200x1x128,1x5000x1x40"
+    options = ("state=yes", "group=2", "value_head=136", "l2norm=yes", f"keys={keys}")
+    case = ("--platform", "cuda", "--shape", shapes, *(word for option in options for word in ("--param", option)))
+    run = verify("chunk_gated_delta_rule", *case, "--dtype", "f16,bf16", "--variant", variant)
+    assert len(run["results"]) == 20
 
 
 def test_the_hopper_layer():

@@ -80,11 +80,19 @@ def test_64_identical_keys(platform, rule, width):
 
 @pytest.mark.parametrize(
     ("rule", "tokens"),
-    [("kda", 2600), ("gated_delta_product", 1600), ("rwkv6", 2600), ("rwkv7", 2600)],
+    [
+        ("kda", 2600),
+        ("gated_delta_rule", 2600),
+        ("gated_delta_product", 1600),
+        ("rwkv6", 2600),
+        ("rwkv7", 2600),
+    ],
 )
 def test_a_long_sequence_that_hardly_forgets(platform, rule, tokens):
     """A GPU cuts it into segments."""
-    named = operands(rule, (1, tokens, 1, 40), platform, value_width=20)
+    named = operands(
+        rule, (1, tokens, 1, 40), platform, value_width=24 if rule == "gated_delta_rule" else 20
+    )
     shares = dict.fromkeys(GATES, 200) | {"beta": 50, "b": 50}
     assert_right(rule, {name: x / shares.get(name, 1) for name, x in named.items()})
 
@@ -182,7 +190,7 @@ def test_the_defaults_and_a_state_with_values_first(platform):
     assert torch.equal(turned.mT, chunked("kda", initial_state=state)(**named)[1])
 
 
-@pytest.mark.parametrize("rule", ["kda", "rwkv6"])
+@pytest.mark.parametrize("rule", ["kda", "gated_delta_rule", "rwkv6"])
 def test_a_backward_repeats_bit_for_bit(platform, rule):
     named = operands(rule, (2, 200, 2, 64), platform, group=2)
     first, *others = (with_gradients(chunked(rule), named) for _ in range(3))

@@ -149,6 +149,9 @@ def tour_linear_attention(dtype, variant):
     if variant == "optimized":  # long enough to be cut into segments
         named = recurrences.operands("kda", (1, 2600, 1, 24), "cuda", dtype)
         recurrences.with_gradients(flbench.ops.chunk_kda, named, output_final_state=True)
+        named = recurrences.operands("gated_delta_rule", (1, 2600, 1, 72), "cuda", dtype, 136, 2)
+        settings = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+        recurrences.with_gradients(flbench.ops.chunk_gated_delta_rule, named, **settings)
 
 
 def tour_experts(dtype, variant):

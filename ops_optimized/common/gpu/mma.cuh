@@ -51,6 +51,12 @@ __device__ void ldmatrix(const void* row, uint32_t* words) {
 #undef FLBENCH_LDMATRIX
 }
 
+/// Transposes an 8 by 8 matrix, of which each lane has one pair.
+__device__ inline uint32_t movmatrix(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 /// acc += a b, on an accumulator fragment of 16 rows by 8 columns.
 template <class T>
 __device__ void m16n8k16(float* acc, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {

@@ -28,9 +28,7 @@ class Chunked {
                    : p.width <= 128 ? 8
                                     : 16),
         v_tiles_(static_cast<int>(gpu::ceil_div(p.value_width, SIDE))),
-        segments_{segments_for(call, p),
-                  static_cast<int>(gpu::ceil_div(p.width, LOGICAL_WARP) * LOGICAL_WARP), nullptr,
-                  nullptr},
+        segments_(Segments::allocate(call, p, segments_for(call, p), CHUNK)),
         warps_(scan_warps<typename Scan::Gemm>(call, p, segments_.count)),
         plan_{{nullptr, fragments_},
               {nullptr, v_tiles_, fragments_},
@@ -54,12 +52,7 @@ class Chunked {
       then(prepare_kernel<Mma, decltype(rules)>, slots_ * p_.heads,
            {dim3(LOGICAL_WARP), sizeof(PrepareStorage<Mma>)}, plan_.wy_chunks);
     });
-    if (segments_.count > 1) {
-      const int64_t count = p_.packing.sequences * segments_.count * p_.heads;
-      segments_.states = allocate<float>(count * p_.width * p_.value_width);
-      segments_.maps = allocate<float>(count * segments_.side * segments_.side);
-      then_local_scan<ScanMode::States>(segments_.side / SIDE);
-    }
+    if (segments_.count > 1) then_local_scan<ScanMode::States>(segments_.side / SIDE);
     if (p_.has(DOUT)) {
       backward();
     } else {
@@ -108,11 +101,8 @@ class Chunked {
     then_scan<ScanMode::States>(plan_.forward);
     if (segments_.count > 1) then_local_scan<ScanMode::Backward>(0);
     then_scan<ScanMode::Backward>(plan_.back);
-    const int64_t partials = slots_ * p_.heads * 2 * fragments_ * SIDE;
-    if (p_.has(BONUS) || p_.has(LOG_RATE)) plan_.partials = allocate<float>(partials);
-    if (plan_.partials != nullptr && p_.has(OFFSETS))  // some slots have no chunk
-      cudaMemsetAsync(plan_.partials, 0, partials * sizeof(float),
-                      static_cast<cudaStream_t>(call_.stream));
+    if (p_.has(BONUS) || p_.has(LOG_RATE))
+      plan_.partials = allocate_partials(call_, p_, slots_, fragments_ * SIDE);
     dispatch_rule(p_.rule, [&](auto rules) {
       then(gradients_kernel<Mma, decltype(rules)>, slots_ * p_.key_heads, gradient_shape_, plan_);
     });

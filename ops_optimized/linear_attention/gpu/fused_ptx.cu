@@ -235,6 +235,7 @@ KernelResult launch_for_cores(const KernelCall& call, const Recurrence& p, Cores
 }  // namespace
 
 KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores) {
+  if (p.has(DOUT)) return declined("it is a forward kernel");
   if (p.rule != Rule::Delta || p.gate_width > 1 || p.width > 128 || p.width % 8 != 0)
     return declined(
         "needs a delta rule with a scalar decay, and a head dimension of 8, 16, ... 128");

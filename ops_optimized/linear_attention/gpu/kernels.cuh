@@ -13,6 +13,9 @@ enum class Cores { Newest, Mma };
 /// The forward of a delta rule with one decay for each head, in one kernel.
 KernelResult fused_forward(const KernelCall& call, const Recurrence& p, Cores cores);
 
+/// Either pass of that rule on Hopper, in chunks of 64.
+KernelResult chunks_of_scalar_decay(const KernelCall& call, const Recurrence& p);
+
 /// The forward or backward of any rule, with each chunk's WY representation in global memory.
 KernelResult chunks_of_bf16(const KernelCall& call, const Recurrence& p, Cores cores);
 KernelResult chunks_of_f16(const KernelCall& call, const Recurrence& p, Cores cores);
@@ -21,7 +24,10 @@ KernelResult chunks_by_fma(const KernelCall& call, const Recurrence& p);
 /// The recurrent form, for decoding.
 KernelResult recurrent(const KernelCall& call, const Recurrence& p);
 
-/// Reduces [slots, heads, 2, channels] of `partials` to the gradients of the rate, bias and bonus.
+/// [slots, heads, 2, channels] of partial sums. Those of a slot that has no chunk are zero.
+float* allocate_partials(const KernelCall& call, const Recurrence& p, int64_t slots, int channels);
+
+/// Reduces them to the gradients of the rate, bias and bonus.
 KernelResult reduce_partials(const KernelCall& call, const Recurrence& p, const float* partials,
                              int64_t slots, int channels, const char* name);
 

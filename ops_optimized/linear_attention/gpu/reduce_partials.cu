@@ -32,6 +32,13 @@ __global__ void __launch_bounds__(THREADS)
 
 }  // namespace
 
+float* allocate_partials(const KernelCall& call, const Recurrence& p, int64_t slots, int channels) {
+  const int64_t bytes = slots * p.heads * 2 * channels * sizeof(float);
+  void* partials = call.workspace(bytes);
+  if (p.has(OFFSETS)) cudaMemsetAsync(partials, 0, bytes, static_cast<cudaStream_t>(call.stream));
+  return static_cast<float*>(partials);
+}
+
 KernelResult reduce_partials(const KernelCall& call, const Recurrence& p, const float* partials,
                              int64_t slots, int channels, const char* name) {
   return gpu::launch(call, name, reduce_kernel, 2 * p.heads, THREADS, p, partials, slots, channels);

@@ -28,22 +28,33 @@ inline int segments_for(const KernelCall& call, const Recurrence& p) {
 }
 
 struct Segments {
+  /// `count` for each sequence, of whole chunks of `chunk` steps.
+  static Segments allocate(const KernelCall& call, const Recurrence& p, int count, int chunk,
+                           int side_step = LOGICAL_WARP) {
+    const auto side = static_cast<int>(gpu::ceil_div(p.width, side_step) * side_step);
+    const auto matrices = [&](int size) {
+      const int64_t bytes = p.packing.sequences * count * p.heads * size * sizeof(float);
+      return count == 1 ? nullptr : static_cast<float*>(call.workspace(bytes));
+    };
+    return {count, chunk, side, matrices(p.width * p.value_width), matrices(side * side)};
+  }
+
   /// The number of a segment's first chunk. It may be past the last.
   __device__ int first_chunk(Span steps, int segment) const {
-    return (steps.count + count * CHUNK - 1) / (count * CHUNK) * segment;
+    return (steps.count + count * chunk - 1) / (count * chunk) * segment;
   }
 
   __device__ Span steps_of(Span steps, int segment) const {
-    const int first = min(steps.count, first_chunk(steps, segment) * CHUNK);
-    return {steps.first + first, min(steps.count - first, first_chunk(steps, 1) * CHUNK)};
+    const int first = min(steps.count, first_chunk(steps, segment) * chunk);
+    return {steps.first + first, min(steps.count - first, first_chunk(steps, 1) * chunk)};
   }
 
   __device__ float* map(const Recurrence& p, int64_t segment, int head) const {
     return maps + (segment * p.heads + head) * side * side;
   }
 
-  int count;
-  int side;       ///< The width, padded to whole warps.
+  int count, chunk;
+  int side;       ///< The width, rounded up.
   float* states;  ///< [sequences, count, heads, width, value width]: each N, and then each first
                   ///< state.
   float* maps;    ///< [sequences, count, heads, side, side]

@@ -71,11 +71,7 @@ struct TensorCoreMma : PreciseMma<Tf32Cores, HALF_DTYPE<T>> {
     }
   }
 
-  __device__ static Pair transposed(Pair pair) {
-    Pair result;
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
-    return result;
-  }
+  __device__ static Pair transposed(Pair pair) { return gpu::mma::movmatrix(pair); }
 
   // These are predicated. A branch would keep the compiler from moving other work past them.
   __device__ static void load_if(bool holds, const T* source, Pair& first, Pair& second) {

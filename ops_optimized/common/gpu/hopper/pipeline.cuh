@@ -147,4 +147,23 @@ class Pipeline {
   int stage_ = 0, parity_ = 0;
 };
 
+/// A pipeline from one producer, in a block with no cluster. A block-wide barrier must follow.
+__device__ inline Pipeline open_pipeline(Pipeline::Barriers* barriers, int stages, int consumers) {
+  Pipeline pipeline(barriers, stages, 1);
+  pipeline.initialize(threadIdx.x / LANES, blockDim.x / LANES, consumers, 1);
+  return pipeline;
+}
+
+/// The producer warp waits for the next stage, and one lane calls `load(stage, full)`.
+template <class Load>
+__device__ void produce(Pipeline& pipeline, int bytes, Load load) {
+  Mbarrier& full = pipeline.producer_wait();
+  __syncwarp();
+  if (elect_one()) {
+    full.arrive_expect_tx(bytes);
+    load(pipeline.stage(), full);
+  }
+  pipeline.advance();
+}
+
 }  // namespace flbench::gpu::hopper

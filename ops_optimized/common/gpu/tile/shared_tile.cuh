@@ -38,19 +38,24 @@ struct SharedTile {
   /// For mma.sync: 16 lines by 16 of K, as the upper and the lower 8 lines, and both again for the
   /// second half of K.
   __device__ void load_fragment(int line, int k, uint32_t (&words)[4]) const {
-    line += lane() / 8 % 2 * 8;
-    k += lane() / 16 * 8;
-    mma::ldmatrix<!K_MAJOR>(K_MAJOR ? vector(line + lane() % 8, k) : vector(line, k + lane() % 8),
-                            words);
+    mma::ldmatrix<!K_MAJOR>(matrix_row(line + lane() / 8 % 2 * 8, k + lane() / 16 * 8), words);
   }
 
-  /// The same in the order of a B operand: both halves of K for the upper lines, then for the
-  /// lower.
+  /// The reverse, by stmatrix, which needs Hopper.
+  __device__ void store_fragment(int line, int k, const uint32_t (&words)[4]) const {
+    hopper::stmatrix_at<!K_MAJOR>(matrix_row(line + lane() / 8 % 2 * 8, k + lane() / 16 * 8),
+                                  words);
+  }
+
+  /// load_fragment() in the order of a B operand: both halves of K for the upper lines, then for
+  /// the lower.
   __device__ void load_b_fragment(int line, int k, uint32_t (&words)[4]) const {
-    line += lane() / 16 * 8;
-    k += lane() / 8 % 2 * 8;
-    mma::ldmatrix<!K_MAJOR>(K_MAJOR ? vector(line + lane() % 8, k) : vector(line, k + lane() % 8),
-                            words);
+    mma::ldmatrix<!K_MAJOR>(matrix_row(line + lane() / 16 * 8, k + lane() / 8 % 2 * 8), words);
+  }
+
+  /// The lane's row of the 8 by 8 matrix that starts at this element.
+  __device__ char* matrix_row(int line, int k) const {
+    return K_MAJOR ? vector(line + lane() % 8, k) : vector(line, k + lane() % 8);
   }
 
   char* data;

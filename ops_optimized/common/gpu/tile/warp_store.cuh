@@ -16,10 +16,10 @@ class WarpStore {
 
   __device__ explicit WarpStore(Storage& storage) : storage_(storage) {}
 
-  /// Scales each of the thread's two rows, rounds the accumulator, and stores it.
+  /// Scales each of the thread's two rows, rounds the accumulator, and stores it from `column` on.
   template <class T, int COUNT>
   __device__ void store(const CUtensorMap& map, const TileCoord& at, const float (&acc)[COUNT],
-                        const float (&scales)[2]) {
+                        const float (&scales)[2], int column = 0) {
 #pragma unroll
     for (int first = 0; first < COUNT; first += BOX_COLUMNS / 2) {
       char* stage = acquire();
@@ -33,7 +33,7 @@ class WarpStore {
         }
         hopper::stmatrix(stage, 2 * step, pairs);
       }
-      if (publish()) hopper::tma_store(stage, map, at.span, {2 * first, at.row, at.head});
+      if (publish()) hopper::tma_store(stage, map, at.span, {column + 2 * first, at.row, at.head});
     }
   }
 

@@ -13,7 +13,12 @@ constexpr float SATURATION = 87;
 /// exp(-x), for |x| <= SATURATION.
 template <class Math, class V = typename Math::Value>
 FLBENCH_INLINE V odds_against(const V& x) {
-  return Math::exp2_in_range(x * -1.4426950408889634F);
+  const V power = x * -1.4426950408889634F;
+  const V odds = Math::exp2_in_range(power);
+  if constexpr (Math::BITS < 24) return odds;
+  // The power's rounding would cost up to 64 ulp. The two constants add up to log(2).
+  const V excess = Math::fma(power, -1.9046543e-9F, Math::fma(power, 0.6931471824645996F, x));
+  return Math::fma(odds, excess * -1.0F, odds);
 }
 
 template <class Math>

@@ -23,6 +23,7 @@ struct Lanes {
   FLBENCH_INLINE V load(const T* source) const {
     return count == V::SIZE ? cpu::load(source) : gather(source, 1);
   }
+  FLBENCH_INLINE static void prefetch(const T* source) { __builtin_prefetch(source); }
   FLBENCH_INLINE static V widen(const Raw& raw) { return raw; }
   V gather(const T* source, int stride) const { return cpu::load_some(source, count, stride, 0); }
   FLBENCH_INLINE void store(const V& v, T* target) const {

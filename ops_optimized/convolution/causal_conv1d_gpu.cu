@@ -18,11 +18,30 @@ constexpr int64_t SHORTEST_RUN = 8;
 /// One thread sums each weight's partial gradients.
 constexpr int64_t MOST_BACKWARD_RUNS = 512;
 
-struct SiluSlope {
+/// In 16-bit types the kernel is close to its bound on instructions. There it takes the plain
+/// formulas, which need no clamp, since a GPU's exp2 and reciprocal saturate.
+template <class T>
+struct Silu {
+  using Math = gpu::Math<T>;
+
+  __device__ static float sigmoid(float x) { return Math::reciprocal(1 + Math::exp(-x)); }
+
+  __device__ static float of(float x) {
+    if constexpr (sizeof(T) == 2) return x * sigmoid(x);
+    float out;
+    silu::Forward<Math>{}(&x, &out);
+    return out;
+  }
+
+  /// The slope, times dy.
   __device__ float operator()(float x, float dy = 1) const {
+    if constexpr (sizeof(T) == 2) {
+      const float share = sigmoid(x);
+      return dy * fmaf(share, fmaf(-share, x, x), share);
+    }
     const float in[] = {dy, x};
     float out;
-    silu::Backward<gpu::Math<float>>{}(in, &out);
+    silu::Backward<Math>{}(in, &out);
     return out;
   }
 };
@@ -46,6 +65,7 @@ struct Lanes {
     return v;
   }
 
+  __device__ static void prefetch(const T* source) { gpu::prefetch(source); }
   __device__ static Raw load(const T* source) { return Raw::load(source); }
   __device__ static V widen(const Raw& raw) {
     return of([&](int e) { return raw[e]; });
@@ -76,14 +96,10 @@ struct Lanes {
     return of([&](int e) { return fmaf(a.values[e], b.values[e], c.values[e]); });
   }
   __device__ static V silu(const V& x) {
-    return of([&](int e) {
-      float out;
-      silu::Forward<gpu::Math<float>>{}(x.values + e, &out);
-      return out;
-    });
+    return of([&](int e) { return Silu<T>::of(x.values[e]); });
   }
   __device__ static V silu_backward(const V& dy, const V& x) {
-    return of([&](int e) { return SiluSlope{}(x.values[e], dy.values[e]); });
+    return of([&](int e) { return Silu<T>{}(x.values[e], dy.values[e]); });
   }
 };
 
@@ -97,12 +113,13 @@ template <class T>
 __device__ void finish_sequences(const Convolution<T>& c, int64_t thread) {
   if (thread >= c.sequences * c.channels) return;
   if (thread % c.channels == 0) check_offsets(c, thread / c.channels);
-  finish_sequence(c, thread / c.channels, thread % c.channels, SiluSlope{});
+  finish_sequence(c, thread / c.channels, thread % c.channels, Silu<T>{});
 }
 
 /// In the forward, the threads after the strips' write the final states.
 template <class T, int N, int WIDTH, bool BACKWARD>
-__global__ void __launch_bounds__(THREADS) slide_windows(const Convolution<T> c, const Runs runs) {
+__global__ void __launch_bounds__(THREADS, BACKWARD ? 2 : 4)
+    slide_windows(const Convolution<T> c, const Runs runs) {
   const int64_t thread = int64_t{blockIdx.x} * THREADS + threadIdx.x;
   const int64_t strips = c.channels / N;
   const int64_t run = thread / strips;
@@ -110,6 +127,7 @@ __global__ void __launch_bounds__(THREADS) slide_windows(const Convolution<T> c,
     if constexpr (!BACKWARD) finish_sequences(c, thread - runs.count * strips);
     return;
   }
+  if constexpr (BACKWARD) gpu::launch_dependents();
   Strip<T, Lanes<T, N>, WIDTH, BACKWARD> strip(c, thread % strips * N, {});
   const int64_t last = (run + 1) * runs.length;
   strip.run(run * runs.length, last < c.rows ? last : c.rows);
@@ -120,6 +138,7 @@ template <class T>
 __global__ void finish_backward(const Convolution<T> c, const Runs runs) {
   const int64_t thread = int64_t{blockIdx.x} * THREADS + threadIdx.x;
   const int64_t sums = (c.width + 1) * c.channels;
+  gpu::grid_dependency_wait();
   thread < sums ? finish_weights(c, runs.partial, runs.count, thread)
                 : finish_sequences(c, thread - sums);
 }
@@ -146,8 +165,8 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
   const KernelResult result =
       gpu::launch(call, name, kernel, gpu::ceil_div(threads, THREADS), THREADS, c, runs);
   if (!BACKWARD || result.code != KernelResult::Ran) return result;
-  return gpu::launch(call, name, finish_backward<T>, gpu::ceil_div(sums + ends, THREADS), THREADS,
-                     c, runs);
+  return gpu::launch_shaped(call, name, finish_backward<T>, gpu::ceil_div(sums + ends, THREADS),
+                            {THREADS, 0, 1, gpu::has_clusters(call)}, c, runs);
 }
 
 template <bool BACKWARD>

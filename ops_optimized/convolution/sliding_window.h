@@ -6,6 +6,7 @@
 // `Lanes` is the device's access to those channels:
 //   V, Raw                      a value for each channel, and the same as it is loaded
 //   load, widen, store          neighbouring elements
+//   prefetch                    the same elements, into a cache
 //   gather                      elements that lie a stride apart
 //   load_taps                   each channel's weights, as a value for each tap
 //   store_f32                   for the weights' partial gradients
@@ -66,6 +67,16 @@ class Strip {
     typename Lanes::Raw x[GROUP], dy[BACKWARD ? GROUP : 1];
   };
 
+  /// How far a run has come. It writes `count` rows, and reads `readable`.
+  struct Cursor {
+    /// Whether this group and the next are whole.
+    FLBENCH_INLINE bool is_interior() const { return done + 2 * GROUP <= readable; }
+
+    int64_t element;
+    int done, count, readable;
+    Loaded next;
+  };
+
   /// Unrolled, so that the arrays stay in registers.
   template <int COUNT, class Body>
   FLBENCH_INLINE static void each(Body body) {
@@ -83,11 +94,32 @@ class Strip {
     return lanes_.gather(c_.state + c_.in_state(s, channel_) + WIDTH + row - s.begin, WIDTH);
   }
 
-  FLBENCH_INLINE void load(Loaded& into, int64_t row, int count) const {
+  /// Loads the first `count` rows of a group, from the element `first`.
+  FLBENCH_INLINE void load(Loaded& into, int64_t first, int count) const {
     each<GROUP>([&](int i) {
       if (i >= count) return;
-      into.x[i] = lanes_.load(c_.x + at(row + i));
-      if constexpr (BACKWARD) into.dy[i] = lanes_.load(c_.dy + at(row + i));
+      into.x[i] = lanes_.load(c_.x + first + i * c_.channels);
+      if constexpr (BACKWARD) into.dy[i] = lanes_.load(c_.dy + first + i * c_.channels);
+    });
+  }
+
+  /// The backward has too few threads, and no spare register, to keep more loads in flight.
+  FLBENCH_INLINE void prefetch(int64_t first) const {
+    each<GROUP>([&](int i) {
+      Lanes::prefetch(c_.x + first + i * c_.channels);
+      Lanes::prefetch(c_.dy + first + i * c_.channels);
+    });
+  }
+
+  FLBENCH_INLINE void start_window(const Sequence& s, int64_t first) {
+    each<WIDTH>([&](int tap) { window_[tap] = pending_[tap] = 0; });
+    if (first - (WIDTH - 1) < s.begin) {
+      each<WIDTH - 1>([&](int i) { window_[i + 1] = earlier_input(s, first + i + 1 - WIDTH); });
+      return;
+    }
+    // With no branch between them, these loads are in flight together.
+    each<WIDTH - 1>([&](int i) {
+      window_[i + 1] = lanes_.widen(lanes_.load(c_.x + at(first + i + 1 - WIDTH)));
     });
   }
 
@@ -95,49 +127,60 @@ class Strip {
   FLBENCH_INLINE void slide(const Sequence& s, int64_t first, int count) {
     const int readable =
         s.end - first < count + LAG ? static_cast<int>(s.end - first) : count + LAG;
-    Loaded next{};
-    load(next, first, readable);
-    V window[WIDTH], pending[WIDTH];
-    each<WIDTH>([&](int tap) {
-      window[tap] = tap == 0 ? V(0) : earlier_input(s, first - WIDTH + tap);
-      pending[tap] = 0;
-    });
-    for (int done = 0; done < count + LAG; done += GROUP) {
-      const Loaded loaded = next;
-      load(next, first + done + GROUP, readable - done - GROUP);
-      each<GROUP>([&](int i) {
-        const int step = done + i;
-        each<WIDTH - 1>([&](int tap) { window[tap] = window[tap + 1]; });
-        window[WIDTH - 1] = lanes_.widen(loaded.x[i]);
-        V inner = bias_;
-        each<WIDTH>([&](int tap) { inner = Lanes::fma(weights_[tap], window[tap], inner); });
-        if constexpr (BACKWARD) {
-          const V dy = lanes_.widen(loaded.dy[i]);
-          const V gradient = step >= readable ? V(0)
-                             : c_.has_silu    ? Lanes::silu_backward(dy, inner)
-                                              : dy;
-          if (step < count) {
-            each<WIDTH>(
-                [&](int tap) { sums_[tap] = Lanes::fma(gradient, window[tap], sums_[tap]); });
-            sums_[WIDTH] = Lanes::fma(gradient, 1, sums_[WIDTH]);
-          }
-          each<WIDTH>([&](int tap) {
-            pending[tap] =
-                Lanes::fma(gradient, weights_[tap], tap + 1 < WIDTH ? pending[tap + 1] : 0);
-          });
-          if (step >= LAG && step < count + LAG)
-            lanes_.store(pending[0], c_.out + at(first + step - LAG));
-        } else if (step < count) {
-          lanes_.store(c_.has_silu ? Lanes::silu(inner) : inner, c_.out + at(first + step));
-        }
-      });
+    Cursor cursor{at(first), 0, count, readable, {}};
+    load(cursor.next, cursor.element, readable);
+    start_window(s, first);
+    while (cursor.done < count + LAG) {
+      advance<false>(cursor, c_.has_silu);
+      while (c_.has_silu && cursor.is_interior()) advance<true>(cursor, true);
+      while (!c_.has_silu && cursor.is_interior()) advance<true>(cursor, false);
     }
+  }
+
+  /// Takes one group of rows. In the interior of a run that needs no test, and so no branch.
+  template <bool IS_INTERIOR>
+  FLBENCH_INLINE void advance(Cursor& cursor, bool has_silu) {
+    const Loaded loaded = cursor.next;
+    load(cursor.next, cursor.element + GROUP * c_.channels,
+         IS_INTERIOR ? GROUP : cursor.readable - cursor.done - GROUP);
+    if (BACKWARD && IS_INTERIOR && cursor.done + 3 * GROUP <= cursor.readable)
+      prefetch(cursor.element + 2 * GROUP * c_.channels);
+    each<GROUP>([&](int i) {
+      const int step = cursor.done + i;
+      T* target = c_.out + (cursor.element + (i - LAG) * c_.channels);
+      each<WIDTH - 1>([&](int tap) { window_[tap] = window_[tap + 1]; });
+      window_[WIDTH - 1] = lanes_.widen(loaded.x[i]);
+      V inner = bias_;
+      each<WIDTH>([&](int tap) { inner = Lanes::fma(weights_[tap], window_[tap], inner); });
+      if constexpr (BACKWARD) {
+        const V dy = lanes_.widen(loaded.dy[i]);
+        const V gradient = !IS_INTERIOR && step >= cursor.readable ? V(0)
+                           : has_silu                              ? Lanes::silu_backward(dy, inner)
+                                                                   : dy;
+        if (IS_INTERIOR || step < cursor.count) {
+          each<WIDTH>(
+              [&](int tap) { sums_[tap] = Lanes::fma(gradient, window_[tap], sums_[tap]); });
+          sums_[WIDTH] = Lanes::fma(gradient, 1, sums_[WIDTH]);
+        }
+        each<WIDTH>([&](int tap) {
+          pending_[tap] =
+              Lanes::fma(gradient, weights_[tap], tap + 1 < WIDTH ? pending_[tap + 1] : 0);
+        });
+        if (IS_INTERIOR || (step >= LAG && step < cursor.count + LAG))
+          lanes_.store(pending_[0], target);
+      } else if (IS_INTERIOR || step < cursor.count) {
+        lanes_.store(has_silu ? Lanes::silu(inner) : inner, target);
+      }
+    });
+    cursor.done += GROUP;
+    cursor.element += GROUP * c_.channels;
   }
 
   const Convolution<T>& c_;
   int64_t channel_;
   Lanes lanes_;
   V weights_[WIDTH], bias_, sums_[WIDTH + 1];
+  V window_[WIDTH], pending_[WIDTH];
 };
 
 /// What the states take for one channel of a sequence. In the backward it follows the strips, since

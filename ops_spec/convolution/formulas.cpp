@@ -9,7 +9,7 @@
 #include <ATen/ops/stack.h>
 
 #include "ops_spec/common/activations.h"
-#include "ops_spec/common/decomposition.h"
+#include "ops_spec/common/cu_seqlens.h"
 
 namespace flbench::spec {
 namespace {
@@ -40,10 +40,7 @@ CausalConvolution::CausalConvolution(Args args) {
                     weight.sym_sizes(), "; give [batch, tokens, channels] and [channels, width]");
   TORCH_CHECK_VALUE(!bias.defined() || bias.sym_sizes() == x.sym_sizes().slice(2),
                     "causal_conv1d: the bias is ", bias.sym_sizes(), "; give [channels]");
-  TORCH_CHECK_VALUE(
-      !offsets.defined() || (offsets.dim() == 1 && offsets.sym_size(0) > 1 && x.sym_size(0) == 1 &&
-                             at::isIntegralType(offsets.scalar_type(), false)),
-      "causal_conv1d: cu_seqlens needs a batch of 1, and must be two or more integers");
+  check_cu_seqlens("causal_conv1d", offsets, x);
   TORCH_CHECK_VALUE(!state.defined() || (state.dim() == 3 && state.sym_size(0) == sequences() &&
                                          state.sym_sizes().slice(1) == weight.sym_sizes()),
                     "causal_conv1d: the state is ", state.sym_sizes(), "; give [", sequences(),
@@ -55,11 +52,8 @@ c10::SymInt CausalConvolution::sequences() const {
 }
 
 std::vector<int64_t> CausalConvolution::read_lengths() const {
-  std::vector<int64_t> ends = read_indices(offsets);
+  std::vector<int64_t> ends = read_cu_seqlens(offsets, x.size(1));
   ends.push_back(x.size(1));
-  TORCH_CHECK_VALUE(ends[0] == 0 && std::ranges::is_sorted(ends),
-                    "causal_conv1d: cu_seqlens is out of order or range; it must rise from 0 to ",
-                    x.size(1));
   std::vector<int64_t> lengths;
   for (size_t i = 1; i < ends.size(); ++i) lengths.push_back(ends[i] - ends[i - 1]);
   return lengths;

@@ -6,9 +6,8 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/searchsorted.h>
 
-#include "backends/device/backing_device.h"
-#include "ops_spec/common/decomposition.h"
 #include "ops_spec/experts/layer.h"
+#include "ops_spec/matmul/stock_grouped_mm.h"
 
 namespace flbench::spec {
 namespace {
@@ -20,7 +19,7 @@ class SortedPairs {
     layer.check_ids();
     const int64_t experts = layer.down.size(0);
     const auto [ids, order] = layer.ids.flatten().sort(/*stable=*/true, 0, false);
-    order_ = order;
+    places_ = order.scatter(0, order, at::arange(order.numel(), order.options()));
     tokens_ = order.floor_divide(std::max<int64_t>(layer.ids.size(1), 1));
     ends = at::searchsorted(ids.clamp_max(experts - 1), at::arange(experts, ids.options()),
                             /*out_int32=*/true, /*right=*/true);
@@ -32,19 +31,13 @@ class SortedPairs {
 
   /// As [tokens, top_k, width].
   at::Tensor unsorted(const at::Tensor& rows) const {
-    return rows.index_select(0, order_.argsort()).unflatten(0, layer_.ids.sizes());
+    return rows.index_select(0, places_).unflatten(0, layer_.ids.sizes());
   }
 
   /// grouped_mm's stock takes a loop for any gradient, but ours always suit PyTorch's kernel.
   at::Tensor times(const at::Tensor& rows, const at::Tensor& matrices) const {
-    constexpr int64_t MAX_GROUPS = 1023;
     const bool suits_kernel =
-        rows.is_cuda() && rows.scalar_type() == at::kBFloat16 && !is_wrapped(rows) &&
-        !is_wrapped(matrices) && !layer_.is_empty() && !layer_.gradient.defined() &&
-        matrices.size(0) <= MAX_GROUPS && matrices.size(1) % 8 == 0 && matrices.size(2) % 8 == 0 &&
-        (matrices.is_contiguous() || matrices.mT().is_contiguous()) &&
-        matrices.storage_offset() % 8 == 0 &&
-        (device::device_info(rows.device()).capabilities & HAS_TMA_SUPPORT) != 0;
+        !layer_.gradient.defined() && suits_stock_grouped_mm(rows, matrices, ends);
     return suits_kernel ? at::_grouped_mm(rows, matrices, ends)
                         : primitive_named("grouped_mm").stock(Stack{rows, matrices, ends})[0];
   }
@@ -53,7 +46,7 @@ class SortedPairs {
 
  private:
   const ExpertLayer& layer_;
-  at::Tensor order_, tokens_;
+  at::Tensor places_, tokens_;
 };
 
 }  // namespace

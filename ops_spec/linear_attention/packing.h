@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-// `cu_seqlens`: sequences that lie end to end in a batch of one.
+// Packed sequences, as kernels and cases take them.
 #pragma once
 
+#include "ops_spec/common/cu_seqlens.h"
 #include "ops_spec/common/operator.h"
 
 namespace flbench::spec::of_linear_attention {
-
-/// Checks what needs no values. Undefined offsets pass.
-void check_packing(std::string_view op, const at::Tensor& offsets, const at::Tensor& rows);
-
-/// Waits for the values, and checks them.
-std::vector<int64_t> read_offsets(const at::Tensor& offsets, int64_t tokens);
 
 /// The offsets as kernels take them. On a CPU it checks them, and clears each of `results` after
 /// the last; on a GPU packing_check.cuh does.

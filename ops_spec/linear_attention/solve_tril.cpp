@@ -31,9 +31,9 @@ at::Tensor by_chunk(Args args, at::ScalarType dtype, Compute compute) {
   const auto padded = [](const at::Tensor& rows, int64_t count) {
     return at::constant_pad_nd(rows, {0, 0, 0, 0, 0, count - rows.size(1)});
   };
-  const std::vector<int64_t> offsets =
-      args[OFFSETS].isNone() ? std::vector<int64_t>{0, all.size(1)}
-                             : packing::read_offsets(args[OFFSETS].toTensor(), all.size(1));
+  const std::vector<int64_t> offsets = args[OFFSETS].isNone()
+                                           ? std::vector<int64_t>{0, all.size(1)}
+                                           : read_cu_seqlens(args[OFFSETS].toTensor(), all.size(1));
   std::vector<at::Tensor> parts;
   for (size_t n = 0; n + 1 < offsets.size(); ++n) {
     const int64_t count = offsets[n + 1] - offsets[n];
@@ -66,7 +66,7 @@ class SolveTril final : public Primitive {
     TORCH_CHECK_VALUE(a.is_floating_point() && at::isFloatingType(result_type(args)),
                       "solve_tril: A is ", a.dtype(), " and output_dtype is ", result_type(args),
                       "; give floating types");
-    packing::check_packing("solve_tril", tensor_or_none(args[OFFSETS]), a);
+    check_cu_seqlens("solve_tril", tensor_or_none(args[OFFSETS]), a);
     if (a.sym_size(1) >= linear_attention::MAX_STEPS) return "it has 2^30 tokens or more";
     const at::ScalarType type = result_type(args);
     if (type != at::kFloat && type != at::kHalf && type != at::kBFloat16)

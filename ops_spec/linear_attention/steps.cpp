@@ -86,7 +86,7 @@ ByOperand by_sequence(const Terms& t, const ByOperand& steps,
                       const std::function<ByOperand(const ByOperand&)>& compute) {
   if (!t.has(la::OFFSETS)) return compute(steps);
   const int64_t tokens = t[la::QUERY].size(1);
-  const std::vector<int64_t> offsets = read_offsets(t[la::OFFSETS], tokens);
+  const std::vector<int64_t> offsets = read_cu_seqlens(t[la::OFFSETS], tokens);
   std::array<std::vector<at::Tensor>, la::GRADIENTS> parts;
   for (int64_t n = 0; n + 1 < std::ssize(offsets); ++n) {
     ByOperand own = steps;

@@ -45,7 +45,7 @@ void check_terms(const Terms& t) {
   TORCH_CHECK_VALUE(
       heads == q.sym_size(2) || (heads > 0 && q.sym_size(2) > 0 && heads % q.sym_size(2) == 0), op,
       ": there are ", heads, " value heads; give a multiple of the ", q.sym_size(2), " key heads");
-  check_packing(op, t[la::OFFSETS], q);
+  check_cu_seqlens(op, t[la::OFFSETS], q);
   check_sizes(t, la::KEY, {batch, steps, q.sym_size(2), width});
   check_sizes(t, la::VALUE, {batch, steps, heads, t[la::VALUE].sym_size(3)});
   c10::SymDimVector gate = {batch, q.sym_size(1), heads};

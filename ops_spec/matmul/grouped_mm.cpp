@@ -6,11 +6,10 @@
 #include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/cat.h>
 
-#include "backends/device/backing_device.h"
-#include "ops_spec/common/decomposition.h"
 #include "ops_spec/common/layouts.h"
 #include "ops_spec/matmul/gemm.h"
 #include "ops_spec/matmul/grouped_gradients.h"
+#include "ops_spec/matmul/stock_grouped_mm.h"
 
 namespace flbench::spec::of_grouped_mm {
 namespace {
@@ -94,15 +93,8 @@ class GroupedMm final : public GemmPrimitive {
   bool suits_grouped_kernel(Args args) const {
     const at::Tensor& x = args[TOKENS].toTensor();
     const at::Tensor& weights = args[WEIGHTS].toTensor();
-    constexpr int64_t MAX_GROUPS = 1023;
-    return x.is_cuda() && x.scalar_type() == at::kBFloat16 && args[ENDS].toTensor().is_cuda() &&
-           !is_wrapped(x) && !is_wrapped(weights) &&
-           !(at::GradMode::is_enabled() && (x.requires_grad() || weights.requires_grad())) &&
-           x.numel() > 0 && weights.numel() > 0 && weights.size(0) <= MAX_GROUPS &&
-           x.size(1) % 8 == 0 && weights.size(2) % 8 == 0 && x.is_contiguous() &&
-           (weights.is_contiguous() || weights.mT().is_contiguous()) &&
-           x.storage_offset() % 8 == 0 && weights.storage_offset() % 8 == 0 &&
-           (device::device_info(x.device()).capabilities & HAS_TMA_SUPPORT) != 0;
+    return !(at::GradMode::is_enabled() && (x.requires_grad() || weights.requires_grad())) &&
+           suits_stock_grouped_mm(x, weights, args[ENDS].toTensor());
   }
 };
 

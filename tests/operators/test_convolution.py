@@ -96,8 +96,8 @@ def test_it_compiles_whole(platform):
         ({"initial_state": torch.ones(1, 72, 3)}, r"give \[1, 72, 4\]"),
         ({"activation": "gelu"}, "give silu or None"),
         ({"cu_seqlens": torch.tensor([0, 9, 5])}, "out of order or range"),
-        ({"cu_seqlens": torch.tensor([0, 151])}, "must rise from 0 to 150"),
-        ({"cu_seqlens": torch.tensor([0.0, 150.0])}, "two or more integers"),
+        ({"cu_seqlens": torch.tensor([0, 151])}, "from 0 to at most 150"),
+        ({"cu_seqlens": torch.tensor([0.0, 150.0])}, "give an int32 or int64"),
     ],
 )
 def test_bad_input(options, message):

@@ -23,6 +23,9 @@ using spec::Tensors;
 /// With fewer tokens, a pass over the weight costs more than a faster GEMM saves.
 constexpr int64_t TOKENS_WORTH_A_NEW_WEIGHT = 32;
 constexpr int64_t CLASS_ALIGNMENT = 64;
+/// On a GPU, so many slices add straight into a 16-bit dweight. Its RMS rounding error is then 1.4
+/// times that of a single GEMM.
+constexpr int64_t MOST_DIRECT_SLICES = 3;
 
 bool cpu_has_fast_gemm(at::ScalarType dtype) {
 #if defined(__x86_64__)
@@ -33,15 +36,17 @@ bool cpu_has_fast_gemm(at::ScalarType dtype) {
 }
 
 /// Each slice's GEMM reads and writes all of dweight, which too few tokens cannot hide. In bf16 a
-/// GPU takes two slices where it can, since dweight then needs no f32 copy.
+/// GPU takes few enough slices where it can that dweight needs no f32 copy: two, or three if the
+/// logits of two would be more than twice the size of the weight.
 int64_t slice_tokens(const at::Tensor& input) {
   constexpr int64_t TILE = 128;
   const auto ceil_div = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
   const int64_t tokens = std::max<int64_t>(input.size(0), 1);
   int64_t most = std::clamp<int64_t>(tokens / 4, 128, 512);
   if (!input.is_cpu()) {
-    const int64_t slices = input.scalar_type() == at::kBFloat16 ? 2 : 4;
-    most = std::clamp<int64_t>(ceil_div(tokens, slices), 512, 8192 / slices);
+    const bool is_bf16 = input.scalar_type() == at::kBFloat16;
+    const int64_t slices = !is_bf16 ? 4 : tokens > 4 * input.size(1) ? MOST_DIRECT_SLICES : 2;
+    most = std::clamp<int64_t>(ceil_div(tokens, slices), 512, is_bf16 ? 4096 : 2048);
   }
   return std::min(tokens, ceil_div(ceil_div(tokens, ceil_div(tokens, most)), TILE) * TILE);
 }
@@ -186,8 +191,8 @@ Tensors backward(std::string_view variant, spec::Args args) {
     const at::TensorOptions direct = unit.defined() ? f32 : f32.dtype(dtype);
     if (wanted[0]) results[0] = spec::new_tensor(p.input.sym_sizes(), direct);
     if (wanted[1]) {
-      // One rounding more than PyTorch's is the most that is taken for the sake of speed.
-      const bool is_short = logits.tokens() <= (p.input.is_cpu() ? 1 : 2) * logits.step;
+      const bool is_short =
+          logits.tokens() <= (p.input.is_cpu() ? 1 : MOST_DIRECT_SLICES) * logits.step;
       results[1] = spec::new_tensor(p.weight.sym_sizes(), is_short ? direct : f32);
     }
     if (wanted[2]) results[2] = total.new_zeros(p.bias.sizes());

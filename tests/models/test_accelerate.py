@@ -8,6 +8,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import flbench
 from small_models import OPERATORS, loss_and_gradients, optional_in_f32, small_model, some_tokens
@@ -148,3 +149,28 @@ def test_nothing_to_do_and_bad_input(capsys):
     assert "found nothing to replace" in capsys.readouterr().err
     with pytest.raises(TypeError, match=r"give a torch\.nn\.Module"):
         flbench.accelerate("gpt2")
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_large_activation_is_recomputed_but_no_gemm_is(platform, monkeypatch, is_checkpointed):
+    class Gemms(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            self.count += op is torch.ops.aten.mm.default
+            return op(*args, **kwargs or {})
+
+    def step(model):
+        flbench.reset_kernel_counts()
+        with Gemms() as gemms:
+            model(**some_tokens(platform)).loss.backward()
+        return sum(c.calls for c in flbench.kernel_counts() if c.op == "swiglu"), gemms.count
+
+    plain, fast = pair("llama", platform)
+    if is_checkpointed:
+        fast.gradient_checkpointing_enable()
+    calls, gemm_count = step(fast)
+    monkeypatch.setattr("flbench._accelerate.mlps.RECOMPUTED_ELEMENTS", 1)
+    assert step(fast) == (calls + plain.config.num_hidden_layers, gemm_count)
+    fast.zero_grad()
+    agree(plain, fast, **some_tokens(platform))

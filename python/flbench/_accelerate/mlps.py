@@ -7,14 +7,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from flbench import ops
 from flbench._accelerate import activations, probe, source
-from flbench._accelerate.swap import Swap, can_be_fused, own_forward
+from flbench._accelerate.swap import Swap, can_be_fused, is_unobserved, own_forward
 
 _STEPS = frozenset(("mul", "chunk", "split", "getitem", "silu", "gelu"))
 _FORMS = ("silu", "none", "tanh")
+# With fewer, the host's work for a checkpoint would show in the step's time.
+RECOMPUTED_ELEMENTS = 1 << 24
+
+
+def _is_worth_recomputing(gate: Tensor, after: list[nn.Module]) -> bool:
+    """Whether a large activation would be kept only for the gradient of a plain linear layer."""
+    if torch.compiler.is_compiling() or gate.numel() < RECOMPUTED_ELEMENTS:
+        return False
+    return (
+        gate.requires_grad
+        and [type(module) for module in after] == [nn.Linear]
+        and "forward" not in vars(after[0])
+        and is_unobserved(after[0])
+        and after[0].weight.requires_grad
+    )
 
 
 @dataclass(frozen=True)
@@ -34,10 +51,19 @@ class GatedMlp:
         if len(halves) == 1:
             halves = list(halves[0].chunk(2, -1))
         gate, up = halves if self.is_gate_first else halves[::-1]
-        x = kernels.swiglu(gate, up) if self.form == "silu" else kernels.geglu(gate, up, self.form)
-        for name in self.after:
-            x = getattr(mlp, name)(x)
-        return x
+        after = [getattr(mlp, name) for name in self.after]
+
+        def finish(gate: Tensor, up: Tensor) -> Any:
+            is_silu = self.form == "silu"
+            x = kernels.swiglu(gate, up) if is_silu else kernels.geglu(gate, up, self.form)
+            for module in after:
+                x = module(x)
+            return x
+
+        if kernels is ops and _is_worth_recomputing(gate, after):
+            # The recomputation stops once the layer has saved its input, which is before its GEMM.
+            return checkpoint(finish, gate, up, use_reentrant=False, preserve_rng_state=False)
+        return finish(gate, up)
 
     def __call__(self, mlp: Any, *args: Any, **kwargs: Any) -> Any:
         act = None if self.activation is None else getattr(mlp, self.activation)

@@ -144,10 +144,7 @@ class GradientConsumer {
   __device__ bool owns_box() const { return box() == reader(); }
   __device__ static void sync() { hopper::named_barrier_sync(1, CONSUMER_WARPS * LANES); }
 
-  __device__ void release_vectors() {
-    __syncwarp();
-    pipelines_.vectors.release_and_advance();
-  }
+  __device__ void release_vectors() { pipelines_.vectors.thread_release_and_advance(); }
 
   __device__ void add_head(Span steps, int64_t slot, int head) {
     InterChunk inter = {};
@@ -203,8 +200,7 @@ class GradientConsumer {
       hopper::wgmma_commit();
       state_dot += dot_of(saved.state, saved.dstate);
       hopper::wgmma_wait<0>();
-      __syncwarp();
-      pipelines_.slabs.release_and_advance();
+      pipelines_.slabs.thread_release_and_advance();
     } while (++slab < params_.workspace.slabs);
     for (Square* acc : {&pairs, &inter.query, &inter.probe, &inter.writer})
       hopper::fence_operand(acc->values);
@@ -411,8 +407,8 @@ __global__ void __launch_bounds__(GRADIENT_THREADS, 1)
   extern __shared__ __align__(hopper::BOX_ALIGNMENT) char memory[];
   auto& shared = *reinterpret_cast<GradientShared<WIDTH>*>(memory);
   GradientPipelines pipelines{
-      hopper::open_pipeline(shared.slab_barriers, SLAB_STAGES, CONSUMER_WARPS),
-      hopper::open_pipeline(&shared.vector_barriers, 1, CONSUMER_WARPS)};
+      hopper::open_pipeline(shared.slab_barriers, SLAB_STAGES, CONSUMER_WARPS * LANES),
+      hopper::open_pipeline(&shared.vector_barriers, 1, CONSUMER_WARPS * LANES)};
   __syncthreads();
   const int warp = hopper::warp_uniform(static_cast<int>(threadIdx.x) / LANES);
   if (warp >= CONSUMER_WARPS) {

@@ -147,8 +147,7 @@ class ScanConsumer {
       } else {
         forward(stage, scales);
       }
-      __syncwarp();
-      pipeline.release_and_advance();
+      pipeline.thread_release_and_advance();
     }
     store_state();
   }
@@ -337,7 +336,8 @@ __global__ void __launch_bounds__((MAX_SCAN_WARPGROUPS + 1) * WARPGROUP, 1)
   extern __shared__ __align__(hopper::BOX_ALIGNMENT) char memory[];
   auto& shared = *reinterpret_cast<ScanShared<WIDTH>*>(memory);
   const ScanBlock<SCAN> block(params);
-  hopper::Pipeline pipeline = hopper::open_pipeline(shared.barriers, SCAN_STAGES, 4 * block.slabs);
+  hopper::Pipeline pipeline =
+      hopper::open_pipeline(shared.barriers, SCAN_STAGES, WARPGROUP * block.slabs);
   __syncthreads();
   const int warp = hopper::warp_uniform(static_cast<int>(threadIdx.x) / LANES);
   if (warp >= 4 * block.slabs) {

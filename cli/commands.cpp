@@ -109,8 +109,8 @@ void add_kernel_options(CLI::App& parser, runner::SweepOptions& options) {
                   "Also run these peer libraries, where they are installed")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(
-          CLI::IsMember({"compile", "liger", "fla", "sdpa_flash", "sdpa_cudnn", "sdpa_efficient"}));
+      ->check(CLI::IsMember({"compile", "liger", "fla", "flashinfer", "deepgemm", "sdpa_flash",
+                             "sdpa_cudnn", "sdpa_efficient"}));
   parser
       .add_option("--min-own-share", options.settings.min_own_share_pct,
                   "Reject a kernel that spends a smaller percentage of its GPU time in its "

@@ -40,7 +40,7 @@ PROMPT, NEW_TOKENS = 256, 48
 
 
 def _with_liger(model: Any) -> Any:
-    from liger_kernel.transformers import _apply_liger_kernel_to_instance  # noqa: PLC0415
+    from liger_kernel.transformers import _apply_liger_kernel_to_instance
 
     _apply_liger_kernel_to_instance(model=model)
     return model

@@ -6,8 +6,8 @@
 #
 # Each part has a run file in $PARTS, so a second call continues where the first stopped. ROUNDS is
 # 3 unless set, and ONLY is a regular expression that picks parts. On a GPU it needs ncu,
-# liger-kernel and fla-core. ALL_FLA=1 times FLA beside more of linear attention, which is not the
-# default because FLA autotunes each chunked operator for minutes.
+# liger-kernel, fla-core, FlashInfer and DeepGEMM. ALL_FLA=1 times FLA beside more of linear
+# attention, which is not the default because FLA autotunes each chunked operator for minutes.
 set -euo pipefail
 platform=${1:?give a platform} output=${2:?give a file to write}
 flbench=${FLBENCH:-$(dirname "$0")/../build/bin/flbench}
@@ -80,6 +80,11 @@ else
     --param head=128 --param group=4
   part experts run moe "${heavy[@]}"
   part convolution run causal_conv1d "${heavy[@]}"
+  part quantizers run {,rms_norm_,swiglu_}quantize_fp8 "${heavy[@]}"
+  part blockwise run blockwise_scaled_mm "${heavy[@]}" --peers deepgemm
+  part w4a16 run linear_w4a16 "${heavy[@]}"
+  part latent run mla_decode_attention "${heavy[@]}"
+  part sampling run sample "${heavy[@]}" --peers flashinfer
   part steps run "${steps[@]}" "${heavy[@]}" "${fla[@]}"
   part delta_rules run "${delta_rules[@]}" --pass forward "${heavy[@]}" --peers fla
   part recurrences run "${recurrences[@]}" --pass forward "${heavy[@]}" "${fla[@]}"

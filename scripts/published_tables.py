@@ -17,6 +17,8 @@ PEERS = {
     "compile": "torch.compile",
     "liger": "Liger",
     "fla": "FLA",
+    "flashinfer": "FlashInfer",
+    "deepgemm": "DeepGEMM",
     "sdpa_flash": "SDPA flash",
     "sdpa_cudnn": "SDPA cuDNN",
     "sdpa_efficient": "SDPA efficient",

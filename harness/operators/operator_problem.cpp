@@ -17,6 +17,16 @@ int64_t cached_elements(c10::Device backing) {
   return int64_t{1} << (backing.is_cpu() ? 24 : 28);
 }
 
+/// A slice's arguments, from the copies that no kernel has seen.
+spec::Stack trusted(const Arguments& arguments, const Slicing& slicing, const Slice& slice) {
+  const auto part = [&](Place place, const at::Tensor& live) {
+    const InputTensor& tensor = arguments.tensors.at(place);
+    return slicing.cuts(slice, place, live) ? tensor.trusted(slice.of(live.sizes()))
+                                            : tensor.trusted();
+  };
+  return with_tensors(arguments.live, part, slice.item);
+}
+
 }  // namespace
 
 OperatorProblem::OperatorProblem(TestCase test_case, c10::Device backing, GivenInputs given)
@@ -50,16 +60,16 @@ void OperatorProblem::derive(spec::Stack& arguments) const {
   test_case_.primitive.recompute_saved(arguments);
 }
 
-std::string OperatorProblem::misfit(const spec::Tensors& outputs, bool is_stock) const {
+std::string OperatorProblem::misfit(const spec::Tensors& outputs, const spec::Tensors& models,
+                                    bool is_stock) const {
   // ATen's composites and Python's functions keep what they save for the backward to themselves.
-  const size_t all = test_case_.outputs.size();
+  const size_t all = models.size();
   const size_t least = all - (is_stock ? test_case_.primitive.declaration().saved_results : 0);
   if (outputs.size() != all && outputs.size() != least)
     return fmt::format("it gave {} outputs, not {}", outputs.size(), least);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!test_case_.outputs[i].defined()) continue;
-    if (std::string cause = mismatch(outputs[i], test_case_.outputs[i]); !cause.empty())
-      return cause;
+    if (!models[i].defined()) continue;
+    if (std::string cause = mismatch(outputs[i], models[i]); !cause.empty()) return cause;
     if (outputs[i].device() != backing_) return "its output is on another device";
   }
   return "";
@@ -77,13 +87,8 @@ void OperatorProblem::expect(const Arguments& arguments, const Slicing& slicing,
   std::map<size_t, spec::Reference> sums;
   for (int64_t index = first; index < end; ++index) {
     const Slice slice = slicing[index];
-    const auto trusted = [&](Place place, const at::Tensor& live) {
-      const InputTensor& tensor = arguments.tensors.at(place);
-      return slicing.cuts(slice, place, live) ? tensor.trusted(slice.of(live.sizes()))
-                                              : tensor.trusted();
-    };
-    const std::vector<spec::Reference> references = test_case_.primitive.reference_of_slice(
-        with_tensors(arguments.live, trusted, slice.item), arguments.live);
+    const std::vector<spec::Reference> references =
+        test_case_.primitive.reference_of_slice(trusted(arguments, slicing, slice), arguments.live);
     for (size_t i = 0; i < references.size(); ++i) {
       const size_t output = slicing.output_of(slice, i);
       if (test_case_.outputs[output].numel() == 0) continue;
@@ -102,9 +107,32 @@ void OperatorProblem::expect(const Arguments& arguments, const Slicing& slicing,
   for (const auto& [output, sum] : sums) give(output, {}, sum);
 }
 
+Validation OperatorProblem::check_properties(const spec::PropertyPrimitive& primitive,
+                                             const Arguments& arguments, spec::Tensors outputs,
+                                             Extent extent) const {
+  const spec::Tensors models = primitive.allocate(
+      with_tensors(arguments.live, [](Place /*place*/, const at::Tensor& tensor) {
+        return tensor.new_empty(tensor.sizes(), at::device(at::kMeta));
+      }));
+  if (std::string cause = misfit(outputs, models, false); !cause.empty()) return {std::move(cause)};
+  const Slicing slicing(test_case_, SPOT_ELEMENTS);
+  const bool is_spot = extent == Extent::Spot && slicing.count() > 0;
+  const Slice slice = is_spot ? slicing[random_index(slicing.count())] : Slice();
+  for (at::Tensor& output : outputs) output = cut(output, slice.of(output.sizes()));
+  const spec::Finding found =
+      primitive.check(is_spot ? trusted(arguments, slicing, slice) : arguments.trusted(), outputs);
+  Validation validation{found.failure};
+  validation.excess = found.excess;
+  if (std::isfinite(found.excess))
+    validation.accuracy = {{"accuracy.tolerance_used_pct", 100 * found.excess}};
+  return validation;
+}
+
 Validation OperatorProblem::check(const Arguments& arguments, const spec::Tensors& outputs,
                                   Extent extent, const Allowance& allowance) {
-  if (std::string cause = misfit(outputs, allowance.is_stock); !cause.empty())
+  if (const auto* stated = dynamic_cast<const spec::PropertyPrimitive*>(&test_case_.primitive))
+    return check_properties(*stated, arguments, outputs, extent);
+  if (std::string cause = misfit(outputs, test_case_.outputs, allowance.is_stock); !cause.empty())
     return {std::move(cause)};
   std::vector<OutputCheck> checks(outputs.begin(), outputs.end());
   const auto add = [&](const Expectation& part) {
@@ -148,7 +176,7 @@ bool OperatorProblem::reference_holds(const Arguments& arguments) {
     if (!test_case_.updated.empty()) outputs = updated_tensors(primitive, copies);
     primitive.match_aten(copies, outputs, backing_.type());
     outputs.pop_back_n(primitive.declaration().saved_results);
-    return !misfit(outputs, true).empty() ||
+    return !misfit(outputs, test_case_.outputs, true).empty() ||
            check(arguments, outputs, Extent::Everything, {.is_stock = true}).failure.empty();
   } catch (const c10::Error&) {
     return true;  // that stock has no kernel or no memory for the case excuses nobody

@@ -5,6 +5,7 @@
 #include "harness/check/output_check.h"
 #include "harness/check/problem.h"
 #include "harness/operators/slicing.h"
+#include "ops_spec/common/properties.h"
 
 namespace flbench::harness {
 
@@ -45,7 +46,10 @@ class OperatorProblem final : public Problem {
   };
   using Sink = std::function<void(const Expectation&)>;
 
-  std::string misfit(const spec::Tensors& outputs, bool is_stock) const;
+  std::string misfit(const spec::Tensors& outputs, const spec::Tensors& models,
+                     bool is_stock) const;
+  Validation check_properties(const spec::PropertyPrimitive& primitive, const Arguments& arguments,
+                              spec::Tensors outputs, Extent extent) const;
   /// Sums over slices are expected only if these are all the slices.
   void expect(const Arguments& arguments, const Slicing& slicing, int64_t first, int64_t end,
               const Sink& sink) const;

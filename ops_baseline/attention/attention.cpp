@@ -293,6 +293,7 @@ FLBENCH_BASELINE("scaled_dot_product_attention_backward", Backward, inputs[0]);
 FLBENCH_BASELINE("varlen_attention", Forward, inputs[0]);
 FLBENCH_BASELINE("varlen_attention_backward", Backward, inputs[0]);
 FLBENCH_BASELINE("paged_decode_attention", Decode, inputs[0]);
+FLBENCH_BASELINE("mla_decode_attention", Decode, inputs[0]);
 FLBENCH_BASELINE("scaled_dot_product_attention:extended", Forward, inputs[0]);
 FLBENCH_BASELINE("scaled_dot_product_attention_backward:extended", Backward, inputs[0]);
 FLBENCH_BASELINE("varlen_attention:extended", Forward, inputs[0]);

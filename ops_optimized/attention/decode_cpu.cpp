@@ -100,6 +100,7 @@ KernelResult decode(const KernelCall& call) {
 
 FLBENCH_CPU_KERNEL("paged_decode_attention", decode);
 FLBENCH_CPU_KERNEL("paged_decode_attention:extended", decode);
+FLBENCH_CPU_KERNEL("mla_decode_attention", decode);
 
 }  // namespace
 }  // namespace flbench::attention

@@ -41,16 +41,20 @@ __device__ inline void refuse_page(int page, int pages) {
   __trap();
 }
 
-/// A block for each sequence.
-[[maybe_unused]] __global__ void check_pages(const Paged p) {
-  const int batch = blockIdx.x;
-  if (threadIdx.x == 0 && p.lengths[batch] != p.length(batch))
+/// The caller is number `thread` of the `threads` that share it.
+__device__ inline void check_sequence(const Paged& p, int batch, int thread, int threads) {
+  if (thread == 0 && p.lengths[batch] != p.length(batch))
     refuse_length(p.lengths[batch], p.most_keys());
   const int end = tiles_in(p.length(batch), p.k.rows);
-  for (int i = p.first_key(batch) / p.k.rows + threadIdx.x; i < end; i += blockDim.x) {
+  for (int i = p.first_key(batch) / p.k.rows + thread; i < end; i += threads) {
     const int page = p.table[int64_t{batch} * p.most_pages + i];
     if (page < 0 || page >= p.pages) refuse_page(page, p.pages);
   }
+}
+
+/// A block for each sequence.
+[[maybe_unused]] __global__ void check_pages(const Paged p) {
+  check_sequence(p, blockIdx.x, threadIdx.x, blockDim.x);
 }
 
 /// Follows a kernel that ran with the check of its indices.

@@ -3,6 +3,8 @@
 // `query` has so many `queries` for one sequence after another.
 //
 // Kernels see the form that ops_spec/attention/paged_operands.h describes.
+#include "ops_spec/attention/paged.h"
+
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/where.h>
@@ -170,17 +172,14 @@ class Decode final : public Primitive {
   Tensors stock(Args args) const override {
     const Call call(args);
     if (call.q.is_meta()) return allocate(args);
-    call.check_indices();
-    if (call.q.numel() == 0) return allocate(args);
-    Terms t = call.gathered();
+    if (call.q.numel() == 0) {
+      call.check_indices();
+      return allocate(args);
+    }
+    Terms t = gathered(args);
     const bool packs_heads = call.queries == 1 && !t.sinks.defined();
     if (packs_heads) t.q = call.q.unflatten(1, {call.k.size(2), -1});
-    // PyTorch's fused kernels have no forward-mode gradient, and their rule for vmap fails on a
-    // mask.
-    const bool is_composed = t.changes_logits() || reason_to_decompose(args) != nullptr;
-    const at::Tensor out = (is_composed ? Composition(t).result().to(t.q.scalar_type())
-                                        : pytorch_attention(t, !packs_heads))
-                               .masked_fill(~t.mask.any(-1, true), 0);
+    const at::Tensor out = attend(t, args, !packs_heads);
     return {(packs_heads ? out.flatten(1, 2) : as_tokens(out)).contiguous()};
   }
 
@@ -307,4 +306,19 @@ std::optional<Params> paged_case(const RecordedCall& call) {
 });
 
 }  // namespace
+
+Terms gathered(Args args) {
+  const Call call(args);
+  call.check_indices();
+  return call.gathered();
+}
+
+at::Tensor attend(const Terms& t, Args args, bool enable_gqa) {
+  // PyTorch's fused kernels have no forward-mode gradient, and their rule for vmap fails on a mask.
+  const bool is_composed = t.changes_logits() || reason_to_decompose(args) != nullptr;
+  return (is_composed ? Composition(t).result().to(t.q.scalar_type())
+                      : pytorch_attention(t, enable_gqa))
+      .masked_fill(~t.mask.any(-1, true), 0);
+}
+
 }  // namespace flbench::spec::of_attention::paged

@@ -239,7 +239,9 @@ class AutogradKernel final : public c10::OperatorKernel {
     const auto node = torch_compat::make_node<Node>(primitive_);
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     for (size_t i = 0; i < results.size() - primitive_.declaration().saved_results; ++i) {
-      torch::autograd::set_history(tensor_or_none(results[i]), node);
+      const at::Tensor result = tensor_or_none(results[i]);
+      const bool is_index = result.defined() && at::isIntegralType(result.scalar_type(), true);
+      torch::autograd::set_history(is_index ? at::Tensor() : result, node);
     }
     node->save(args, results, all.back());
   }

@@ -100,6 +100,13 @@ Operand as_is(const at::Tensor& tensor) {
   return {tensor, c10::DimVector(tensor.sizes()), c10::DimVector(tensor.strides())};
 }
 
+Operand aligned_operand(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const bool suits =
+      tensor.is_contiguous() && reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
+  return as_is(suits ? tensor : tensor.clone(at::MemoryFormat::Contiguous));
+}
+
 Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width) {
   return {tensor.contiguous(), {rows, width, 1}, {width, 1, 1}};
 }

@@ -22,6 +22,9 @@ Operands strided_row_operands(Tensors inputs, const at::Tensor& output);
 /// With its own sizes and strides, or an absent one.
 Operand as_is(const at::Tensor& tensor);
 
+/// Contiguous and aligned to 16 bytes, by a copy if need be; or absent.
+Operand aligned_operand(const at::Tensor& tensor);
+
 /// A contiguous [rows, width, 1] operand.
 Operand as_rows(const at::Tensor& tensor, int64_t rows, int64_t width);
 

@@ -103,9 +103,10 @@ class Entry {
       case c10::TypeKind::BoolType:
         return type == py_.bool_type ? std::optional<c10::IValue>(value == py_.yes) : std::nullopt;
       case c10::TypeKind::IntType:
-        return integer(value);
       case c10::TypeKind::NumberType:
-        if (type == py_.int_type) return integer(value);
+        // Returned as it is, an empty optional would become an IValue of None.
+        if (const std::optional<int64_t> number = integer(value)) return c10::IValue(*number);
+        if (wanted.kind() == c10::TypeKind::IntType) return std::nullopt;
         [[fallthrough]];
       case c10::TypeKind::FloatType:
         if (type != py_.float_type) return std::nullopt;

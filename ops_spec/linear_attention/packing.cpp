@@ -18,13 +18,6 @@ Operand packing_operand(const at::Tensor& offsets, int64_t tokens, const Tensors
   return as_vector(converted(offsets, at::kLong));
 }
 
-Operand aligned_operand(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  const bool suits =
-      tensor.is_contiguous() && reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
-  return as_is(suits ? tensor : tensor.clone(at::MemoryFormat::Contiguous));
-}
-
 c10::IValue uneven_offsets(int64_t sequences, const at::Tensor& rows) {
   if (sequences == 0) return {};
   if (sequences < 0 || sequences > 1 << 22 || rows.size(0) != 1)

@@ -11,9 +11,6 @@ namespace flbench::spec::of_linear_attention {
 /// the last; on a GPU packing_check.cuh does.
 Operand packing_operand(const at::Tensor& offsets, int64_t tokens, const Tensors& results);
 
-/// Contiguous and aligned to 16 bytes, by a copy if need be; or absent.
-Operand aligned_operand(const at::Tensor& tensor);
-
 /// A case's `sequences`: so many of uneven lengths, with an empty one if there are three, and the
 /// last token left over if there are four. None for 0.
 c10::IValue uneven_offsets(int64_t sequences, const at::Tensor& rows);

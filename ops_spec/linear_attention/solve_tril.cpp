@@ -80,7 +80,7 @@ class SolveTril final : public Primitive {
   }
 
   Operands operands(Args args, const Tensors& outputs) const override {
-    return {{packing::aligned_operand(args[A].toTensor()),
+    return {{aligned_operand(args[A].toTensor()),
              packing::packing_operand(tensor_or_none(args[OFFSETS]), outputs[0].size(1), outputs)},
             {as_is(outputs[0])}};
   }

@@ -90,21 +90,6 @@ std::string bucket_of(const Terms& t) {
 
 }  // namespace
 
-Reference exact_gemm(const at::Tensor& a, const at::Tensor& b, int64_t terms) {
-  const at::Tensor left = a.to(at::kDouble);
-  const at::Tensor right = b.to(at::kDouble);
-  const at::Tensor value = left.matmul(right);
-  // A running sum wanders about as far as this from zero, and each step rounds it.
-  const at::Tensor reach = left.square().matmul(right.square()).sqrt_().add_(value.abs());
-  double error = 4 * summing_error(terms);
-  // Tensor cores cut each sum of 16 terms short, always towards zero. Of fp8 sums they keep 14
-  // bits.
-  if (std::min(a.element_size(), b.element_size()) < 4)
-    error += static_cast<double>(terms) / 16 * F32_EPSILON;
-  if (a.element_size() == 1) error += 0x1p-9;
-  return {value, reach * error};
-}
-
 at::Tensor as_matrix(const at::Tensor& tensor) {
   return tensor.dim() == 1 ? tensor.unsqueeze(0) : tensor.flatten(0, -2);
 }
@@ -200,17 +185,6 @@ RowSlicing GemmPrimitive::by_rows(Args args, std::vector<size_t> arguments, int6
   return {std::move(arguments), dims, rows_in_one * std::max(t.b.size(2), t.a.size(2))};
 }
 
-GemmShape::GemmShape(const Problem& problem) : n(problem.shape().back()) {
-  const std::vector<int64_t>& sizes = problem.shape();
-  if (sizes.size() == 2) m = sizes[0];
-  if (sizes.size() < 3) return;
-  batch.assign(sizes.begin(), sizes.end() - 3);
-  batches = c10::multiply_integers(batch);
-  m = sizes.end()[-3];
-  n = sizes.end()[-2];
-  k = sizes.back();
-}
-
 const Option& transposition_option() {
   static const Option option{"factors", "nn", {"nn", "nt", "tn", "tt"}};
   return option;
@@ -256,18 +230,6 @@ std::optional<Params> linear_case(const RecordedCall& call) {
   sizes.insert(sizes.end(), {weight->size(0), input->size(-1)});
   return Params{
       {"shape", shape_name(sizes)}, {"dtype", input->dtype}, {"bias", yes_or_no(call.has("bias"))}};
-}
-
-std::vector<Params> gemm_edge_cases(const Params& options) {
-  return cases_of({"5x8x0", "1x8x8", "7x136x200", "17x64x72", "64x72x264", "65x264x136",
-                   "136x40x64", "131x67x35"},
-                  options);
-}
-
-std::vector<Params> gpu_gemm_edge_cases(const Params& options) {
-  return cases_of({"2312x4104x328", "1400x1032x1160", "64x4096x14336", "3x1000x5000",
-                   "31x20000x520", "777x1001x515"},
-                  options);
 }
 
 }  // namespace flbench::spec

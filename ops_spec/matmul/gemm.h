@@ -2,7 +2,7 @@
 // What the specs of all GEMMs share. kernel_operands.h has the one form that they take.
 #pragma once
 
-#include "ops_spec/common/operator.h"
+#include "ops_spec/common/gemm_cases.h"
 #include "ops_spec/matmul/kernel_operands.h"
 
 namespace flbench::spec {
@@ -17,9 +17,6 @@ struct Terms {
   at::Tensor row_scales = {}, column_scales = {};
   at::Tensor ends = {};
 };
-
-/// a b in fp64, with what a sum of `terms` products in fp32 may lose.
-Reference exact_gemm(const at::Tensor& a, const at::Tensor& b, int64_t terms);
 
 /// With all but the last dimension as one.
 at::Tensor as_matrix(const at::Tensor& tensor);
@@ -49,14 +46,6 @@ class GemmPrimitive : public Primitive {
   RowSlicing by_rows(Args args, std::vector<size_t> arguments, int64_t dims) const;
 };
 
-/// A problem's shape, read as [batch..., m, n, k]. A shorter one is [m, n] or [n].
-struct GemmShape {
-  explicit GemmShape(const Problem& problem);
-
-  std::vector<int64_t> batch;
-  int64_t batches = 1, m = 1, n, k = 40;
-};
-
 /// `factors`: which of a and b are stored transposed, as BLAS spells it.
 const Option& transposition_option();
 
@@ -68,10 +57,5 @@ at::Tensor make_operand(const Problem& problem, InputMaker& make, c10::IntArrayR
 std::optional<Params> gemm_case(const RecordedCall& call);
 /// The same for a linear layer, whose weight is [n, k].
 std::optional<Params> linear_case(const RecordedCall& call);
-
-/// Sizes on both sides of each tile's, and few rows.
-std::vector<Params> gemm_edge_cases(const Params& options = {});
-/// More tiles than a card holds at once, and long sums.
-std::vector<Params> gpu_gemm_edge_cases(const Params& options = {});
 
 }  // namespace flbench::spec

@@ -13,6 +13,7 @@ from drawn_calls import DRAWERS
 from draws import Draw
 
 import flbench
+from flbench.ops import _fp8, _w4a16, _w4a16_packing
 
 ROUNDINGS = 8
 """How many times PyTorch's own error ours may be."""
@@ -136,8 +137,11 @@ def search(name, setting, values, platform, seed_range):
 
 
 def test_every_operator_is_drawn():
-    """These two have no gradient, and tests of their own."""
-    assert set(flbench.ops.__all__) - set(DRAWERS) == {"adamw", "scaled_mm"}
+    """The exceptions have no gradient, and tests of their own."""
+    exceptions = {"adamw", "scaled_mm", "mla_decode_attention", "sample"}
+    for module in (_fp8, _w4a16, _w4a16_packing):
+        exceptions.update(module.__all__)
+    assert set(flbench.ops.__all__) - set(DRAWERS) == exceptions
 
 
 @pytest.mark.parametrize("seed_range", seeds(12, 400))

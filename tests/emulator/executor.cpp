@@ -126,14 +126,14 @@ void run_block(std::span<Thread> threads, size_t lanes) {
       const std::span<Thread> rest = threads.subspan(in_order(i, warps) * lanes);
       run_warp(rest.first(std::min(lanes, rest.size())));
     }
-    const bool any = std::ranges::any_of(threads, [](const Thread& thread) {
+    const auto votes = std::ranges::count_if(threads, [](const Thread& thread) {
       return thread.state == Thread::AtBarrier && thread.given != 0;
     });
     is_live = false;
     for (Thread& thread : threads) {
       if (thread.state != Thread::AtBarrier) continue;
       thread.state = Thread::Ready;
-      thread.answer = any ? 1 : 0;
+      thread.answer = static_cast<uint64_t>(votes);
       is_live = true;
     }
   }
@@ -217,9 +217,9 @@ int lane() {
   return current->lane;
 }
 
-bool barrier(bool flag) {
+int barrier(bool flag) {
   current->given = flag ? 1 : 0;
-  return wait_as(Thread::AtBarrier) != 0;
+  return static_cast<int>(wait_as(Thread::AtBarrier));
 }
 
 uint32_t shuffle(uint64_t mask, uint32_t word, int source) {

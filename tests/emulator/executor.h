@@ -48,8 +48,8 @@ inline void check_aligned(const void* address, size_t bytes) {
 
 int lane();
 
-/// Waits for the block's live threads. Returns whether any of them gave true.
-bool barrier(bool flag);
+/// Waits for the block's live threads. Returns how many of them gave true.
+int barrier(bool flag);
 
 /// Waits for the live lanes in `mask`. Returns the word that lane `source` gave, or all ones if it
 /// is not among them.

@@ -30,8 +30,12 @@ inline void __syncthreads() {
   flbench::emulator::barrier(false);
 }
 
-inline int __syncthreads_or(int flag) {
+inline int __syncthreads_count(int flag) {
   return flbench::emulator::barrier(flag != 0);
+}
+
+inline int __syncthreads_or(int flag) {
+  return __syncthreads_count(flag) > 0;
 }
 
 inline int __any_sync(LaneMask mask, int flag) {

@@ -122,3 +122,8 @@ def test_other_threads_run_during_a_call():
     thread.join()
     assert was_running
     assert results[0].eq(384).all()
+
+
+def test_an_integer_that_is_not_an_int_takes_the_long_way():
+    x = torch.randn(3, 4)
+    torch.testing.assert_close(ops.softmax(x, torch.tensor(0).numpy()[()]), x.softmax(0))

@@ -161,6 +161,15 @@ def test_the_convolution(lanes):
     assert {"sliding_window", "sliding_window_packed"} <= kernels
 
 
+def test_the_quantizers(lanes):
+    ops = ("quantize_fp8", "rms_norm_quantize_fp8", "swiglu_quantize_fp8")
+    case = ("--shape", "9x264,5x131", "--dtype", "f32,bf16")
+    kernels = kernels_that_pass(lanes, "baseline,optimized", *ops, *case)
+    assert {"blocks_in_registers", "blocks_in_registers_packed"} <= kernels
+    square = ("--shape", "130x136", "--dtype", "bf16", "--param", "block_rows=128")
+    assert kernels_that_pass(lanes, "optimized", ops[0], *square) == {"blocks_in_registers_packed"}
+
+
 def test_rwkv7s_mixing(lanes):
     case = ("--shape", "2x3x40,1x5x19", "--dtype", "bf16")
     assert kernels_that_pass(lanes, "baseline,optimized", "fused_addcmul_rwkv7", *case)

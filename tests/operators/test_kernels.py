@@ -10,7 +10,8 @@ from helpers import PREFIX, execute, measure, operator_names, slow
 
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
 OPERATORS = len(operator_names())
-FORWARD_ONLY = 10
+FORWARD_ONLY = 17
+NEED_HOPPER = {"blockwise_scaled_mm", "linear_w4a16", "mla_decode_attention"}
 
 
 def verify(*args, **options):
@@ -30,7 +31,12 @@ def verify(*args, **options):
     ],
 )
 def test_every_case(platform, dtypes, variants):
-    results = verify("--platform", platform, "--dtype", dtypes, "--variant", variants)["results"]
+    case = ("--platform", platform, "--dtype", dtypes, "--variant", variants)
+    results = measure(*case, command="verify")["results"]
+    for r in (r for r in results if r["status"] != "ok"):
+        assert (platform, r["status"], r["variant"]) == ("cuda", "skipped", "optimized")
+        assert r["benchmark"] in NEED_HOPPER
+        assert r["params"]["dtype"] == "f32" or torch.cuda.get_device_capability() != (9, 0)
     kinds = {
         (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
     }
@@ -121,7 +127,13 @@ def test_both_chunk_sizes_of_the_gated_delta_rule(variant, keys):
     # One step, a partial chunk, more heads than SMs, and segments in both widths.
     shapes = "3x1x2x8,2x70x2x72,3x150x24x128,1x4200x1x128,1x5000x1x40"
     options = ("state=yes", "group=2", "value_head=136", "l2norm=yes", f"keys={keys}")
-    case = ("--platform", "cuda", "--shape", shapes, *(word for option in options for word in ("--param", option)))
+    case = (
+        "--platform",
+        "cuda",
+        "--shape",
+        shapes,
+        *(word for option in options for word in ("--param", option)),
+    )
     run = verify("chunk_gated_delta_rule", *case, "--dtype", "f16,bf16", "--variant", variant)
     assert len(run["results"]) == 20
 

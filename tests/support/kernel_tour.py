@@ -174,6 +174,40 @@ def tour_convolution(dtype, variant):
         with_gradients(partial(convolve, **packed), x, weight, bias)
 
 
+def tour_quantized(dtype, variant):
+    ours, named = flbench.ops, {"variant": variant}
+    for m, n, k in [(1, 8, 32), (13, 200, 2080), (50, 67, 544), (131, 264, 96), (1030, 2200, 160)]:
+        x, weight = (torch.ones(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
+        bias, ends = weight[:, 0].clone(), torch.tensor([m // 3, m // 3, m], device="cuda").int()
+        for rows in (x, x[:, 1:]):
+            ours.rms_norm_quantize_fp8(rows, rows[0], **named)
+            ours.swiglu_quantize_fp8(rows, rows, **named)
+        a, a_scales = ours.quantize_fp8(x, **named)
+        b, b_scales = ours.quantize_fp8(weight.repeat(3, 1, 1), 128, **named)
+        ours.blockwise_scaled_mm(a, b[0], a_scales, b_scales[0], bias, None, dtype, **named)
+        ours.blockwise_scaled_mm(a, b, a_scales, b_scales, None, ends, dtype, **named)
+        for groups in (1, k // 32):
+            packed = ours.pack_int4(weight, weight[:, :groups], weight[:, :groups])
+            ours.linear_w4a16(x, packed, bias, **named)
+        ours.linear_w4a16(x, packed._replace(format="mxfp4", zeros=None), **named)
+
+
+def tour_latent_attention(dtype, variant):
+    lengths = torch.tensor([0, 1, 70, 700], device="cuda").int()
+    for page, heads in [(64, 5), (24, 72)]:
+        table = torch.arange(120, device="cuda").int().view(4, 30)
+        sizes = [(4, 2, heads, 576), (120, page, 576)]
+        query, cache = (torch.ones(size, dtype=dtype, device="cuda") for size in sizes)
+        flbench.ops.mla_decode_attention(query, cache, table, lengths, variant=variant)
+
+
+def tour_sampling(dtype, variant):
+    for vocabulary in (1, 333, 5000, 50257):
+        logits = torch.randn(3, vocabulary, dtype=dtype, device="cuda")
+        for settings in [(0,), (0.8, 50, 0.9), (1, 0, 0.3), (1, 3000, 1, 0.05)]:
+            flbench.ops.sample(logits, *settings, variant=variant)
+
+
 def tour_rows(dtype, variant):
     ops = torch.ops.flbench
     for x, dim in inputs(dtype):
@@ -207,6 +241,9 @@ STAGES = {
     "linear_attention": tour_linear_attention,
     "experts": tour_experts,
     "convolution": tour_convolution,
+    "quantized": tour_quantized,
+    "latent_attention": tour_latent_attention,
+    "sampling": tour_sampling,
     "rows": tour_rows,
 }
 dtypes = [torch.float32, torch.float16, torch.bfloat16]

@@ -4,6 +4,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -140,3 +141,12 @@ def results_and_gradients(function, args, dtype=None, order=1):
         size = sum(gradient.square().sum() for gradient in gradients) + 0 * results[0].sum()
         gradients = torch.autograd.grad(size, leaves)
     return [tensor.detach() for tensor in (*results, *gradients)]
+
+
+def skip_unless_it_runs(platform, variant):
+    """For an operator whose optimized GPU kernel is for Hopper alone."""
+    if (platform, variant) == ("cuda", "optimized") and torch.cuda.get_device_capability() != (
+        9,
+        0,
+    ):
+        pytest.skip("no Hopper card")

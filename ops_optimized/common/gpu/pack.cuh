@@ -125,6 +125,18 @@ class Pack {
     }
   }
 
+  __device__ bool has_nan() const {
+    constexpr uint32_t INFINITE = std::is_same_v<T, __half> ? 0x7c007c00
+                                  : PER_WORD == 2           ? 0x7f807f80
+                                                            : 0x7f800000;
+    constexpr uint32_t SIGNS = PER_WORD == 2 ? 0x80008000 : 0x80000000;
+    // Only a size above the infinite one carries into the sign's place.
+    uint32_t carries = 0;
+#pragma unroll
+    for (const uint32_t word : words_) carries |= (word & ~SIGNS) + (~SIGNS - INFINITE);
+    return (carries & SIGNS) != 0;
+  }
+
   /// Hides from the compiler where the words came from. Without this, a pack that is read twice is
   /// kept as floats in between, in twice the registers.
   __device__ void forget_origin() {

@@ -15,24 +15,12 @@ import torch.nn.functional as F
 from flbench import ops
 from flbench._harness.calls import Function
 from flbench._harness.signatures import Binding
-from flbench.ops._operator import COMPOSITIONS
+from flbench.ops._operator import COMPOSITIONS, OTHER_FORM, OTHER_STOCK
 
 _TORCH_FUNCTIONS = (
     *("gelu", "silu", "softmax", "log_softmax", "layer_norm", "rms_norm", "cross_entropy"),
     *("mm", "addmm", "bmm", "linear"),
 )
-# The composition of these is not what `stock` runs.
-_OTHER_STOCK = (
-    "adamw",
-    "grouped_mm",
-    "moe",
-    "causal_conv1d",
-    "scaled_mm",
-    "varlen_attention",
-    "paged_decode_attention",
-)
-# flbench.ops gives other results for these than the primitive does.
-_OTHER_RESULTS = ("linear_cross_entropy", "channel_mixing_rwkv7", "causal_conv1d")
 
 
 def _public_functions(op: str, is_stock: bool) -> Iterator[Function]:
@@ -41,9 +29,9 @@ def _public_functions(op: str, is_stock: bool) -> Iterator[Function]:
         return
     if is_stock and op in _TORCH_FUNCTIONS:
         yield getattr(F, op, None) or getattr(torch, op)
-    elif is_stock and op not in _OTHER_STOCK:
+    elif is_stock and op not in OTHER_STOCK:
         yield COMPOSITIONS[op]
-    if op not in _OTHER_RESULTS:
+    if op not in OTHER_FORM:
         yield getattr(ops, op)
 
 

@@ -132,6 +132,47 @@ def _fla() -> Variants:
     return {op: Variant(function, "fla") for op, function in functions.items()}
 
 
+def _flashinfer() -> Variants:
+    sampling = importlib.import_module("flashinfer.sampling")
+    norm = importlib.import_module("flashinfer.norm")
+
+    def sample(
+        logits: Tensor, temperature: float, top_k: int, top_p: float, seeds: Tensor | None
+    ) -> Any:
+        """It draws from PyTorch's generator."""
+        if temperature == 0:
+            raise NotImplementedError("it has no greedy form")
+        scaled = logits.float() / temperature
+        if top_k > 0:
+            return sampling.top_k_top_p_sampling_from_logits(scaled, top_k, top_p).long()
+        return sampling.top_p_sampling_from_probs(sampling.softmax(scaled), top_p).long()
+
+    forward_only = "it has no backward"
+    return {
+        "sample": Variant(sample, "flashinfer"),
+        "rms_norm": Variant(
+            lambda x, w, eps: norm.rmsnorm(x, w, eps), "flashinfer", no_backward=forward_only
+        ),
+    }
+
+
+def _deep_gemm() -> Variants:
+    library = importlib.import_module("deep_gemm")
+
+    def multiply(
+        input: Tensor,
+        weight: Tensor,
+        input_scale: Tensor,
+        weight_scale: Tensor,
+        out_dtype: torch.dtype,
+    ) -> Tensor:
+        out = input.new_empty(len(input), len(weight), dtype=out_dtype)
+        library.fp8_gemm_nt((input, input_scale), (weight, weight_scale), out)
+        return out
+
+    return {"blockwise_scaled_mm": Variant(multiply, "deep_gemm")}
+
+
 def _sdpa(backend: SDPBackend) -> Variants:
     """PyTorch's attention, held to one backend. It raises on a call that the backend declines."""
     op = "scaled_dot_product_attention"
@@ -142,6 +183,8 @@ _PEERS: dict[str, Callable[[], Variants]] = {
     "compile": _compile,
     "liger": _liger,
     "fla": _fla,
+    "flashinfer": _flashinfer,
+    "deepgemm": _deep_gemm,
     "sdpa_flash": functools.partial(_sdpa, SDPBackend.FLASH_ATTENTION),
     "sdpa_cudnn": functools.partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
     "sdpa_efficient": functools.partial(_sdpa, SDPBackend.EFFICIENT_ATTENTION),

@@ -21,6 +21,21 @@ COMPOSITIONS: dict[str, Callable[..., Any]] = {
 }
 """Each operator in PyTorch's own, but for linear attention."""
 
+OTHER_STOCK = {"adamw", "grouped_mm", "moe", "causal_conv1d", "scaled_mm"}
+OTHER_STOCK |= {"varlen_attention", "paged_decode_attention"}
+"""The composition of these is not what `stock` runs."""
+
+OTHER_FORM = {"linear_cross_entropy", "channel_mixing_rwkv7", "causal_conv1d"}
+"""The function of these in flbench.ops has other arguments or results than the primitive."""
+
+
+def add_composition(name: str, composition: Callable[..., Any]) -> None:
+    """For an operator whose function is written without @operator. The composition has the
+    primitive's parameters, and serves the peer `compile` and `flbench new`."""
+    COMPOSITIONS[name] = composition
+    OTHER_STOCK.add(name)
+    OTHER_FORM.add(name)
+
 
 def operator(composition: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Sends calls to the primitive of the function's name, whose parameters it must have.

@@ -156,27 +156,30 @@ __device__ void wgmma_ss(float (&acc)[COUNT], uint64_t a, uint64_t b, bool accum
   FLBENCH_WGMMA_SS_OF(128, "256", "%128, %129", "%130", "%131, %132")
 }
 
-#define FLBENCH_WGMMA_RS(count, kind, operands, flag, major)                               \
+#define FLBENCH_WGMMA_RS(count, kind, operands, flag, rest)                                \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag                                \
                ", 0; wgmma.mma_async.sync.aligned.m64n" kind " {" FLBENCH_ACC_##count      \
-               "}, " operands ", adds, 1, 1, " major "; }"                                 \
+               "}, " operands ", adds, 1, 1" rest "; }"                                    \
                : FLBENCH_BIND_##count                                                      \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}), \
                  "n"(int{!B_K_MAJOR}))
-#define FLBENCH_WGMMA_RS_OF(count, n, operands, flag, major)               \
-  if constexpr (COUNT == count && std::is_same_v<T, __half>) {             \
-    FLBENCH_WGMMA_RS(count, n "k16.f32.f16.f16", operands, flag, major);   \
-  } else if constexpr (COUNT == count) {                                   \
-    FLBENCH_WGMMA_RS(count, n "k16.f32.bf16.bf16", operands, flag, major); \
+#define FLBENCH_WGMMA_RS_OF(count, n, operands, flag, major)                    \
+  if constexpr (COUNT == count && std::is_same_v<T, __half>) {                  \
+    FLBENCH_WGMMA_RS(count, n "k16.f32.f16.f16", operands, flag, ", " major);   \
+  } else if constexpr (COUNT == count && sizeof(T) == 2) {                      \
+    FLBENCH_WGMMA_RS(count, n "k16.f32.bf16.bf16", operands, flag, ", " major); \
+  } else if constexpr (COUNT == count) {                                        \
+    FLBENCH_WGMMA_RS(count, n "k32.f32.e4m3.e4m3", operands, flag, "");         \
   }
 
 /// The same with A in four registers, as 16-bit pairs in the layout of 16 accumulator columns. They
 /// must not change until the group has completed.
 template <class T, bool B_K_MAJOR, int COUNT>
 __device__ void wgmma_rs(float (&acc)[COUNT], const uint32_t* a, uint64_t b, bool accumulate) {
-  static_assert(sizeof(T) == 2 && COUNT <= 128);
-  static_assert(COUNT == 8 || COUNT == 40 || COUNT == 48 || COUNT % 32 == 0);
+  static_assert((sizeof(T) == 2 || (sizeof(T) == 1 && B_K_MAJOR)) && COUNT <= 128);
+  static_assert(COUNT == 8 || COUNT == 16 || COUNT == 40 || COUNT == 48 || COUNT % 32 == 0);
   FLBENCH_WGMMA_RS_OF(8, "16", "{%8, %9, %10, %11}, %12", "%13", "%14")
+  FLBENCH_WGMMA_RS_OF(16, "32", "{%16, %17, %18, %19}, %20", "%21", "%22")
   FLBENCH_WGMMA_RS_OF(32, "64", "{%32, %33, %34, %35}, %36", "%37", "%38")
   FLBENCH_WGMMA_RS_OF(40, "80", "{%40, %41, %42, %43}, %44", "%45", "%46")
   FLBENCH_WGMMA_RS_OF(48, "96", "{%48, %49, %50, %51}, %52", "%53", "%54")

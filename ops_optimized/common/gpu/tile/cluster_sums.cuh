@@ -9,6 +9,19 @@
 
 namespace flbench::gpu::tile {
 
+/// Without a cluster, a block is one by itself.
+__device__ inline int cluster_index() {
+  int index;
+  asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+  return index;
+}
+
+__device__ inline int rank_in_cluster() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
 /// Of a slot for an accumulator of this width, a multiple of WIDTH_STEP.
 __host__ __device__ constexpr int slot_bytes(int width) {
   return WARP_ROWS * width * sizeof(float);

@@ -91,10 +91,9 @@ else
   part gated_backward run chunk_gated_delta_rule --pass backward "${heavy[@]}" --peers fla
   part kda_backward run chunk_kda --pass backward "${heavy[@]}" "${fla[@]}"
   part gradients run "${recurrences[@]}" --pass backward "${heavy[@]}"
-  if [[ ${ALL_FLA:-} ]]; then
-    part long_sequence run "${delta_rules[@]}" --shape 1x32768x16x128 --dtype bf16 "${heavy[@]}" \
-      --peers fla
-  fi
+  long=(--shape 1x32768x16x128 --dtype bf16 "${heavy[@]}" --peers fla)
+  part gated_long run chunk_gated_delta_rule --pass forward "${long[@]}"
+  if [[ ${ALL_FLA:-} ]]; then part kda_long run chunk_kda "${long[@]}"; fi
   # In f16, since no two parts may hold the same cold case.
   part timers run rms_norm swiglu mm --dtype f16 --pass forward --variant optimized,stock \
     --budget 0.02 --timer cold,kernel,graph,hot,wall

@@ -92,6 +92,15 @@ struct Lanes {
         taps[(part * N + e) % WIDTH].values[(part * N + e) / WIDTH] = raw[e];
     }
   }
+  template <int WIDTH>
+  __device__ static void store_taps(const V (&taps)[WIDTH], T* target) {
+#pragma unroll
+    for (int part = 0; part < WIDTH; ++part) {
+      const int first = part * N;
+      store(of([&](int e) { return taps[(first + e) % WIDTH].values[(first + e) / WIDTH]; }),
+            target + first);
+    }
+  }
   __device__ static V fma(const V& a, const V& b, const V& c) {
     return of([&](int e) { return fmaf(a.values[e], b.values[e], c.values[e]); });
   }
@@ -123,12 +132,17 @@ __global__ void __launch_bounds__(THREADS, BACKWARD ? 2 : 4)
   const int64_t thread = int64_t{blockIdx.x} * THREADS + threadIdx.x;
   const int64_t strips = c.channels / N;
   const int64_t run = thread / strips;
+  const int64_t channel = thread % strips * N;
+  using OwnStrip = Strip<T, Lanes<T, N>, WIDTH, BACKWARD>;
   if (run >= runs.count) {
-    if constexpr (!BACKWARD) finish_sequences(c, thread - runs.count * strips);
+    const int64_t sequence = run - runs.count;
+    if (BACKWARD || sequence >= c.sequences) return;
+    if (channel == 0) check_offsets(c, sequence);
+    if (c.final_state != nullptr) OwnStrip(c, channel, {}).write_final_state(c.sequence(sequence));
     return;
   }
   if constexpr (BACKWARD) gpu::launch_dependents();
-  Strip<T, Lanes<T, N>, WIDTH, BACKWARD> strip(c, thread % strips * N, {});
+  OwnStrip strip(c, channel, {});
   const int64_t last = (run + 1) * runs.length;
   strip.run(run * runs.length, last < c.rows ? last : c.rows);
   if constexpr (BACKWARD) strip.store_sums(runs.partial + run * (WIDTH + 1) * c.channels);
@@ -161,7 +175,7 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
   const int64_t sums = (WIDTH + 1) * c.channels;
   if (BACKWARD)
     runs.partial = static_cast<float*>(call.workspace(runs.count * sums * sizeof(float)));
-  const int64_t threads = runs.count * strips + (BACKWARD ? 0 : ends);
+  const int64_t threads = runs.count * strips + (BACKWARD ? 0 : ends / N);
   const KernelResult result =
       gpu::launch(call, name, kernel, gpu::ceil_div(threads, THREADS), THREADS, c, runs);
   if (!BACKWARD || result.code != KernelResult::Ran) return result;
@@ -177,7 +191,7 @@ KernelResult convolve(const KernelCall& call) {
     const Convolution<T> c(call);
     const bool is_packed = c.channels % N == 0 && gpu::misalignment(c.x) == 0 &&
                            gpu::misalignment(c.weight) == 0 && gpu::misalignment(c.dy) == 0 &&
-                           gpu::misalignment(c.out) == 0;
+                           gpu::misalignment(c.out) == 0 && gpu::misalignment(c.final_state) == 0;
     return dispatch_width(c.width, [&](auto width) {
       constexpr int WIDTH = decltype(width)::value;
       return is_packed ? start<T, N, WIDTH, BACKWARD>(call, c)

@@ -9,6 +9,7 @@
 //   prefetch                    the same elements, into a cache
 //   gather                      elements that lie a stride apart
 //   load_taps                   each channel's weights, as a value for each tap
+//   store_taps                  the reverse, for write_final_state() alone
 //   store_f32                   for the weights' partial gradients
 //   fma, silu, silu_backward    the arithmetic
 #pragma once
@@ -54,6 +55,12 @@ class Strip {
   /// As [WIDTH + 1, channels]: the gradients of the taps, and then of the bias.
   FLBENCH_INLINE void store_sums(float* target) const {
     each<WIDTH + 1>([&](int tap) { lanes_.store_f32(sums_[tap], target + at(tap)); });
+  }
+
+  FLBENCH_INLINE void write_final_state(const Sequence& s) const {
+    V inputs[WIDTH];
+    each<WIDTH>([&](int tap) { inputs[tap] = earlier_input(s, s.end - WIDTH + tap); });
+    lanes_.store_taps(inputs, c_.final_state + c_.in_state(s, channel_));
   }
 
  private:

@@ -59,7 +59,7 @@ Tensors composed_layer(const ExpertLayer& layer) {
   return {pairs.unsorted(rows * pairs.weights).sum(1).to(layer.input.scalar_type()), inner};
 }
 
-Tensors composed_gradients(const ExpertLayer& layer) {
+Tensors composed_gradients(const ExpertLayer& layer, const at::Tensor& inner) {
   const SortedPairs pairs(layer);
   const auto through_gemm = [&](const at::Tensor& gradient, const at::Tensor& rows,
                                 const at::Tensor& matrices) {
@@ -70,7 +70,10 @@ Tensors composed_gradients(const ExpertLayer& layer) {
     return (rows * pairs.weights).to(rows.scalar_type());
   };
   const at::Tensor rows = pairs.spread(layer.input);
-  const std::vector<at::Tensor> halves = pairs.times(rows, layer.gate_up.mT()).tensor_split(2, 1);
+  const std::vector<at::Tensor> halves =
+      (at::GradMode::is_enabled() ? pairs.times(rows, layer.gate_up.mT())
+                                  : inner.masked_fill(pairs.has_none, 0))
+          .tensor_split(2, 1);
   const at::Tensor activated = layer.activated(halves[0]);
   const at::Tensor hidden = activated * halves[1];
   const Tensors down = through_gemm(pairs.spread(layer.gradient), weighted(hidden), layer.down);

@@ -30,8 +30,9 @@ struct ExpertLayer {
 
 /// In PyTorch's operators. The forward also gives `inner`, which is what a training forward saves.
 Tensors composed_layer(const ExpertLayer& layer);
-/// For the input, the routing weights, and the experts' two weights.
-Tensors composed_gradients(const ExpertLayer& layer);
+/// For the input, the routing weights, and the experts' two weights. A second derivative
+/// computes `inner` again.
+Tensors composed_gradients(const ExpertLayer& layer, const at::Tensor& inner);
 
 std::vector<Reference> exact_layer(const ExpertLayer& layer);
 std::vector<Reference> exact_gradients(const ExpertLayer& layer);

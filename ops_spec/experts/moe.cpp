@@ -111,18 +111,11 @@ class Backward final : public Pass {
   }
 
   Tensors stock(Args args) const override {
-    Tensors results = composed_gradients(Layer(args));
+    Tensors results = composed_gradients(Layer(args), args[Layer::INNER].toTensor());
     for (size_t i = 0; i < results.size(); ++i) {
       if (!is_wanted(args, i)) results[i].reset();
     }
     return results;
-  }
-
-  std::optional<Tape> record_stock(Args args) const override {
-    Stack forward = args.slice(1, Layer::COUNT).vec();
-    Tensors leaves;
-    for (const size_t place : TRAINED) forward[place] = leaves.emplace_back(leaf(forward[place]));
-    return Tape{{composed_layer(Layer(forward))[0]}, {args[0].toTensor()}, leaves};
   }
 
   void recompute_saved(Stack& args) const override {

@@ -25,7 +25,7 @@ def _is_worth_recomputing(gate: Tensor, after: list[nn.Module]) -> bool:
     """Whether a large activation would be kept only for the gradient of a plain linear layer."""
     if torch.compiler.is_compiling() or gate.numel() < RECOMPUTED_ELEMENTS:
         return False
-    return (
+    return bool(
         gate.requires_grad
         and [type(module) for module in after] == [nn.Linear]
         and "forward" not in vars(after[0])

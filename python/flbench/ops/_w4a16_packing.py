@@ -27,8 +27,7 @@ class PackedWeight(NamedTuple):
     """The input's channels, in the order of the codes. None if that is their own."""
 
     def to(self, device: torch.device | str) -> "PackedWeight":
-        moved = {name: x.to(device) for name, x in self._asdict().items() if torch.is_tensor(x)}
-        return self._replace(**moved)
+        return PackedWeight._make(x.to(device) if isinstance(x, Tensor) else x for x in self)
 
 
 def _require(holds: bool, function: str, wanted: str, **given: Tensor | None) -> None:
@@ -87,7 +86,7 @@ def pack_int4(
     def by_tile(values: Tensor) -> Tensor:
         values = values.repeat_interleave(max(group_size // size, 1), 1)[:, : math.ceil(k / size)]
         values = F.pad(values, (0, 0, 0, -n % _TILE_ROWS))
-        return values.unflatten(0, (len(values) // _TILE_ROWS, _TILE_ROWS)).mT.contiguous()
+        return torch.unflatten(values, 0, (len(values) // _TILE_ROWS, _TILE_ROWS)).mT.contiguous()
 
     narrow = scales.to(dtype or scales.dtype)
     if not narrow.isfinite().all() or ((narrow == 0) & (scales.abs() > 2.0**-100)).any():
@@ -156,7 +155,7 @@ def pack_awq(
 
     def by_output(words: Tensor) -> Tensor:
         """A word has its four even outputs first."""
-        return _nibbles(words).unflatten(1, (-1, 2, 4)).mT.flatten(1).T
+        return torch.unflatten(_nibbles(words), 1, (-1, 2, 4)).mT.flatten(1).T
 
     return pack_int4(by_output(qweight), scales.T, by_output(qzeros), dtype=dtype)
 

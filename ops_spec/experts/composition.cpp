@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 // The expert layer in PyTorch's operators, with a sort and its grouped GEMM.
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>

@@ -224,7 +224,7 @@ class Quantize final : public PropertyPrimitive {
 
 at::Tensor drawn_values(const Problem& problem, InputMaker& make, c10::IntArrayRef sizes) {
   const std::string& values = problem.option("values");
-  const at::Tensor x = make.normal(sizes);
+  at::Tensor x = make.normal(sizes);
   const bool is_f16 = problem.dtype() == at::kHalf;
   if (values == "large") return x * (is_f16 ? 0x1p6 : 0x1p30);
   if (values == "small") return x * (is_f16 ? 0x1p-10 : 0x1p-30);

@@ -143,6 +143,40 @@ def test_ignored_labels_never_reach_the_head(monkeypatch):
     assert rows == [(inputs["labels"][:, 1:] != -100).sum()]
 
 
+@pytest.mark.parametrize(
+    ("use", "lengths"),
+    [
+        ("usual", [17, 9, 14]),
+        ("checkpointed", [17, 9, 14]),
+        ("a label in the padding", [17, 12, 14]),
+        ("a gap", [17, 9, 14]),
+        ("hidden states", [17, 17, 17]),
+        ("a hook", [17, 17, 17]),
+    ],
+)
+def test_padded_queries_see_no_key_unless_they_matter(platform, monkeypatch, use, lengths):
+    plain, inputs, seeing = build("gpt_neox"), inputs_on(platform), []
+    plain.to(platform)
+    if use == "checkpointed":
+        plain.gradient_checkpointing_enable()
+    inputs["labels"][1, 12] = 5 if use == "a label in the padding" else -100
+    if use == "a gap":
+        inputs["attention_mask"][1, 3:6], inputs["labels"][1, 3:8] = 0, -100
+    inputs["output_hidden_states"] = use == "hidden states"
+    fast, own = flbench.accelerate(copy.deepcopy(plain), quiet=True), getattr(flbench.ops, ATTENTION)
+    if use == "a hook":
+        fast.base_model.layers[0].register_forward_hook(lambda *_: None)
+
+    def attend(q, k, v, mask, *args, **kwargs):
+        seeing.append(mask.any(3).sum((1, 2)).tolist())
+        return own(q, k, v, mask, *args, **kwargs)
+
+    monkeypatch.setattr(flbench.ops, ATTENTION, attend)
+    assert_alike(trained(fast, inputs), trained(plain, inputs))
+    assert seeing
+    assert all(each == lengths for each in seeing)
+
+
 class Norm(nn.Module):
     def __init__(self, formula):
         super().__init__()

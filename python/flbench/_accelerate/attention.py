@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from flbench import ops
 from flbench._accelerate import patches, probe, source
+from flbench._accelerate.padding import hide_unneeded_queries
 from flbench.ops._autocast import autocast_dtype
 
 TABLE = "ALL_ATTENTION_FUNCTIONS"
@@ -63,6 +64,8 @@ def attention_forward(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **kwargs: Any
 ) -> Any:
     """As transformers' `sdpa`, and with the same masks. It also applies a softcap and sinks."""
+    if attention_mask is not None:
+        hide_unneeded_queries(module, attention_mask)
     if not _has_any(kwargs, ("softcap", "s_aux")):
         # If the call is left to PyTorch, its fused kernels may not take grouped heads with a mask.
         may_be_slow = (

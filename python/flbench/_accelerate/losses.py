@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from flbench import ops
 from flbench._accelerate import probe, source
 from flbench._accelerate.model_outputs import without_logits
+from flbench._accelerate.padding import forward_for_loss
 from flbench._accelerate.pending_logits import PendingHead, PendingLogits
 from flbench._accelerate.swap import Swap, is_patched, is_unobserved, own_forward
 
@@ -119,7 +120,7 @@ class FusedLoss:
         vars(stand_in).update(vars(model), **own)
         if stand_in.loss_function is not loss_function:  # its class has been patched
             return own_forward(model, *args, **kwargs)
-        output = own_forward(stand_in, *args, **kwargs)
+        output = forward_for_loss(stand_in, *args, **kwargs)
         vars(model).update({name: v for name, v in vars(stand_in).items() if name not in own})
         for name, value in list(output.items()):
             if isinstance(value, PendingLogits) and not (

@@ -35,12 +35,22 @@ class SortedPairs {
     return rows.index_select(0, places_).unflatten(0, layer_.ids.sizes());
   }
 
-  /// grouped_mm's stock takes a loop for any gradient, but ours always suit PyTorch's kernel.
   at::Tensor times(const at::Tensor& rows, const at::Tensor& matrices) const {
-    const bool suits_kernel =
-        !layer_.gradient.defined() && suits_stock_grouped_mm(rows, matrices, ends);
-    return suits_kernel ? at::_grouped_mm(rows, matrices, ends)
-                        : primitive_named("grouped_mm").stock(Stack{rows, matrices, ends})[0];
+    return primitive_named("grouped_mm").stock(Stack{rows, matrices, ends})[0];
+  }
+
+  /// The gradients of times(rows, matrices.mT()). Every row has an expert, so unlike grouped_mm's
+  /// stock this need not wait to read the offsets.
+  Tensors through_gemm(const at::Tensor& gradient, const at::Tensor& rows,
+                       const at::Tensor& matrices) const {
+    if (suits_stock_grouped_mm(rows, matrices.mT(), ends) &&
+        suits_stock_grouped_mm(gradient, matrices, ends)) {
+      return {at::_grouped_mm(gradient, matrices, ends),
+              matrices.is_contiguous() ? at::_grouped_mm(gradient.t(), rows, ends).mT()
+                                       : at::_grouped_mm(rows.t(), gradient, ends)};
+    }
+    return primitive_named("grouped_mm_backward")
+        .stock(Stack{gradient, rows, matrices.mT(), ends, c10::List<bool>({true, true})});
   }
 
   at::Tensor ends, has_none, weights;
@@ -62,11 +72,6 @@ Tensors composed_layer(const ExpertLayer& layer) {
 
 Tensors composed_gradients(const ExpertLayer& layer, const at::Tensor& inner) {
   const SortedPairs pairs(layer);
-  const auto through_gemm = [&](const at::Tensor& gradient, const at::Tensor& rows,
-                                const at::Tensor& matrices) {
-    return primitive_named("grouped_mm_backward")
-        .stock(Stack{gradient, rows, matrices.mT(), pairs.ends, c10::List<bool>({true, true})});
-  };
   const auto weighted = [&](const at::Tensor& rows) {
     return (rows * pairs.weights).to(rows.scalar_type());
   };
@@ -77,9 +82,10 @@ Tensors composed_gradients(const ExpertLayer& layer, const at::Tensor& inner) {
           .tensor_split(2, 1);
   const at::Tensor activated = layer.activated(halves[0]);
   const at::Tensor hidden = activated * halves[1];
-  const Tensors down = through_gemm(pairs.spread(layer.gradient), weighted(hidden), layer.down);
+  const Tensors down =
+      pairs.through_gemm(pairs.spread(layer.gradient), weighted(hidden), layer.down);
   const at::Tensor dh = weighted(down[0]);
-  const Tensors up = through_gemm(
+  const Tensors up = pairs.through_gemm(
       at::cat({layer.through_activation(dh * halves[1], halves[0]), dh * activated}, 1), rows,
       layer.gate_up);
   const at::Tensor dweights = (down[0] * hidden).sum(1, true, layer.weights.scalar_type());

@@ -4,6 +4,7 @@
 //   grouped_mm_backward:zero_rest   input: the ends       output: the tokens' gradient
 #include "ops_spec/matmul/grouped_gradients.h"
 
+#include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 
@@ -11,6 +12,7 @@
 #include "ops_spec/common/launch.h"
 #include "ops_spec/common/layouts.h"
 #include "ops_spec/matmul/gradients.h"
+#include "ops_spec/matmul/stock_grouped_mm.h"
 
 namespace flbench::spec {
 namespace {
@@ -36,7 +38,7 @@ class GroupedGradients final : public ComposedGradients {
   }
 
   Tensors by_variant(std::string_view variant, Args args) const override {
-    // Stock's loop waits for the offsets, so `auto` takes our kernels wherever there are any.
+    // Stock waits for the offsets, so `auto` takes our kernels wherever there are any.
     const std::string_view of_parts = variant == routing::AUTO ? routing::OPTIMIZED : variant;
     const at::Tensor& ends = args[ENDS].toTensor();
     Tensors results(2);
@@ -60,11 +62,29 @@ class GroupedGradients final : public ComposedGradients {
     return results;
   }
 
+  /// PyTorch's grouped kernel where it has one, and otherwise a loop.
   Tensors stock(Args args) const override {
     Tensors results(2);
-    const auto mm = [](const at::Tensor& a, const at::Tensor& b) { return a.mm(b); };
-    if (is_wanted(args, TOKENS)) results[0] = by_rows(args, mm);
-    if (is_wanted(args, WEIGHTS)) results[1] = as_given(args, by_expert(args, mm));
+    const at::Tensor& x = args[TOKENS].toTensor();
+    const at::Tensor& ends = args[ENDS].toTensor();
+    const at::Tensor gradient = args[GRADIENT].toTensor().contiguous();
+    const at::Tensor transposed = args[WEIGHTS].toTensor().mT();
+    if (!suits_stock_grouped_mm(x, args[WEIGHTS].toTensor(), ends) ||
+        !suits_stock_grouped_mm(gradient, transposed, ends)) {
+      const auto mm = [](const at::Tensor& a, const at::Tensor& b) { return a.mm(b); };
+      if (is_wanted(args, TOKENS)) results[0] = by_rows(args, mm);
+      if (is_wanted(args, WEIGHTS)) results[1] = as_given(args, by_expert(args, mm));
+      return results;
+    }
+    if (is_wanted(args, WEIGHTS)) {
+      const auto [left, right] = factors(args);
+      results[1] = as_given(args, at::_grouped_mm(left.contiguous().t(), right.contiguous(), ends));
+    }
+    if (is_wanted(args, TOKENS)) {
+      results[0] = at::_grouped_mm(gradient, transposed, ends);
+      // It leaves these rows unwritten. Waiting for the offset costs less than a masked pass.
+      results[0].slice(0, ends[-1].item<int>()).zero_();
+    }
     return results;
   }
 

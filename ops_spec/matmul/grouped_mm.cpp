@@ -2,7 +2,6 @@
 // grouped_mm: each expert's tokens times its own matrix. `offs` holds where each one's rows end.
 //
 // Kernels see the form that ops_spec/matmul/kernel_operands.h describes.
-#include <ATen/core/grad_mode.h>
 #include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/cat.h>
 
@@ -52,8 +51,9 @@ class GroupedMm final : public GemmPrimitive {
     check(args);
     const at::Tensor& x = args[TOKENS].toTensor();
     const at::Tensor& weights = args[WEIGHTS].toTensor();
-    if (suits_grouped_kernel(args))
-      return {at::_grouped_mm(x, weights, args[ENDS].toTensor().contiguous())};
+    if (const at::Tensor ends = args[ENDS].toTensor().contiguous();
+        suits_stock_grouped_mm(x, weights, ends))
+      return {at::_grouped_mm(x, weights, ends)};
     std::vector<at::Tensor> parts = split_at_ends(x, args[ENDS].toTensor());
     const std::vector<at::Tensor> each = weights.unbind();
     for (size_t g = 0; g < each.size(); ++g) parts[g] = parts[g].mm(each[g]);
@@ -87,14 +87,6 @@ class GroupedMm final : public GemmPrimitive {
         "; give an int32 for each of ", weights.sym_size(0), " experts");
     if (ends.is_cpu() && !ends.key_set().has(c10::DispatchKey::Python))
       checked_ends(ends, x.size(0));
-  }
-
-  /// Its backward has demands of its own on every group's length, so a gradient takes the loop.
-  bool suits_grouped_kernel(Args args) const {
-    const at::Tensor& x = args[TOKENS].toTensor();
-    const at::Tensor& weights = args[WEIGHTS].toTensor();
-    return !(at::GradMode::is_enabled() && (x.requires_grad() || weights.requires_grad())) &&
-           suits_stock_grouped_mm(x, weights, args[ENDS].toTensor());
   }
 };
 

@@ -74,7 +74,9 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
     strip.run(run * RUN, std::min((run + 1) * RUN, c.rows));
     if (BACKWARD) strip.store_sums(partial + run * sums);
   });
-  if (BACKWARD) in_parallel(sums, runs, [&](int64_t i) { finish_weights(c, partial, runs, i); });
+  if (BACKWARD)
+    in_parallel(sums, runs,
+                [&](int64_t i) { store_weight_gradient(c, i, sum_of_runs(c, partial, runs, i)); });
   if (c.final_state != nullptr || c.dstate != nullptr || c.dfinal != nullptr) {
     const auto slope = [](float x) { return Math::first(Lanes<T>::silu_backward(1, x)); };
     in_parallel(c.sequences * c.channels, WIDTH,

@@ -7,6 +7,7 @@
 #include "ops_optimized/common/gpu/launch.cuh"
 #include "ops_optimized/common/gpu/math.cuh"
 #include "ops_optimized/common/gpu/pack.cuh"
+#include "ops_optimized/common/gpu/reduce.cuh"
 #include "ops_optimized/convolution/sliding_window.h"
 #include "ops_spec/convolution/offset_check.cuh"
 
@@ -15,7 +16,6 @@ namespace {
 
 constexpr int THREADS = 128;
 constexpr int64_t SHORTEST_RUN = 8;
-/// One thread sums each weight's partial gradients.
 constexpr int64_t MOST_BACKWARD_RUNS = 512;
 
 /// In 16-bit types the kernel is close to its bound on instructions. There it takes the plain
@@ -148,13 +148,28 @@ __global__ void __launch_bounds__(THREADS, BACKWARD ? 2 : 4)
   if constexpr (BACKWARD) strip.store_sums(runs.partial + run * (WIDTH + 1) * c.channels);
 }
 
+template <class T, int N, int WIDTH>
+__global__ void __launch_bounds__(THREADS) step_sequences(const Convolution<T> c) {
+  const uint32_t thread = blockIdx.x * THREADS + threadIdx.x;
+  const auto strips = static_cast<uint32_t>(c.channels / N);
+  if (thread / strips < c.rows)
+    Strip<T, Lanes<T, N>, WIDTH, false>(c, thread % strips * N, {}).step(thread / strips);
+}
+
+/// The first blocks sum the weights' partial gradients, with `blockDim.y` threads to each.
 template <class T>
-__global__ void finish_backward(const Convolution<T> c, const Runs runs) {
-  const int64_t thread = int64_t{blockIdx.x} * THREADS + threadIdx.x;
-  const int64_t sums = (c.width + 1) * c.channels;
+__global__ void finish_backward(const Convolution<T> c, const Runs runs, int64_t summing_blocks) {
   gpu::grid_dependency_wait();
-  thread < sums ? finish_weights(c, runs.partial, runs.count, thread)
-                : finish_sequences(c, thread - sums);
+  if (blockIdx.x >= summing_blocks) {
+    return finish_sequences(
+        c, (blockIdx.x - summing_blocks) * THREADS + threadIdx.y * blockDim.x + threadIdx.x);
+  }
+  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  const bool is_inside = i < (c.width + 1) * c.channels;
+  const float own =
+      is_inside ? sum_of_runs(c, runs.partial, runs.count, i, threadIdx.y, blockDim.y) : 0;
+  const float sum = gpu::ReduceAlongY().reduce<gpu::Sums<1>>({own, 0}).first;
+  if (is_inside && threadIdx.y == 0) store_weight_gradient(c, i, sum);
 }
 
 template <class T, int N, int WIDTH, bool BACKWARD>
@@ -162,6 +177,11 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
   constexpr auto kernel = slide_windows<T, N, WIDTH, BACKWARD>;
   const char* name = N > 1 ? "sliding_window_packed" : "sliding_window";
   const int64_t strips = c.channels / N;
+  if (!BACKWARD && c.length == 1 && !c.offsets && c.state && c.final_state &&
+      (N == 1 || gpu::misalignment(c.state) == 0) && c.rows * strips <= INT32_MAX) {
+    return gpu::launch(call, "one_token", step_sequences<T, N, WIDTH>,
+                       gpu::ceil_div(c.rows * strips, THREADS), THREADS, c);
+  }
   const int64_t resident =
       int64_t{gpu::capacity(reinterpret_cast<const void*>(kernel), {THREADS})} * THREADS;
   const int64_t wanted =
@@ -179,8 +199,12 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
   const KernelResult result =
       gpu::launch(call, name, kernel, gpu::ceil_div(threads, THREADS), THREADS, c, runs);
   if (!BACKWARD || result.code != KernelResult::Ran) return result;
-  return gpu::launch_shaped(call, name, finish_backward<T>, gpu::ceil_div(sums + ends, THREADS),
-                            {THREADS, 0, 1, gpu::has_clusters(call)}, c, runs);
+  // So that each thread's loads are in flight together.
+  const int down = gpu::power_of_two_from(gpu::ceil_div(runs.count, 16), THREADS / 8);
+  const int64_t summing_blocks = gpu::ceil_div(sums, THREADS / down);
+  return gpu::launch_shaped(
+      call, name, finish_backward<T>, summing_blocks + gpu::ceil_div(ends, THREADS),
+      {dim3(THREADS / down, down), 0, 1, gpu::has_clusters(call)}, c, runs, summing_blocks);
 }
 
 template <bool BACKWARD>

@@ -9,7 +9,7 @@
 //   prefetch                    the same elements, into a cache
 //   gather                      elements that lie a stride apart
 //   load_taps                   each channel's weights, as a value for each tap
-//   store_taps                  the reverse, for write_final_state() alone
+//   store_taps                  the reverse, for write_final_state() and step() alone
 //   store_f32                   for the weights' partial gradients
 //   fma, silu, silu_backward    the arithmetic
 #pragma once
@@ -61,6 +61,20 @@ class Strip {
     V inputs[WIDTH];
     each<WIDTH>([&](int tap) { inputs[tap] = earlier_input(s, s.end - WIDTH + tap); });
     lanes_.store_taps(inputs, c_.final_state + c_.in_state(s, channel_));
+  }
+
+  /// A decoding step: the row is a whole sequence, with both of its states. A state has the
+  /// weight's layout, so all the loads are vectors and are in flight together.
+  FLBENCH_INLINE void step(int64_t row) const {
+    const int64_t in_state = at(row) * WIDTH;
+    V inputs[WIDTH];
+    lanes_.load_taps(c_.state + in_state, inputs);
+    each<WIDTH - 1>([&](int tap) { inputs[tap] = inputs[tap + 1]; });
+    inputs[WIDTH - 1] = lanes_.widen(lanes_.load(c_.x + at(row)));
+    V inner = bias_;
+    each<WIDTH>([&](int tap) { inner = Lanes::fma(weights_[tap], inputs[tap], inner); });
+    lanes_.store(c_.has_silu ? Lanes::silu(inner) : inner, c_.out + at(row));
+    lanes_.store_taps(inputs, c_.final_state + in_state);
   }
 
  private:
@@ -204,18 +218,24 @@ FLBENCH_INLINE void finish_sequence(const Convolution<T>& c, int64_t index, int6
   }
 }
 
-/// Sums what the strips stored, in their order, for element `i` of [width + 1, channels].
+/// Sums what every `step`th run from `first` stored, for element `i` of [width + 1, channels].
 template <class T>
-FLBENCH_INLINE void finish_weights(const Convolution<T>& c, const float* partial, int64_t runs,
-                                   int64_t i) {
-  constexpr int IN_FLIGHT = 32;
+FLBENCH_INLINE float sum_of_runs(const Convolution<T>& c, const float* partial, int64_t runs,
+                                 int64_t i, int64_t first = 0, int64_t step = 1) {
+  constexpr int IN_FLIGHT = 16;
+  const int64_t stride = (c.width + 1) * c.channels;
   float sum = 0;
-  for (int64_t first = 0; first < runs; first += IN_FLIGHT) {
+  for (; first < runs; first += IN_FLIGHT * step) {
     float parts[IN_FLIGHT];
     for (int n = 0; n < IN_FLIGHT; ++n)
-      parts[n] = first + n < runs ? partial[(first + n) * (c.width + 1) * c.channels + i] : 0;
+      parts[n] = first + n * step < runs ? partial[(first + n * step) * stride + i] : 0;
     for (const float part : parts) sum += part;
   }
+  return sum;
+}
+
+template <class T>
+FLBENCH_INLINE void store_weight_gradient(const Convolution<T>& c, int64_t i, float sum) {
   const int64_t tap = i / c.channels;
   if (tap < c.width) c.dweight[i % c.channels * c.width + tap] = T(sum);
   if (tap == c.width && c.dbias != nullptr) c.dbias[i % c.channels] = T(sum);

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 // The variant `rounded` of linear attention: the chunked kernels on a model of the tensor cores. It
 // rounds where TensorCoreMma does, and so shows their accuracy with no GPU.
+#include "ops_optimized/common/gpu/tile/fragment/precise_mma.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/simt_mma.cuh"
 #include "ops_optimized/linear_attention/gpu/chunked.cuh"
 #include "ops_optimized/linear_attention/gpu/multistage_scan.cuh"
-#include "ops_optimized/linear_attention/gpu/precise_mma.cuh"
-#include "ops_optimized/linear_attention/gpu/simt_mma.cuh"
 #include "ops_spec/linear_attention/packing_check.cuh"
 
 #if FLBENCH_GPU_LANES == 32
@@ -23,21 +23,21 @@ struct Tf32 {
   }
 
   static void mma(Acc& acc, Acc a, Acc b) {
-    for (Acc* side : {&a, &b}) std::ranges::transform(side->x, side->x, cut);
+    for (Acc* side : {&a, &b}) std::ranges::transform(side->values, side->values, cut);
     SimtMma::mma_precise(acc, a, b);
   }
 };
 
-template <class T, DType DTYPE>
-struct RoundingMma : PreciseMma<Tf32, DTYPE> {
+template <class T, DType TYPE>
+struct RoundingMma : PreciseMma<Tf32, TYPE> {
   using Element = T;
   struct alignas(4) Pair {
     T x, y;
   };
   using Operand = Fragment<RoundingMma>;
   static constexpr bool ROUNDS = true;
+  static constexpr DType DTYPE = TYPE;
 
-  static DType dtype(const Recurrence& /*p*/) { return DTYPE; }
   static Pair pair(float x, float y) { return {T(x), T(y)}; }
   static float2 floats(Pair pair) { return {float(pair.x), float(pair.y)}; }
   static void sync() { SimtMma::sync(); }

@@ -22,6 +22,17 @@ __device__ inline void prefetch([[maybe_unused]] const void* global) {
 #endif
 }
 
+/// A whole block prefetches a range of bytes, whose ends are aligned to 16.
+__device__ inline void prefetch_by_block(const void* first, int bytes) {
+#if FLBENCH_GPU_HOPPER_PTX
+  if (threadIdx.x == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+#else
+  for (int at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
+    prefetch(static_cast<const char*>(first) + at);
+#endif
+}
+
 /// Reads as the hardware does by default.
 struct NoHint {
   __device__ uint4 load(const uint4* source) const { return __ldg(source); }

@@ -6,11 +6,11 @@
 // they lie in memory. A block works in rounds of four chunks, with one barrier between rounds.
 // While the consumer warps scan the state through one round, four producer warps prepare the next,
 // and start cp.async for the one after.
+#include "ops_optimized/common/gpu/tile/fragment/warp_gemm.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/warpgroup_gemm.cuh"
 #include "ops_optimized/linear_attention/gpu/kernels.cuh"
 #include "ops_optimized/linear_attention/gpu/prepare_wy.cuh"
 #include "ops_optimized/linear_attention/gpu/scan.cuh"
-#include "ops_optimized/linear_attention/gpu/warp_gemm.cuh"
-#include "ops_optimized/linear_attention/gpu/warpgroup_gemm.cuh"
 
 namespace flbench::linear_attention {
 namespace {
@@ -27,13 +27,13 @@ constexpr int MANY_SEGMENTS = 6;
 template <int FRAGMENTS, class T>
 __device__ void fetch_tile(const Recurrence& p, Operand operand, StepMask rows, int head, T* tile) {
   constexpr int EIGHTS = 2 * FRAGMENTS;
-  const int eight = lane_id() % EIGHTS;
+  const int eight = lane() % EIGHTS;
   const T* source = p.in<T>(operand) + p.key_at(0, head) + 8 * eight;
   const unsigned pitch = p.key_heads * p.width;
   auto* target = reinterpret_cast<uint4*>(tile + eight * fragment_pitch(true) / 2);
 #pragma unroll
   for (int first = 0; first < CHUNK; first += LOGICAL_WARP / EIGHTS) {
-    const int step = first + lane_id() / EIGHTS;
+    const int step = first + lane() / EIGHTS;
     gpu::async_copy::start_if(rows.has(step) && 8 * eight < p.width, target + step,
                               source + uint64_t{pitch} * static_cast<unsigned>(rows.row(step)));
   }
@@ -49,7 +49,7 @@ __device__ void finish_chunk(const Recurrence& p, float log_decay, float beta, W
 #pragma unroll
   for (int distance = 1; distance < CHUNK; distance *= 2) {
     const float earlier = __shfl_up_sync(~0U, sum, distance, CHUNK);
-    if (lane_id() % CHUNK >= distance) sum += earlier;
+    if (lane() % CHUNK >= distance) sum += earlier;
   }
   Acc pairs[PAIRINGS] = {};
 #pragma unroll
@@ -69,12 +69,12 @@ __device__ void finish_chunk(const Recurrence& p, float log_decay, float beta, W
     const int column = Acc::column(i);
     if (i / 2 == 2) continue;  // above the diagonal
     const float decay = Math::exp(__shfl_sync(~0U, sum, row) - __shfl_sync(~0U, sum, column));
-    scratch.pairs[PROBES_SOLVED][row][column] = pairs[PROBES_SOLVED].x[i] * decay;
-    scratch.pairs[QUERIES_SOLVED][row][column] = pairs[QUERIES_SOLVED].x[i] * decay;
-    if (row == column) scratch.pairs[QUERIES_DIRECT][row][column] = pairs[QUERIES_DIRECT].x[i];
+    scratch.pairs[PROBES_SOLVED][row][column] = pairs[PROBES_SOLVED].values[i] * decay;
+    scratch.pairs[QUERIES_SOLVED][row][column] = pairs[QUERIES_SOLVED].values[i] * decay;
+    if (row == column) scratch.pairs[QUERIES_DIRECT][row][column] = pairs[QUERIES_DIRECT].values[i];
   }
   const float whole = __shfl_sync(~0U, sum, CHUNK - 1);
-  if (lane_id() == 0) wy.chunk_decay()[0] = Math::exp(whole);
+  if (lane() == 0) wy.chunk_decay()[0] = Math::exp(whole);
   finish_wy<Mma, Rules>(p, scratch, {beta, Math::exp(sum), Math::exp(whole - sum)}, wy);
 }
 
@@ -113,13 +113,13 @@ struct FusedForward {
   __device__ typename ValueTile<Mma>::Four* rows(int stage, int warp) const {
     const WyChunk<Mma> own = wy(stage);
     return reinterpret_cast<typename ValueTile<Mma>::Four*>(own.data + own.bytes(Rule::Delta)) +
-           2 * LOGICAL_WARP * warp + lane_id();
+           2 * LOGICAL_WARP * warp + lane();
   }
 
   __device__ void produce(int producer) const {
     WyScratch& scratch = reinterpret_cast<WyScratch*>(gpu::dynamic_memory())[producer];
     const auto activation = p.activation(head, 0);
-    const int step = lane_id() % CHUNK;
+    const int step = lane() % CHUNK;
     RawElement gate;
     RawElement beta;
     bool has_gate = false;
@@ -226,7 +226,8 @@ KernelResult launch_for_width(const KernelCall& call, const Recurrence& p) {
 
 template <class T>
 KernelResult launch_for_cores(const KernelCall& call, const Recurrence& p, Cores cores) {
-  if (const char* reason = TensorCoreMma<T>::unsupported_reason(call, p)) return declined(reason);
+  if (const char* reason = unsupported_reason<TensorCoreMma<T>>(p)) return declined(reason);
+  if (!gpu::mma::is_usable(call)) return declined("it needs mma.sync");
   return cores == Cores::Newest && gpu::hopper::is_usable(call)
              ? launch_for_width<WarpgroupGemm<T>>(call, p)
              : launch_for_width<WarpGemm<TensorCoreMma<T>>>(call, p);

@@ -44,14 +44,14 @@ template <class Mma, class Rules>
 struct Columns {
   __device__ void load(const Recurrence& p, const BackwardPlan<Mma>& plan, Span steps,
                        StepMask queries, int64_t chunk, int head, int n) {
-    const int own = threadIdx.x / LOGICAL_WARP * 2 * LOGICAL_WARP + lane_id();
+    const int own = threadIdx.x / LOGICAL_WARP * 2 * LOGICAL_WARP + lane();
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
       first[s] = plan.forward.state(chunk, n)[own + s * LOGICAL_WARP];
       last[s] = plan.back.state(chunk, n)[own + s * LOGICAL_WARP];
     }
-    rows[SOLVED] = plan.forward.v_new(chunk, n)[lane_id()];
-    if (Rules::HAS_PROBE) rows[PROBES] = plan.back.v_new(chunk, n)[lane_id()];
+    rows[SOLVED] = plan.forward.v_new(chunk, n)[lane()];
+    if (Rules::HAS_PROBE) rows[PROBES] = plan.back.v_new(chunk, n)[lane()];
     const ValueTile<Mma> v_tile(p, head, n * SIDE);
     rows[QUERIES] = v_tile.load(DOUT, queries);
     if (Rules::HAS_DIRECT) rows[DIRECT] = v_tile.load(VALUE, StepMask::every(steps));
@@ -119,19 +119,19 @@ __device__ void sum_over_columns(const Recurrence& p, const BackwardPlan<Mma>& p
     const int column = Acc::column(i);
 #pragma unroll
     for (int s = 0; s < 2; ++s) {
-      if (row == column) own_storage.state_dot[s * SIDE + row] = acc.state_dot[s].x[i];
+      if (row == column) own_storage.state_dot[s * SIDE + row] = acc.state_dot[s].values[i];
 #pragma unroll
       for (int role = 0; role < ROLES; ++role) {
         if (is_used<Rules>(role))
           own_storage.rows[role][column][s * SIDE + row] =
-              acc.inter_chunk[s][role].x[i] * (role == QUERIES ? p.scale : 1);
+              acc.inter_chunk[s][role].values[i] * (role == QUERIES ? p.scale : 1);
       }
     }
 #pragma unroll
     for (int pairing = 0; pairing < (Rules::HAS_DIRECT ? 4 : 2); ++pairing) {
       if (threadIdx.x < LOGICAL_WARP)
         block.pairs[pairing][row][column] =
-            acc.pairs[pairing].x[i] * (pairing % 2 == 1 ? p.scale : 1);
+            acc.pairs[pairing].values[i] * (pairing % 2 == 1 ? p.scale : 1);
     }
   }
 }
@@ -179,12 +179,12 @@ __device__ void through_delta_rule(const Recurrence& p, Span steps, int head, Bl
 #pragma unroll
   for (int t = 0; t < CHUNK; ++t) {
     const float key = -w.vectors[PROBES][t];
-    terms[BY_BETA][t][lane_id()] = key * w.gradients[SOLVED][t];
+    terms[BY_BETA][t][lane()] = key * w.gradients[SOLVED][t];
     w.gradients[SOLVED][t] =
         w.gradients[SOLVED][t] * block.scales[STEP_BETA][t] - w.gradients[PROBES][t];
-    terms[ALONG_KEY][t][lane_id()] = key * w.gradients[SOLVED][t];
-    terms[ALONG_QUERY][t][lane_id()] = w.vectors[QUERIES][t] * w.gradients[QUERIES][t];
-    terms[BY_GATE][t][lane_id()] = w.dlog_decay[t];
+    terms[ALONG_KEY][t][lane()] = key * w.gradients[SOLVED][t];
+    terms[ALONG_QUERY][t][lane()] = w.vectors[QUERIES][t] * w.gradients[QUERIES][t];
+    terms[BY_GATE][t][lane()] = w.dlog_decay[t];
   }
   sum_over_channels(block, warp_storage);
   if (threadIdx.x < steps.count) {
@@ -227,7 +227,7 @@ __device__ inline void add_to_group(float (&group_sum)[CHUNK][LOGICAL_WARP + 4],
                                     float (&own)[CHUNK]) {
 #pragma unroll
   for (int t = 0; t < CHUNK; ++t)
-    group_sum[t][lane_id()] = own[t] += is_first ? 0 : group_sum[t][lane_id()];
+    group_sum[t][lane()] = own[t] += is_first ? 0 : group_sum[t][lane()];
 }
 
 template <class Mma, class Rules>
@@ -260,8 +260,9 @@ __global__ void __launch_bounds__(MAX_WIDTH)
     // Memory would be idle during the arithmetic below, so prefetch for a block that starts soon.
     if (blockIdx.x + plan.prefetch_distance < gridDim.x) {
       const int bytes = plan.forward.count(1) * sizeof(Fragment<Mma>);
-      prefetch_run(plan.forward.state(chunk + plan.prefetch_distance * p.group, 0), bytes);
-      prefetch_run(plan.back.state(chunk + plan.prefetch_distance * p.group, 0), bytes);
+      gpu::prefetch_by_block(plan.forward.state(chunk + plan.prefetch_distance * p.group, 0),
+                             bytes);
+      gpu::prefetch_by_block(plan.back.state(chunk + plan.prefetch_distance * p.group, 0), bytes);
     }
     const Channel<Mma, Rules> given(p, steps, head, channel);
     gpu::async_copy::wait<0>();
@@ -277,10 +278,10 @@ __global__ void __launch_bounds__(MAX_WIDTH)
                                 : role == PROBES ? PROBE_SCALE
                                                  : SOLVED_SCALE;
         w.vectors[role][t] = given.vectors[role][t] * (IS_DELTA ? block.scales[scale][t] : 1);
-        w.gradients[role][t] = own_storage.rows[role][t][lane_id()];
+        w.gradients[role][t] = own_storage.rows[role][t][lane()];
       }
     }
-    w.compute(own_storage.state_dot[lane_id()],
+    w.compute(own_storage.state_dot[lane()],
               [&](Pairing pairing, int i, int j) { return block.pairs[pairing][i][j]; });
 
     const StepMask every = StepMask::every(steps);
@@ -291,8 +292,8 @@ __global__ void __launch_bounds__(MAX_WIDTH)
       through_delta_rule(p, steps, head, block, warp_storage, w);
     } else if constexpr (Rules::HAS_DIRECT) {
       const ChannelView of_probe = ChannelView::of_probes(p, every, head, channel);
-      of_probe.store(p.outputs[PROBE], Mma::dtype(p), w.gradients[PROBES]);
-      of_probe.store(p.outputs[WRITER], Mma::dtype(p), w.gradients[SOLVED]);
+      of_probe.store(p.outputs[PROBE], operand_dtype<Mma>(p), w.gradients[PROBES]);
+      of_probe.store(p.outputs[WRITER], operand_dtype<Mma>(p), w.gradients[SOLVED]);
     } else {
       const float bonus = channel < p.width ? p.in<float>(BONUS)[head * p.width + channel] : 0;
       partials.y = through_bonus(bonus, block, w);
@@ -309,9 +310,9 @@ __global__ void __launch_bounds__(MAX_WIDTH)
     }
     if (head + 1 < first_head + p.group) continue;
     ChannelView::of_keys(p, StepMask::queries(p, steps), head, channel)
-        .store(p.outputs[QUERY], Mma::dtype(p), w.gradients[QUERIES]);
+        .store(p.outputs[QUERY], operand_dtype<Mma>(p), w.gradients[QUERIES]);
     ChannelView::of_keys(p, every, head, channel)
-        .store(p.outputs[KEY], Mma::dtype(p), w.gradients[OF_KEY]);
+        .store(p.outputs[KEY], operand_dtype<Mma>(p), w.gradients[OF_KEY]);
   }
 }
 

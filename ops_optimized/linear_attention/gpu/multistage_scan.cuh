@@ -3,8 +3,8 @@
 // chunk.
 #pragma once
 
+#include "ops_optimized/common/gpu/tile/fragment/warp_gemm.cuh"
 #include "ops_optimized/linear_attention/gpu/scan.cuh"
-#include "ops_optimized/linear_attention/gpu/warp_gemm.cuh"
 
 namespace flbench::linear_attention {
 

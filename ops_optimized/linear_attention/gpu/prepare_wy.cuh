@@ -59,13 +59,13 @@ __device__ void add_channels(const Channel<Mma, Rules>& own, int channel, float 
     const int half = 1 << level;
     Level<Mma>& buffer = levels[level % 2];
     const auto put_readers = [&](Role role, int place) {
-      put_half_row<Mma>(buffer.readers, lane_id(), place, [&](int n) {
+      put_half_row<Mma>(buffer.readers, lane(), place, [&](int n) {
         const int t = reading_step(level, n);
         return is_own ? own.vectors[role][t] : reader(role, t, half);
       });
     };
     const auto put_writers = [&](Role role, int place) {
-      put_half_row<Mma>(buffer.writers, lane_id(), place, [&](int n) {
+      put_half_row<Mma>(buffer.writers, lane(), place, [&](int n) {
         const int t = writing_step(level, n);
         return own.vectors[role][t] * (!is_own ? to_end[t] : Rules::QUERIES_EARLY ? bonus : 1);
       });
@@ -109,7 +109,7 @@ __device__ void add_channels(const Channel<Mma, Rules>& own, int channel, float 
 }
 
 __device__ inline RawElement beta_of(const Recurrence& p, Span steps, int head) {
-  const int step = lane_id() % CHUNK;
+  const int step = lane() % CHUNK;
   if (!p.has(BETA) || step >= steps.count) return {};
   return RawElement::of(p.inputs[BETA], p.beta_dtype, (steps.first + step) * p.heads + head);
 }
@@ -121,7 +121,7 @@ __device__ void prepare_wy(const Recurrence& p, Span steps, int head, PrepareSto
   const RawElement beta = beta_of(p, steps, head);
   Acc acc[LEVELS + 2] = {};
 #pragma unroll 1
-  for (int channel = lane_id(); channel < wy.fragments * SIDE; channel += LOGICAL_WARP) {
+  for (int channel = lane(); channel < wy.fragments * SIDE; channel += LOGICAL_WARP) {
     const bool has_bonus = Rules::QUERIES_EARLY && channel < p.width;
     const float bonus = has_bonus ? p.in<float>(BONUS)[head * p.width + channel] : 0;
     add_channels(Channel<Mma, Rules>(p, steps, head, channel), channel, bonus, storage.levels, acc,
@@ -138,7 +138,7 @@ __device__ void prepare_wy(const Recurrence& p, Span steps, int head, PrepareSto
       const bool is_used = Rules::HAS_DIRECT || i < 4 || level >= LEVELS;
       if (is_used && reader >> shift == writer >> shift) {
         storage.scratch.pairs[i / 2][reading_step(level, reader)][writing_step(level, writer)] =
-            acc[level].x[i];
+            acc[level].values[i];
       }
     }
   }

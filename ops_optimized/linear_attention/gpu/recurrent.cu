@@ -17,8 +17,8 @@ template <int WARPS>
 __device__ void reduce_columns(float (&values)[4], float4 (&scratch)[WARPS][ACROSS]) {
 #pragma unroll
   for (float& value : values) value += shuffle_xor(value, ACROSS);
-  if (lane_id() < ACROSS)
-    scratch[threadIdx.x / LOGICAL_WARP][lane_id()] = {values[0], values[1], values[2], values[3]};
+  if (lane() < ACROSS)
+    scratch[threadIdx.x / LOGICAL_WARP][lane()] = {values[0], values[1], values[2], values[3]};
   __syncthreads();
 #pragma unroll
   for (float& value : values) value = 0;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/math.cuh"
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/linear_attention/gpu/chunk_fragments.cuh"
 
 namespace flbench::linear_attention {
 
@@ -179,13 +179,13 @@ struct Channel {
     const ChannelView of_probe =
         ChannelView::of_probes(p, every.only_if(Rules::HAS_DIRECT), head, channel);
     const RawChannel gates(p.inputs[GATE], p.gate_dtype, of_gate);
-    const RawChannel queries(p.inputs[QUERY], Mma::dtype(p),
+    const RawChannel queries(p.inputs[QUERY], operand_dtype<Mma>(p),
                              ChannelView::of_keys(p, StepMask::queries(p, steps), head, channel));
-    const RawChannel keys(p.inputs[KEY], Mma::dtype(p),
+    const RawChannel keys(p.inputs[KEY], operand_dtype<Mma>(p),
                           ChannelView::of_keys(p, every, head, channel));
     if constexpr (Rules::HAS_DIRECT) {
-      const RawChannel probes(p.inputs[PROBE], Mma::dtype(p), of_probe);
-      const RawChannel writers(p.inputs[WRITER], Mma::dtype(p), of_probe);
+      const RawChannel probes(p.inputs[PROBE], operand_dtype<Mma>(p), of_probe);
+      const RawChannel writers(p.inputs[WRITER], operand_dtype<Mma>(p), of_probe);
       probes.convert(vectors[PROBES]);
       writers.convert(vectors[SOLVED]);
       keys.convert(vectors[DIRECT]);
@@ -210,12 +210,12 @@ struct Channel {
   /// A warp prefetches the rows of every channel into L2.
   __device__ static void prefetch_all(const Recurrence& p, Span steps, int head) {
     const auto prefetch = [&](Operand operand, DType dtype, StepMask rows, int64_t at, int count) {
-      if (!rows.has(lane_id() % CHUNK)) return;
+      if (!rows.has(lane() % CHUNK)) return;
       const char* first = p.in<char>(operand) + at * bytes_of(dtype);
-      for (int byte = lane_id() / CHUNK * 64; byte < count * bytes_of(dtype); byte += 128)
-        prefetch_line(first + byte);
+      for (int byte = lane() / CHUNK * 64; byte < count * bytes_of(dtype); byte += 128)
+        gpu::prefetch(first + byte);
     };
-    const int step = lane_id() % CHUNK;
+    const int step = lane() % CHUNK;
     const StepMask every = StepMask::every(steps);
     const StepMask queries = StepMask::queries(p, steps);
     const StepMask gates = StepMask::gates(p, steps);

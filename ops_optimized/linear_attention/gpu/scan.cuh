@@ -128,7 +128,7 @@ class WarpScan {
     } else {
       const Fragment<Mma> v_new = Fragment<Mma>::of(step.v_new).transposed();
       state_.wait_for_writes();
-      if (saves_states) params_.saved.v_new(index(iteration), v_tile_index_)[lane_id()] = v_new;
+      if (saves_states) params_.saved.v_new(index(iteration), v_tile_index_)[lane()] = v_new;
     }
   }
 
@@ -166,7 +166,7 @@ class WarpScan {
 
   __device__ typename ValueTile<Mma>::Four* own_rows(char* stage) const {
     return reinterpret_cast<typename ValueTile<Mma>::Four*>(stage + end_byte()) +
-           threadIdx.x / LOGICAL_WARP * 2 * LOGICAL_WARP + lane_id();
+           threadIdx.x / LOGICAL_WARP * 2 * LOGICAL_WARP + lane();
   }
 
   const Recurrence& p_;

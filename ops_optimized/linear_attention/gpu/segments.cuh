@@ -8,7 +8,7 @@
 // is M' with another N.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/linear_attention/gpu/chunk_fragments.cuh"
 
 namespace flbench::linear_attention {
 

@@ -46,7 +46,7 @@ class ChunkState {
     for (int i = 0; i < 8; ++i) {
       const int offset = first_column + ValueTile<Mma>::column_of(Acc::row(i)) - Acc::column(i);
 #pragma unroll
-      for (int s = 0; s < FRAGMENTS; ++s) acc_[s].x[i] += offset == s * SIDE ? 1 : 0;
+      for (int s = 0; s < FRAGMENTS; ++s) acc_[s].values[i] += offset == s * SIDE ? 1 : 0;
     }
   }
 
@@ -54,7 +54,7 @@ class ChunkState {
   __device__ void save(Fragment<Mma>* fragments) const {
 #pragma unroll
     for (int s = 0; s < FRAGMENTS; ++s)
-      fragments[s * LOGICAL_WARP + lane_id()] = Fragment<Mma>::of(acc_[s]);
+      fragments[s * LOGICAL_WARP + lane()] = Fragment<Mma>::of(acc_[s]);
   }
 
   /// Takes the state through one chunk. wait_for_writes() must follow.
@@ -149,7 +149,7 @@ class ChunkState {
       Float* first = some.matrix + Acc::column(i) * some.columns + column;
 #pragma unroll
       for (int s = 0; s < FRAGMENTS; ++s) {
-        if (s * SIDE < rows) visit(acc_[s].x[i], first[s * SIDE * some.columns]);
+        if (s * SIDE < rows) visit(acc_[s].values[i], first[s * SIDE * some.columns]);
       }
     }
   }
@@ -174,7 +174,7 @@ class ChunkState {
     for (int s = 0; s < FRAGMENTS; ++s) {
       if constexpr (STEP_MAJOR) {
 #pragma unroll
-        for (float& sum : acc_[s].x) sum *= shared;
+        for (float& sum : acc_[s].values) sum *= shared;
       } else {
         acc_[s] = acc_[s].times(Acc::column_scales(c.chunk_decay() + s * SIDE));
       }

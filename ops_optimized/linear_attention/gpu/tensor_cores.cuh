@@ -10,7 +10,8 @@ namespace flbench::linear_attention {
 
 template <class T>
 KernelResult chunks_on_tensor_cores(const KernelCall& call, const Recurrence& p, Cores cores) {
-  if (const char* reason = TensorCoreMma<T>::unsupported_reason(call, p)) return declined(reason);
+  if (const char* reason = unsupported_reason<TensorCoreMma<T>>(p)) return declined(reason);
+  if (!gpu::mma::is_usable(call)) return declined("it needs mma.sync");
   if (cores == Cores::Newest && gpu::hopper::is_usable(call))
     return Chunked<TmaScan<T>>(call, p, "chunks_wgmma").run();
   return Chunked<MultistageScan<TensorCoreMma<T>>>(call, p, "chunks_mma").run();

@@ -3,8 +3,8 @@
 // need no block-wide barrier, and one's wgmmas run while the other does the rest.
 #pragma once
 
+#include "ops_optimized/common/gpu/tile/fragment/warpgroup_gemm.cuh"
 #include "ops_optimized/linear_attention/gpu/scan.cuh"
-#include "ops_optimized/linear_attention/gpu/warpgroup_gemm.cuh"
 
 namespace flbench::linear_attention {
 

@@ -24,9 +24,9 @@ class ValueTile {
 
   __device__ ValueTile(const Recurrence& p, int head, int first_column)
       : p_(p),
-        first_(p.value_at(0, head) + first_column + lane_id() % 4 * 4),
+        first_(p.value_at(0, head) + first_column + lane() % 4 * 4),
         pitch_(p.heads * p.value_width),
-        columns_(p.value_width - first_column - lane_id() % 4 * 4) {}
+        columns_(p.value_width - first_column - lane() % 4 * 4) {}
 
   /// Starts to copy the lane's elements to `own[0]` and `own[LOGICAL_WARP]`.
   __device__ void fetch(Operand operand, StepMask rows, Four* own) const {
@@ -68,7 +68,7 @@ class ValueTile {
   }
 
  private:
-  __device__ static int step(int half) { return lane_id() / 4 + 8 * half; }
+  __device__ static int step(int half) { return lane() / 4 + 8 * half; }
   __device__ static Fragment<Mma> joined(const Four& upper, const Four& lower) {
     return {{upper.first, lower.first, upper.second, lower.second}};
   }

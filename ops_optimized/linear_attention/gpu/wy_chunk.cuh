@@ -3,7 +3,7 @@
 // a state, computed before the state is known.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/linear_attention/gpu/chunk_fragments.cuh"
 
 namespace flbench::linear_attention {
 
@@ -86,9 +86,9 @@ struct StepTerms {
 template <class Mma, class Rules>
 __device__ void finish_wy(const Recurrence& p, WyScratch& scratch, StepTerms own, WyChunk<Mma> wy) {
   constexpr bool IS_DELTA = Rules::HAS_PROBE && !Rules::HAS_DIRECT;
-  const int step = lane_id() % CHUNK;
+  const int step = lane() % CHUNK;
   Mma::sync();
-  if (lane_id() < CHUNK) {
+  if (lane() < CHUNK) {
     const auto inverse_norm = [&](Pairing pairing) {
       return IS_DELTA && p.normalizes ? rsqrtf(scratch.pairs[pairing][step][step] + NORM_EPSILON)
                                       : 1;
@@ -117,9 +117,9 @@ __device__ void finish_wy(const Recurrence& p, WyScratch& scratch, StepTerms own
       const float scale = scratch.scales[is_query ? QUERY_SCALE : PROBE_SCALE][row] *
                           (IS_DELTA ? scratch.scales[SOLVED_SCALE][column] : 1);
       float& given = scratch.pairs[pairing][row][column];
-      scaled.x[i] = column < row + is_query ? given * scale : 0;
-      if (pairing == PROBES_SOLVED) given = scaled.x[i];
-      scaled.x[i] = Mma::precise_operand(scaled.x[i]);
+      scaled.values[i] = column < row + is_query ? given * scale : 0;
+      if (pairing == PROBES_SOLVED) given = scaled.values[i];
+      scaled.values[i] = Mma::precise_operand(scaled.values[i]);
     }
     if (pairing != PROBES_SOLVED) scaled.store(wy.matrix(Pairing(pairing)));
   }
@@ -136,7 +136,7 @@ __device__ void finish_wy(const Recurrence& p, WyScratch& scratch, StepTerms own
         if (j < i) column[i] += scratch.pairs[PROBES_SOLVED][i][j] * column[j];
       }
     }
-    const int lower = lane_id() / CHUNK;
+    const int lower = lane() / CHUNK;
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       wy.matrix(PROBES_SOLVED)[Acc::place(i + 8 * lower, step)] =

@@ -3,9 +3,9 @@
 // f16 uses 3xTF32, which splits each operand into a high and a low part.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/fragment.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 /// `Tf32` has rounded(x), and mma(acc, a, b), which truncates its operands to TF32.
 template <class Tf32, DType DTYPE>
@@ -29,9 +29,9 @@ struct PreciseMma {
  private:
   __device__ static Acc rounded(Acc acc) {
 #pragma unroll
-    for (float& element : acc.x) element = Tf32::rounded(element);
+    for (float& element : acc.values) element = Tf32::rounded(element);
     return acc;
   }
 };
 
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

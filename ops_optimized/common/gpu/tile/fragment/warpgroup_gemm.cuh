@@ -4,9 +4,9 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/hopper/wgmma.cuh"
-#include "ops_optimized/linear_attention/gpu/tensor_core_mma.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/tensor_core_mma.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 template <class T>
 struct WarpgroupGemm {
@@ -15,39 +15,39 @@ struct WarpgroupGemm {
 
   template <bool STEP_MAJOR, int FRAGMENTS>
   __device__ static void read(Acc& result, Fragment<WarpMma> (&state)[FRAGMENTS], const T* tile) {
-    gpu::hopper::fence_operand(result.x);
+    hopper::fence_operand(result.values);
     fence(state);
 #pragma unroll
     for (int s = 0; s < FRAGMENTS; ++s) {
-      gpu::hopper::wgmma_rs<T, STEP_MAJOR>(
-          result.x, state[s].pairs,
-          gpu::hopper::unswizzled_descriptor<EIGHT_CHANNELS<STEP_MAJOR>, EIGHT_STEPS>(
+      hopper::wgmma_rs<T, STEP_MAJOR>(
+          result.values, state[s].pairs,
+          hopper::unswizzled_descriptor<EIGHT_CHANNELS<STEP_MAJOR>, EIGHT_STEPS>(
               tile, 2 * s * EIGHT_CHANNELS<STEP_MAJOR>),
           s > 0);
     }
-    gpu::hopper::wgmma_commit();
+    hopper::wgmma_commit();
   }
 
   template <bool STEP_MAJOR, int FRAGMENTS, int PARTS>
   __device__ static void write(Acc (&state)[FRAGMENTS], Fragment<WarpMma> (&parts)[PARTS],
                                const T* tile) {
-    gpu::hopper::fence_operand(floats(state));
+    hopper::fence_operand(floats(state));
     fence(parts);
 #pragma unroll
     for (const Fragment<WarpMma>& part : parts) {
-      gpu::hopper::wgmma_rs<T, !STEP_MAJOR>(
+      hopper::wgmma_rs<T, !STEP_MAJOR>(
           floats(state), part.pairs,
-          gpu::hopper::unswizzled_descriptor<EIGHT_STEPS, EIGHT_CHANNELS<STEP_MAJOR>>(tile), true);
+          hopper::unswizzled_descriptor<EIGHT_STEPS, EIGHT_CHANNELS<STEP_MAJOR>>(tile), true);
     }
-    gpu::hopper::wgmma_commit();
+    hopper::wgmma_commit();
   }
 
   template <int PENDING = 0, class... Some>
   __device__ static void wait(Some&... acc) {
-    (gpu::hopper::wgmma_wait<PENDING>(floats(acc)), ...);
+    (hopper::wgmma_wait<PENDING>(floats(acc)), ...);
   }
 
-  __device__ static void fence_copies() { gpu::hopper::fence_proxy_async(); }
+  __device__ static void fence_copies() { hopper::fence_proxy_async(); }
 
  private:
   /// Strides within a tile, in bytes.
@@ -63,9 +63,9 @@ struct WarpgroupGemm {
   template <int COUNT>
   __device__ static void fence(Fragment<WarpMma> (&a)[COUNT]) {
 #pragma unroll
-    for (Fragment<WarpMma>& fragment : a) gpu::hopper::fence_operand(fragment.pairs);
-    gpu::hopper::wgmma_fence();
+    for (Fragment<WarpMma>& fragment : a) hopper::fence_operand(fragment.pairs);
+    hopper::wgmma_fence();
   }
 };
 
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

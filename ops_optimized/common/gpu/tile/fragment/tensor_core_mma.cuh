@@ -3,9 +3,9 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/mma.cuh"
-#include "ops_optimized/linear_attention/gpu/precise_mma.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/precise_mma.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 struct Tf32Cores {
   __device__ static float rounded(float value) {
@@ -28,9 +28,9 @@ struct Tf32Cores {
 #if FLBENCH_GPU_MMA
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      float* own = acc.x + n % 2 * 4;
-      const float* left = a.x + n / 2 * 4;
-      const float* right = b.x + n / 2 * 4 + n % 2 * 2;
+      float* own = acc.values + n % 2 * 4;
+      const float* left = a.values + n / 2 * 4;
+      const float* right = b.values + n / 2 * 4 + n % 2 * 2;
       asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, "
           "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
           : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
@@ -53,14 +53,7 @@ struct TensorCoreMma : PreciseMma<Tf32Cores, HALF_DTYPE<T>> {
   static constexpr bool ROUNDS = true;
   static constexpr DType DTYPE = HALF_DTYPE<T>;
 
-  static const char* unsupported_reason(const KernelCall& call, const Recurrence& p) {
-    if (p.dtype != DTYPE) return "it is for another type";
-    if (p.value_width % 4 != 0) return "the value head dimension must be a multiple of 4";
-    return gpu::mma::is_usable(call) ? nullptr : "it needs mma.sync";
-  }
-
-  __device__ static DType dtype(const Recurrence& /*p*/) { return DTYPE; }
-  __device__ static Pair pair(float x, float y) { return gpu::rounded_pair<T>(x, y); }
+  __device__ static Pair pair(float x, float y) { return rounded_pair<T>(x, y); }
   __device__ static void sync() { __syncwarp(); }
 
   __device__ static float2 floats(Pair pair) {
@@ -71,7 +64,7 @@ struct TensorCoreMma : PreciseMma<Tf32Cores, HALF_DTYPE<T>> {
     }
   }
 
-  __device__ static Pair transposed(Pair pair) { return gpu::mma::movmatrix(pair); }
+  __device__ static Pair transposed(Pair pair) { return mma::movmatrix(pair); }
 
   // These are predicated. A branch would keep the compiler from moving other work past them.
   __device__ static void load_if(bool holds, const T* source, Pair& first, Pair& second) {
@@ -91,10 +84,10 @@ struct TensorCoreMma : PreciseMma<Tf32Cores, HALF_DTYPE<T>> {
   template <bool STEP_MAJOR, bool TRANSPOSES, bool IS_B>
   __device__ static Operand read(const T* fragment) {
     const int block =
-        (TRANSPOSES != IS_B) == STEP_MAJOR ? transposed_block(lane_id() / 8) : lane_id() / 8;
+        (TRANSPOSES != IS_B) == STEP_MAJOR ? transposed_block(lane() / 8) : lane() / 8;
     uint32_t words[4];
-    gpu::mma::ldmatrix<TRANSPOSES>(
-        fragment + block / 2 * fragment_pitch(STEP_MAJOR) / 2 + block % 2 * 64 + lane_id() % 8 * 8,
+    mma::ldmatrix<TRANSPOSES>(
+        fragment + block / 2 * fragment_pitch(STEP_MAJOR) / 2 + block % 2 * 64 + lane() % 8 * 8,
         words);
     return {{words[0], words[IS_B ? 2 : 1], words[IS_B ? 1 : 2], words[3]}};
   }
@@ -102,10 +95,10 @@ struct TensorCoreMma : PreciseMma<Tf32Cores, HALF_DTYPE<T>> {
   __device__ static void mma([[maybe_unused]] Acc& acc, [[maybe_unused]] const Operand& a,
                              [[maybe_unused]] const Operand& b) {
 #if FLBENCH_GPU_MMA
-    gpu::mma::m16n8k16<T>(acc.x, a.pairs, b.pairs[0], b.pairs[2]);
-    gpu::mma::m16n8k16<T>(acc.x + 4, a.pairs, b.pairs[1], b.pairs[3]);
+    mma::m16n8k16<T>(acc.values, a.pairs, b.pairs[0], b.pairs[2]);
+    mma::m16n8k16<T>(acc.values + 4, a.pairs, b.pairs[1], b.pairs[3]);
 #endif
   }
 };
 
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

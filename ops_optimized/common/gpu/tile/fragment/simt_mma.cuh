@@ -2,16 +2,15 @@
 // The Mma in SIMT fp32, by shuffles and FMAs, for operands of any type and a card of any kind.
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/fragment.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 struct SimtMma {
   using Element = float;
   using Pair = float2;
   static constexpr bool ROUNDS = false;
 
-  __device__ static DType dtype(const Recurrence& p) { return p.dtype; }
   __device__ static Pair pair(float x, float y) { return {x, y}; }
   __device__ static float2 floats(Pair pair) { return pair; }
   __device__ static float precise_operand(float value) { return value; }
@@ -19,7 +18,7 @@ struct SimtMma {
 
   __device__ static Pair transposed(Pair pair) {
     const auto element = [&](int e) {
-      const int bits = lane_id() ^ (Acc::column(e) * 4 + Acc::row(0) / 2);
+      const int bits = lane() ^ (Acc::column(e) * 4 + Acc::row(0) / 2);
       const float even = shuffle_xor(pair.x, bits);
       const float odd = shuffle_xor(pair.y, bits);
       return Acc::row(0) % 2 == 0 ? even : odd;
@@ -36,7 +35,7 @@ struct SimtMma {
     for (int i = 0; i < 8; ++i) {
       const int row = TRANSPOSES ? Acc::column(i) : Acc::row(i);
       const int column = TRANSPOSES ? Acc::row(i) : Acc::column(i);
-      acc.x[i] = fragment[row / 8 * 128 + column / 8 * 64 + row % 8 * 8 + column % 8];
+      acc.values[i] = fragment[row / 8 * 128 + column / 8 * 64 + row % 8 * 8 + column % 8];
     }
     return Fragment<SimtMma>::of(acc);
   }
@@ -51,20 +50,20 @@ struct SimtMma {
     for (int turn = 0; turn < 4; ++turn) {
       float left[8];
 #pragma unroll
-      for (int i = 0; i < 8; ++i) left[i] = shuffle_xor(a.x[i], turn);
+      for (int i = 0; i < 8; ++i) left[i] = shuffle_xor(a.values[i], turn);
 #pragma unroll
       for (int e = 0; e < 2; ++e) {
-        const int bits = lane_id() ^ (Acc::column(e) * 4 + (lane_id() % 4 ^ turn));
+        const int bits = lane() ^ (Acc::column(e) * 4 + (lane() % 4 ^ turn));
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          const float right = shuffle_xor(b.x[i], bits);
+          const float right = shuffle_xor(b.values[i], bits);
           const int along = i & 5;  // its place in its row
-          acc.x[(i & 2) * 2 + e] += left[along] * right;
-          acc.x[(i & 2) * 2 + e + 2] += left[along + 2] * right;
+          acc.values[(i & 2) * 2 + e] += left[along] * right;
+          acc.values[(i & 2) * 2 + e + 2] += left[along + 2] * right;
         }
       }
     }
   }
 };
 
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-// Fragments and accumulators: matrices of 16 by 16, spread over a warp in mma.sync's layout.
+// Matrices of 16 by 16, spread over a warp in mma.sync's layout, for kernels that chain small GEMMs
+// in registers. Unlike the rest of the tile layer, they have a form for any card.
 //
 // A fragment is four blocks of 8 by 8: the upper and lower left, then the upper and lower right. A
-// lane has one pair of neighbours from each. In memory it is steps by channels if STEP_MAJOR, and
-// otherwise channels by steps. Either way each eight channels have their two blocks together. An
-// `Mma` class does the arithmetic:
+// lane has one pair of neighbours from each. In memory a row of fragments is 16 steps by any number
+// of channels if STEP_MAJOR, and otherwise channels by steps. Either way each eight channels have
+// their two blocks together. An `Mma` class does the arithmetic:
 //
 //   Element, Pair               an operand's type, and two of them
-//   ROUNDS                      whether they are coarser than fp32
-//   dtype(p)                    that of q, k and v
+//   ROUNDS                      whether they are coarser than fp32; if so, DTYPE names their type
 //   pair(x, y), floats(pair)    conversions
 //   transposed(pair)            the lane's pair of the transposed block
 //   read<STEP_MAJOR, TRANSPOSES, IS_B>(at)   loads an A or B operand from shared memory
@@ -17,24 +17,19 @@
 //   sync()                      a warp's barrier. The whole block must call it, unless ROUNDS
 #pragma once
 
-#include "ops_optimized/common/gpu/launch.cuh"
-#include "ops_optimized/linear_attention/chunk.h"
+#include "ops_optimized/common/gpu/tile/accumulator.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 /// The threads that hold a fragment. Comments call them a warp, whatever the hardware's warp size.
 constexpr int LOGICAL_WARP = 32;
-constexpr int SIDE = CHUNK;
+constexpr int SIDE = WARP_ROWS;
 constexpr int AREA = SIDE * SIDE;
 
 /// The elements from one fragment to the next. If step-major, each eight channels are padded to
 /// avoid bank conflicts.
 __host__ __device__ constexpr int fragment_pitch(bool step_major) {
   return step_major ? AREA + SIDE : AREA;
-}
-
-__device__ inline int lane_id() {
-  return threadIdx.x % LOGICAL_WARP;
 }
 
 /// Reads from the lane whose index differs by these bits.
@@ -48,10 +43,7 @@ __device__ constexpr int transposed_block(int block) {
 }
 
 /// An fp32 accumulator of 16 by 16, of which each lane holds eight elements.
-struct Acc {
-  __device__ static int row(int i) { return lane_id() / 4 + i / 2 % 2 * 8; }
-  __device__ static int column(int i) { return lane_id() % 4 * 2 + i % 2 + i / 4 * 8; }
-
+struct Acc : Accumulator<SIDE> {
   /// Where store() puts an element.
   __device__ static int place(int row, int column) {
     return (column / 8 * LOGICAL_WARP + row % 8 * 4 + column % 8 / 2) * 4 + row / 8 * 2 +
@@ -59,20 +51,21 @@ struct Acc {
   }
 
   __device__ void store(float* target) const {
-    reinterpret_cast<float4*>(target)[lane_id()] = {x[0], x[1], x[2], x[3]};
-    reinterpret_cast<float4*>(target)[lane_id() + LOGICAL_WARP] = {x[4], x[5], x[6], x[7]};
+    reinterpret_cast<float4*>(target)[lane()] = {values[0], values[1], values[2], values[3]};
+    reinterpret_cast<float4*>(target)[lane() + LOGICAL_WARP] = {values[4], values[5], values[6],
+                                                                values[7]};
   }
 
   __device__ static Acc load(const float* source) {
-    const float4 left = reinterpret_cast<const float4*>(source)[lane_id()];
-    const float4 right = reinterpret_cast<const float4*>(source)[lane_id() + LOGICAL_WARP];
-    return {{left.x, left.y, left.z, left.w, right.x, right.y, right.z, right.w}};
+    const float4 left = reinterpret_cast<const float4*>(source)[lane()];
+    const float4 right = reinterpret_cast<const float4*>(source)[lane() + LOGICAL_WARP];
+    return {{{left.x, left.y, left.z, left.w, right.x, right.y, right.z, right.w}}};
   }
 
   __device__ static Acc load_transposed(const float* source) {
     Acc acc;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) acc.x[i] = source[place(column(i), row(i))];
+    for (int i = 0; i < 8; ++i) acc.values[i] = source[place(column(i), row(i))];
     return acc;
   }
 
@@ -85,18 +78,19 @@ struct Acc {
 
   /// Multiplies each column by its own scale.
   __device__ Acc times(float4 f) const {
-    return {{x[0] * f.x, x[1] * f.y, x[2] * f.x, x[3] * f.y, x[4] * f.z, x[5] * f.w, x[6] * f.z,
-             x[7] * f.w}};
+    const float scales[] = {f.x, f.y, f.z, f.w};
+    Acc acc;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) acc.values[i] = values[i] * scales[i / 4 * 2 + i % 2];
+    return acc;
   }
 
   __device__ Acc plus(const Acc& other, float scale = 1) const {
     Acc acc;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) acc.x[i] = x[i] + scale * other.x[i];
+    for (int i = 0; i < 8; ++i) acc.values[i] = values[i] + scale * other.values[i];
     return acc;
   }
-
-  float x[8];
 };
 
 /// An operand of 16 by 16, in the Mma's element type.
@@ -105,7 +99,8 @@ struct alignas(16) Fragment {
   __device__ static Fragment of(const Acc& acc) {
     Fragment fragment;
 #pragma unroll
-    for (int b = 0; b < 4; ++b) fragment.pairs[b] = Mma::pair(acc.x[2 * b], acc.x[2 * b + 1]);
+    for (int b = 0; b < 4; ++b)
+      fragment.pairs[b] = Mma::pair(acc.values[2 * b], acc.values[2 * b + 1]);
     return fragment;
   }
 
@@ -114,8 +109,8 @@ struct alignas(16) Fragment {
 #pragma unroll
     for (int b = 0; b < 4; ++b) {
       const float2 two = Mma::floats(pairs[b]);
-      acc.x[2 * b] = two.x;
-      acc.x[2 * b + 1] = two.y;
+      acc.values[2 * b] = two.x;
+      acc.values[2 * b + 1] = two.y;
     }
     return acc;
   }
@@ -140,22 +135,4 @@ __device__ void put_half_row(typename Mma::Element* fragments, int row, int half
   *reinterpret_cast<Fragment<Mma>*>(fragments + row / 8 * 128 + half * 64 + row % 8 * 8) = eight;
 }
 
-/// Prefetches 64 bytes into L2.
-__device__ inline void prefetch_line([[maybe_unused]] const void* address) {
-#if FLBENCH_GPU_PTX
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
-/// A whole block prefetches a range of bytes, whose ends are aligned to 16.
-__device__ inline void prefetch_run(const void* first, int bytes) {
-#if FLBENCH_GPU_HOPPER_PTX
-  if (threadIdx.x == 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
-#else
-  for (int at = 64 * threadIdx.x; at < bytes; at += 64 * blockDim.x)
-    prefetch_line(static_cast<const char*>(first) + at);
-#endif
-}
-
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-// The GEMMs that read and write a chunk state, by each warp for itself. WarpgroupGemm has the same
-// members and is asynchronous, so an accumulator may not be used before wait().
+// The GEMMs that read and write a state in registers, by each warp for itself. WarpgroupGemm has
+// the same members and is asynchronous, so an accumulator may not be used before wait().
 #pragma once
 
-#include "ops_optimized/linear_attention/gpu/fragment.cuh"
+#include "ops_optimized/common/gpu/tile/fragment/fragment.cuh"
 
-namespace flbench::linear_attention {
+namespace flbench::gpu::tile {
 
 template <class Mma>
 struct WarpGemm {
@@ -43,4 +43,4 @@ struct WarpGemm {
   __device__ static void fence_copies() {}
 };
 
-}  // namespace flbench::linear_attention
+}  // namespace flbench::gpu::tile

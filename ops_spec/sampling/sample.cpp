@@ -172,7 +172,9 @@ std::optional<Params> sample_case(const RecordedCall& call) {
                   cases_of({"40x1000"}, {{"top_k", "1"}, {"top_p_pct", "0"}}) +
                   cases_of({"9x5001"}, {{"top_k", "3000"}, {"min_p_pct", "5"}}),
     .gpu_edge_cases = cases_of({"300x151936", "3x1000003"}, {{"per_row", "yes"}}) +
-                      cases_of({"300x50257"}, {{"top_k", "0"}}),
+                      cases_of({"300x50257"}, {{"top_k", "0"}}) +
+                      cases_of({"9x151936"}, {{"top_k", "2000"}, {"top_p_pct", "100"}}) +
+                      cases_of({"9x151936"}, {{"top_k", "100000"}}),
     .case_of = sample_case,
     .implied_arguments = {"seed"},
 });

@@ -77,12 +77,29 @@ __device__ inline const Pair<float>* exchange(Pair<float> value, int blocks, int
   return buffer.slots;
 }
 
+/// A cluster-wide barrier, after which a block may load what its peers wrote to their shared
+/// memory. It must follow an exchange, and another must come before any block exits.
+__device__ inline void sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+__device__ inline uint4 load_from(uint32_t block, const uint4* shared) {
+  uint4 words;
+  asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address_in(block, shared))
+               : "memory");
+  return words;
+}
+
 constexpr bool IS_COMPILED = true;
 
 #else
 
 __device__ void open(int blocks);
 __device__ const Pair<float>* exchange(Pair<float> value, int blocks, int round);
+__device__ void sync();
+__device__ uint4 load_from(uint32_t block, const uint4* shared);
 constexpr bool IS_COMPILED = false;
 
 #endif

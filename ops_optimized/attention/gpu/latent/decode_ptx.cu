@@ -103,8 +103,7 @@ __device__ void gather(const Paged& p, const Piece& piece, int tile, Shared& sha
                                 sources[i] + box * BOX_COLUMNS);
     }
   }
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full.address())
-               : "memory");
+  full.arrive_after_async_copies();
   pipeline.advance();
 }
 
@@ -226,11 +225,11 @@ class Consumer {
     if (lane() % 4 < 2)
       shared_.factors[row_ + out_.row(lane() % 4 * 2)] = lane() % 4 == 0 ? factors[0] : factors[1];
     hopper::fence_proxy_async();
-    hopper::named_barrier_arrive(HANDED, 2 * WARPGROUP);
+    hopper::named_barrier_sync(HANDED, 2 * WARPGROUP);
   }
 
   __device__ void take_over(float (&factors)[2]) {
-    hopper::named_barrier_arrive(TAKEN, 2 * WARPGROUP);
+    hopper::named_barrier_sync(TAKEN, 2 * WARPGROUP);
     hopper::named_barrier_sync(HANDED, 2 * WARPGROUP);
 #pragma unroll
     for (int half = 0; half < 2; ++half) factors[half] = shared_.factors[row_ + out_.row(2 * half)];
@@ -353,15 +352,18 @@ KernelResult start(const KernelCall& call, const Paged& p) {
                       row_tiles,
                       q_box_rows,
                       gathers};
-  KernelResult result =
-      gpu::launch(call, NAME, plan_kernel, 1 + gpu::ceil_div(p.batches, PLANNING_THREADS / LANES),
-                  PLANNING_THREADS, p, schedule);
+  // A page to each thread, up to about what the card holds at once.
+  const int checkers = std::max(std::min(p.most_pages, (1 << 17) / p.batches), 1);
+  KernelResult result = gpu::launch(
+      call, NAME, plan_kernel, 1 + gpu::ceil_div(int64_t{p.batches} * checkers, PLANNING_THREADS),
+      PLANNING_THREADS, p, schedule, checkers);
   if (result.code == KernelResult::Ran)
     result = gpu::launch_shaped(call, NAME, decode_kernel<T>, workers * row_tiles, shape, params);
   if (result.code != KernelResult::Ran || workers == 1) return result;
+  const Merging merging = Merging::of(p.batches, schedule);
   return gpu::launch_shaped(call, NAME, merge_kernel<T>,
-                            (workers - 1) * gpu::ceil_div(rows, MERGING_ROWS),
-                            {MERGING_THREADS, 0, 1, true}, p, schedule);
+                            int64_t{std::min(p.batches, workers - 1)} * merging.blocks,
+                            {MERGING_THREADS, 0, 1, true}, p, schedule, merging);
 }
 
 KernelResult decode(const KernelCall& call) {

@@ -75,16 +75,17 @@ struct Schedule {
 
 constexpr int PLANNING_THREADS = 256;
 
-/// The first block finds the schedule's ends. Meanwhile the others check the lengths and pages, a
-/// warp for each sequence.
+/// The first block finds the schedule's ends. Meanwhile the others check the lengths and pages,
+/// with `checkers` threads to each sequence.
 __global__ void __launch_bounds__(PLANNING_THREADS)
-    plan_kernel(const Paged p, const Schedule schedule) {
+    plan_kernel(const Paged p, const Schedule schedule, int checkers) {
   constexpr int WARPS = PLANNING_THREADS / 32;
   gpu::launch_dependents();
   const int warp = threadIdx.x / 32;
   if (blockIdx.x > 0) {
-    const int sequence = (blockIdx.x - 1) * WARPS + warp;
-    if (sequence < p.batches) check_sequence(p, sequence, lane(), 32);
+    const int thread = (blockIdx.x - 1) * PLANNING_THREADS + threadIdx.x;
+    if (thread / checkers < p.batches)
+      check_sequence(p, thread / checkers, thread % checkers, checkers);
     return;
   }
   __shared__ int sums[WARPS];
@@ -111,53 +112,81 @@ __global__ void __launch_bounds__(PLANNING_THREADS)
   }
 }
 
-constexpr int MERGING_ROWS = 2;
-constexpr int MERGING_THREADS = MERGING_ROWS * VALUE_WIDTH / 4;
+constexpr int MERGING_THREADS = 256;
 
-/// Merges the partial results. A sequence is cut at some boundary between runs, and the blocks of
-/// its first such boundary take it. A thread has four channels of a row.
+/// How the partial results are shared out. Each sequence has its own blocks if the sequences are
+/// few. Otherwise each boundary between runs has, and the first that cuts a sequence takes it.
+struct Merging {
+  /// The threads of one way, which each have four channels of a row.
+  static constexpr int ROW_THREADS = VALUE_WIDTH / 4;
+
+  static Merging of(int sequences, const Schedule& schedule) {
+    const int ways = gpu::power_of_two_from(schedule.workers / sequences / 8, 8);
+    return {sequences < schedule.workers, ways,
+            tiles_in(schedule.rows * ROW_THREADS * ways, MERGING_THREADS)};
+  }
+
+  bool by_sequence;
+  int ways;    ///< The lanes that divide a long sequence's many parts among them.
+  int blocks;  ///< For each sequence or boundary.
+};
+
 template <class T>
 __global__ void __launch_bounds__(MERGING_THREADS)
-    merge_kernel(const Paged p, const Schedule schedule) {
+    merge_kernel(const Paged p, const Schedule schedule, const Merging merging) {
   constexpr int IN_FLIGHT = 8;
-  const int blocks = tiles_in(schedule.rows, MERGING_ROWS);
-  const int worker = blockIdx.x / blocks;
-  const int row = blockIdx.x % blocks * MERGING_ROWS + threadIdx.x / (VALUE_WIDTH / 4);
-  const int channel = threadIdx.x % (VALUE_WIDTH / 4) * 4;
+  const int index = blockIdx.x / merging.blocks;
+  const int ways = merging.ways, way_lanes = 32 / ways, way = lane() / way_lanes;
+  const int warp = (blockIdx.x % merging.blocks * MERGING_THREADS + threadIdx.x) / 32;
+  const int vector = warp * way_lanes + lane() % way_lanes;
+  const int row = vector / Merging::ROW_THREADS, channel = vector % Merging::ROW_THREADS * 4;
   gpu::grid_dependency_wait();
   const int run = schedule.run_length(p.batches);
-  const int boundary = (worker + 1) * run;
-  int passed = 0;
+  int sequence = index;
+  if (!merging.by_sequence) {
+    int passed = 0;
 #pragma unroll 4
-  for (int i = lane(); i < p.batches; i += 32) passed += schedule.ends[i + 1] <= boundary;
-  const int sequence = Schedule::warp_sum(passed);
+    for (int i = lane(); i < p.batches; i += 32)
+      passed += schedule.ends[i + 1] <= (index + 1) * run;
+    sequence = Schedule::warp_sum(passed);
+  }
   if (sequence == p.batches || row >= schedule.rows) return;
-  if ((schedule.ends[sequence] + Schedule::START) / run != worker) return;
+  const int worker = (schedule.ends[sequence] + Schedule::START) / run;
   const int last = (schedule.ends[sequence + 1] - 1) / run;
+  if (merging.by_sequence ? worker == last : worker != index) return;
 
   RowTotal total{-FLT_MAX, 0};
   float4 sum = {};
+  const auto add = [&](const RowTotal& its_total, const float4& part) {
+    const auto [own, other] = total.merge(its_total);
+    sum = {sum.x * own + part.x * other, sum.y * own + part.y * other, sum.z * own + part.z * other,
+           sum.w * own + part.w * other};
+  };
 #pragma unroll 1
-  for (int first = worker; first <= last; first += IN_FLIGHT) {
+  for (int first = worker + way; first <= last; first += IN_FLIGHT * ways) {
     float4 parts[IN_FLIGHT];
     RowTotal totals[IN_FLIGHT];
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i) {
-      const int peer = min(first + i, last);
+      const int peer = min(first + i * ways, last);
       const int64_t at = schedule.row_in_slot(2 * peer + (peer == worker), row);
-      if (i > 1 && first + 1 >= last) break;  // Most sequences are in two parts.
+      if (i > 1 && first + 2 * ways > last) break;  // Most sequences are in two parts.
       parts[i] = *reinterpret_cast<const float4*>(schedule.partials + at * VALUE_WIDTH + channel);
       totals[i] = schedule.totals[at];
     }
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i) {
-      if (first + i > last) break;
-      const auto [own, other] = total.merge(totals[i]);
-      const float4& part = parts[i];
-      sum = {sum.x * own + part.x * other, sum.y * own + part.y * other,
-             sum.z * own + part.z * other, sum.w * own + part.w * other};
+      if (first + i * ways > last) break;
+      add(totals[i], parts[i]);
     }
   }
+#pragma unroll 1
+  for (int distance = way_lanes; distance < 32; distance *= 2) {
+    const auto other = [&](float own) { return __shfl_xor_sync(~0U, own, distance); };
+    add({other(total.row_max), other(total.sum)},
+        {other(sum.x), other(sum.y), other(sum.z), other(sum.w)});
+  }
+  if (way > 0) return;
   const float scale = total.reciprocal();
   T* out = static_cast<T*>(p.out.data) + (int64_t{sequence} * schedule.rows + row) * VALUE_WIDTH;
   *reinterpret_cast<uint2*>(out + channel) = {gpu::rounded_pair<T>(sum.x * scale, sum.y * scale),

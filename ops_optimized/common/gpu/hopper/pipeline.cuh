@@ -24,6 +24,12 @@ class Mbarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
+  /// Arrives once the thread's cp.async copies so far have completed.
+  __device__ void arrive_after_async_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
+
   /// A warp arrives once on this mbarrier in each of the cluster's `blocks`.
   __device__ void arrive_cluster(int blocks) {
     asm volatile(

@@ -264,9 +264,10 @@ std::optional<Params> blockwise_case(const RecordedCall& call) {
     .edge_cases =
         gemm_edge_cases() + cases_of({"65x272x400", "5x131x67x35", "40x71x136x272", "3x0x8x16"},
                                      {{"bias", "yes"}, {"scales", "columns"}}),
-    .gpu_edge_cases = cases_of({"2312x4232x656", "1x7168x2048", "100x576x7168", "333x1000x5000",
-                                "70x3001x1544x528", "2x6000x2176x400"},
-                               {{"bias", "yes"}}),
+    .gpu_edge_cases =
+        cases_of({"2312x4232x656", "1x7168x2048", "100x576x7168", "333x1000x5000",
+                  "70x3001x1544x528", "2x6000x2176x400", "601x7000x5000", "1100x2552x4000"},
+                 {{"bias", "yes"}}),
     .case_of = blockwise_case,
 });
 

@@ -232,10 +232,11 @@ std::optional<Params> w4a16_case(const RecordedCall& call) {
                   cases_of({"9x200x600"}, {{"format", "symmetric"}, {"group", "1024"}}) +
                   cases_of({"2x3x50x416"}, {{"group", "32"}}) +
                   cases_of({"20x50x416"}, {{"group", "64"}}),
-    .gpu_edge_cases = cases_of({"2312x4104x328", "3x1000x5000", "31x20000x520", "64x4096x14336",
-                                "100x5000x4096", "777x1001x515"},
-                               {{"bias", "yes"}}) +
-                      cases_of({"5x2880x2880", "600x5760x2880"}, {{"format", "mxfp4"}}),
+    .gpu_edge_cases =
+        cases_of({"2312x4104x328", "3x1000x5000", "31x20000x520", "64x4096x14336", "100x5000x4096",
+                  "777x1001x515", "150x19001x2500", "12x18000x6000", "400x5100x9000"},
+                 {{"bias", "yes"}}) +
+        cases_of({"5x2880x2880", "600x5760x2880"}, {{"format", "mxfp4"}}),
     .case_of = w4a16_case,
 });
 

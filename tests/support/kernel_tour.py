@@ -172,11 +172,21 @@ def tour_convolution(dtype, variant):
         with_gradients(convolve, x.view(2, 85, -1), weight)
         packed = {"initial_state": state, "output_final_state": True, "cu_seqlens": ends}
         with_gradients(partial(convolve, **packed), x, weight, bias)
+        convolve(x[0, :4, None], weight, initial_state=state, output_final_state=True)
 
 
 def tour_quantized(dtype, variant):
     ours, named = flbench.ops, {"variant": variant}
-    for m, n, k in [(1, 8, 32), (13, 200, 2080), (50, 67, 544), (131, 264, 96), (1030, 2200, 160)]:
+    is_fast = (dtype, variant) == (torch.bfloat16, "optimized")
+    for_stream_k = [(3, 17100, 4096), (150, 17100, 2048)] if is_fast else []
+    for m, n, k in [
+        (1, 8, 32),
+        (13, 200, 2080),
+        (50, 67, 544),
+        (131, 264, 96),
+        (1030, 2200, 160),
+        *for_stream_k,
+    ]:
         x, weight = (torch.ones(rows, k, dtype=dtype, device="cuda") for rows in (m, n))
         bias, ends = weight[:, 0].clone(), torch.tensor([m // 3, m // 3, m], device="cuda").int()
         for rows in (x, x[:, 1:]):
@@ -199,6 +209,9 @@ def tour_latent_attention(dtype, variant):
         sizes = [(4, 2, heads, 576), (120, page, 576)]
         query, cache = (torch.ones(size, dtype=dtype, device="cuda") for size in sizes)
         flbench.ops.mla_decode_attention(query, cache, table, lengths, variant=variant)
+        # One sequence, in so many parts that several lanes merge them.
+        long = table.view(1, -1), lengths.new_full((1,), 117 * page)
+        flbench.ops.mla_decode_attention(query[:1], cache, *long, variant=variant)
 
 
 def tour_sampling(dtype, variant):

@@ -142,18 +142,10 @@ class Consumer {
 
   __device__ bool is_gated() const { return epilogue_.is_gated(); }
 
-  /// Returns whether this block owns the tile. The sums are added in a fixed order.
   __device__ __forceinline__ bool fix_up(Accumulator& acc, const tile::Piece& piece,
                                          int width) const {
     auto* own = grid_.partials + blockIdx.x * CONSUMER_WARPS + warp_;
-    if (piece.end < grid_.schedule.steps) {
-      own->send(acc, width);
-      return false;
-    }
-#pragma unroll 1
-    for (int peer = 1; peer <= piece.peers; ++peer)
-      own[-peer * grid_.blocks() * CONSUMER_WARPS].add_to(acc, width);
-    return true;
+    return own->fix_up(acc, width, piece, grid_.schedule.steps, grid_.blocks() * CONSUMER_WARPS);
   }
 
   __device__ __forceinline__ static void move_up_to_second_half(Accumulator& acc, int width) {

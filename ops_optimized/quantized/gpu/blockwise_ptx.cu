@@ -5,11 +5,12 @@
 // It is persistent and warp-specialized. A producer warp fills a ring of stages by TMA, with one
 // block of K in each. A consumer warpgroup sums that block on the tensor cores, and then scales the
 // sum into its fp32 accumulator while the other warpgroup multiplies. Pairs of blocks multicast the
-// weight. Too few tiles are cut by split-K.
+// weight. A last wave that would leave SMs idle is cut by split-K or stream-K.
 #include <algorithm>
 
 #include "ops_optimized/common/gpu/tile/warp_store.cuh"
 #include "ops_optimized/quantized/gpu/blockwise_tiles.cuh"
+#include "ops_optimized/quantized/gpu/schedule.cuh"
 
 namespace flbench::quantized {
 namespace {
@@ -25,7 +26,8 @@ struct Params {
   CUtensorMap a, weight, out;
   BlockwiseGemm p;
   TileGrid grid;
-  int box_rows;  ///< Of a. TMA is slow to fill the rows that a short one lacks.
+  void* partials;  ///< For stream-K, PartialSums for each consumer warp of each block.
+  int box_rows;    ///< Of a. TMA is slow to fill the rows that a short one lacks.
   bool stores_by_tma;
 };
 
@@ -39,8 +41,14 @@ struct Shared {
     char weight[PARTS][BLOCK * hopper::SWIZZLE_BYTES];
   };
 
+  struct Scales {
+    float2 of_rows[GEMM_ROWS / 2];  ///< A thread's two rows, which lie 8 apart.
+    alignas(8) float of_parts[PARTS];
+  };
+
   Stage stages[STAGES];
-  WarpStore<2>::Storage stores[CONSUMER_WARPS];
+  typename WarpStore<PARTS>::Storage stores[CONSUMER_WARPS];
+  Scales scales[STAGES];
   hopper::Pipeline::Barriers barriers[STAGES];
   hopper::Mbarrier arrivals[CONSUMER_WARPS];
 };
@@ -56,7 +64,7 @@ __device__ void produce(const Params& params, Shared<WIDTH>& shared, hopper::Pip
     const int boxes = (tile.end > tile.row) + (tile.end > tile.row + WARPGROUP_ROWS);
     const int bytes = (boxes * params.box_rows + WIDTH) * hopper::SWIZZLE_BYTES;
 #pragma unroll 1
-    for (int k = grid.split.begin() * BLOCK, end = grid.split.end() * BLOCK; k < end; k += BLOCK) {
+    for (int k = tile.piece.begin * BLOCK; k < tile.piece.end * BLOCK; k += BLOCK) {
       hopper::produce(pipeline, bytes, [&](int n, hopper::Mbarrier& full) {
         auto& stage = shared.stages[n];
 #pragma unroll
@@ -75,48 +83,40 @@ __device__ void produce(const Params& params, Shared<WIDTH>& shared, hopper::Pip
   });
 }
 
-/// The scales of a thread's two rows, and of the tile's blocks of columns. They come straight from
-/// global memory. The four lanes that share a row each load another step's.
-template <int PARTS>
-class Scales {
- public:
-  static constexpr int STEPS = 4;
-
-  struct Loaded {
-    /// For one of the steps, that of each part of the tile times that of each row.
-    __device__ void multiply(int place, float (&products)[PARTS][2]) const {
+/// The scales may have any strides, so the other producer warps copy them by cp.async. One could
+/// not keep up with the tensor cores, so they take the stages in turn.
+template <int WIDTH>
+__device__ void produce_scales(const Params& params, Shared<WIDTH>& shared,
+                               hopper::Pipeline& pipeline, int turn) {
+  constexpr int WARPS = 3;
+  // Or else a warp could take an earlier phase of a stage for the one that it awaits.
+  static_assert(WARPS <= Shared<WIDTH>::STAGES);
+  constexpr int ROWS = GEMM_ROWS / LANES;
+  const BlockwiseGemm& p = params.p;
+  const int own_row = lane() / 16 * 16 + lane() % 2 * 8 + lane() % 16 / 2;
+  each_tile(p, params.grid, [&](const Tile& tile) {
+    if (tile.group == p.groups) return;
+    const float* of_part =
+        p.scales_of_column(tile.group, min(tile.column + lane() * BLOCK, p.n - 1));
+    const float* of_rows = p.a_scales + (tile.row + own_row) * p.scale_row_stride;
+#pragma unroll 1
+    for (int step = tile.piece.begin; step < tile.piece.end; ++step, pipeline.advance()) {
+      if (turn-- > 0) continue;
+      turn = WARPS - 1;
+      hopper::Mbarrier& full = pipeline.producer_wait();
+      auto& scales = shared.scales[pipeline.stage()];
 #pragma unroll
-      for (int i = 0; i < 2 * PARTS; ++i)
-        products[i / 2][i % 2] = __shfl_sync(~0U, values[i % 2] * values[2 + i / 2], place, STEPS);
+      for (int i = 0; i < ROWS; ++i) {
+        if (tile.row + own_row + i * LANES >= tile.end) break;
+        gpu::async_copy::start(
+            reinterpret_cast<float*>(scales.of_rows) + i * LANES + lane(),
+            of_rows + step * p.scale_block_stride + i * LANES * p.scale_row_stride);
+      }
+      if (lane() < shared.PARTS) gpu::async_copy::start(scales.of_parts + lane(), of_part + step);
+      full.arrive_after_async_copies();
     }
-
-    float values[2 + PARTS];
-  };
-
-  __device__ Scales(const BlockwiseGemm& p, const Tile& tile, int row)
-      : stride_(p.scale_block_stride), last_((p.k - 1) / BLOCK) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      sources_[half] = p.a_scales + min(row + 8 * half, p.m - 1) * p.scale_row_stride;
-#pragma unroll
-    for (int part = 0; part < PARTS; ++part)
-      sources_[2 + part] = p.scales_of_column(tile.group, min(tile.column + part * BLOCK, p.n - 1));
-  }
-
-  __device__ Loaded load(int first) const {
-    const int step = min(first + lane() % STEPS, last_);
-    Loaded loaded;
-#pragma unroll
-    for (int i = 0; i < 2 + PARTS; ++i)
-      loaded.values[i] = __ldg(sources_[i] + (i < 2 ? step * stride_ : step));
-    return loaded;
-  }
-
- private:
-  const float* sources_[2 + PARTS];
-  int64_t stride_;
-  int last_;
-};
+  });
+}
 
 template <class Out, int WIDTH>
 class Consumer {
@@ -128,7 +128,9 @@ class Consumer {
         shared_(shared),
         pipeline_(pipeline),
         warp_(warp),
-        store_(shared.stores[warp]) {}
+        store_(shared.stores[warp]),
+        first_a_(low_word(shared.stages[0].a[warp / 4])),
+        first_weight_(low_word(shared.stages[0].weight)) {}
 
   __device__ void run() {
     const SplitK& split = params_.grid.split;
@@ -136,69 +138,122 @@ class Consumer {
       Accumulator<WIDTH> acc = {};
       const int row = tile.row + warp_ * WARP_ROWS;
       if (tile.group < p_.groups) {
-        tile.row + warp_ / 4 * WARPGROUP_ROWS < tile.end ? main_loop(acc, tile, row) : skip();
+        const int steps = tile.piece.end - tile.piece.begin;
+        tile.row + warp_ / 4 * WARPGROUP_ROWS < tile.end ? main_loop(acc, steps) : skip(steps);
       }
-      if (split.reduce(acc, warp_, row < tile.end, shared_.stages[0].a[0], shared_.arrivals))
-        epilogue(acc, tile, row);
+      const bool has_rows = row < tile.end;
+      if (split.blocks > 1
+              ? split.reduce(acc, warp_, has_rows, shared_.stages[0].a[0], shared_.arrivals)
+              : has_rows && fix_up(acc, tile.piece))
+        epilogue(unswapped(acc), tile, row);
+      // Without it, ptxas keeps the main loop's descriptors out of the uniform registers.
+      __syncwarp();
     });
     store_.drain();
   }
 
  private:
   static constexpr int PARTS = Shared<WIDTH>::PARTS;
+  /// A descriptor counts in units of 16 bytes.
+  static constexpr uint32_t STAGE_STEP = sizeof(typename Shared<WIDTH>::Stage) / 16;
+  static constexpr uint32_t PART_STEP = BLOCK * hopper::SWIZZLE_BYTES / 16;
 
-  /// The tensor cores idle unless a warpgroup is back before the other's wgmmas end. So all but the
-  /// scaling happens while its own are in flight, the wait for the next stage too.
-  __device__ __forceinline__ void main_loop(Accumulator<WIDTH>& acc, const Tile& tile, int row) {
-    const int begin = params_.grid.split.begin(), end = params_.grid.split.end();
-    if (begin >= end) return;
-    const Scales<PARTS> scales(p_, tile, row + acc.row(0));
-    auto held = scales.load(begin);
-    pipeline_.consumer_wait();
-#pragma unroll 1
-    for (int first = begin;; first += scales.STEPS) {
-      const auto next = scales.load(first + scales.STEPS);
-#pragma unroll
-      for (int place = 0; place < scales.STEPS; ++place) {
-        const bool is_last = first + place + 1 == end;
-        multiply_block(acc, held, place, is_last);
-        if (is_last) return;
-      }
-      held = next;
-    }
+  /// What a warpgroup needs of a stage.
+  struct Operands {
+    uint32_t a, weight;  ///< The low words of their descriptors.
+    float scales[PARTS][2];
+  };
+
+  /// The shuffle keeps the compiler from deriving it again in each step.
+  __device__ static uint32_t low_word(const void* boxes) {
+    return hopper::warp_uniform(static_cast<int>(hopper::smem_descriptor<true>(boxes, 0)));
   }
 
-  __device__ __forceinline__ void multiply_block(Accumulator<WIDTH>& acc,
-                                                 const typename Scales<PARTS>::Loaded& scales,
-                                                 int place, bool is_last) {
+  /// The tensor cores idle unless a warpgroup is back before the other's wgmmas end. So all but the
+  /// scaling happens while its own are in flight: the wait for the next stage, the loads of its
+  /// scales, the descriptors' arithmetic and the loop's branch.
+  __device__ __forceinline__ void main_loop(Accumulator<WIDTH>& acc, int left) {
+    if (left <= 0) return;
+    Accumulator<BLOCK> sum;
+    Operands now = await_stage();
+    multiply(sum, now, 0);
+    const auto before_last_part = [&] {
+#pragma unroll
+      for (int part = 1; part < PARTS; ++part) {
+        hopper::wgmma_wait(sum.values);
+        promote(acc, sum, now, part - 1);
+        multiply(sum, now, part);
+      }
+      const int stage = pipeline_.stage();
+      pipeline_.advance();
+      return stage;
+    };
+    const auto finish = [&](int stage) {
+      hopper::wgmma_wait(sum.values);
+      __syncwarp();
+      pipeline_.consumer_release(stage);
+      promote(acc, sum, now, PARTS - 1);
+    };
+#pragma unroll 1
+    while (--left > 0) {
+      const int stage = before_last_part();
+      const Operands next = await_stage();
+      finish(stage);
+      now = next;
+      multiply(sum, now, 0);
+    }
+    finish(before_last_part());
+  }
+
+  __device__ __forceinline__ Operands await_stage() {
     const int index = pipeline_.stage();
-    auto& stage = shared_.stages[index];
-    float products[PARTS][2];
+    Operands operands{first_a_ + index * STAGE_STEP, first_weight_ + index * STAGE_STEP, {}};
+    pipeline_.consumer_wait();
+    const float2 of_rows = shared_.scales[index].of_rows[threadIdx.x / 4];
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
-      Accumulator<BLOCK> sum;
-      hopper::wgmma_k_tile<uint8_t, true, true>(sum.values, stage.a[warp_ / 4], stage.weight[part],
-                                                false);
-      hopper::wgmma_commit();
-      if (part == 0) scales.multiply(place, products);
-      hopper::fence_operand(products[part]);
-      if (part == PARTS - 1) {
-        pipeline_.advance();
-        if (!is_last) pipeline_.consumer_wait();
-      }
-      hopper::wgmma_wait(sum.values);
-      if (part == PARTS - 1) pipeline_.consumer_release(index);
-      auto& own = reinterpret_cast<float(&)[sum.COUNT]>(acc.values[part * sum.COUNT]);
-#pragma unroll
-      for (int i = 0; i < sum.COUNT; ++i)
-        own[i] = fmaf(sum.values[i], products[part][half_of(i)], own[i]);
-      hopper::fence_operand(own);
+      const float of_part = shared_.scales[index].of_parts[part];
+      operands.scales[part][0] = of_rows.x * of_part;
+      operands.scales[part][1] = of_rows.y * of_part;
     }
+    return operands;
+  }
+
+  __device__ __forceinline__ static void multiply(Accumulator<BLOCK>& sum, const Operands& operands,
+                                                  int part) {
+    const uint64_t high = hopper::smem_descriptor<true>(nullptr, 0) >> 32 << 32;
+    hopper::wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < hopper::K_STEPS; ++step) {
+      hopper::wgmma_ss<uint8_t, true, true>(sum.values, high | (operands.a + 2 * step),
+                                            high | (operands.weight + part * PART_STEP + 2 * step),
+                                            step > 0);
+    }
+    hopper::wgmma_commit();
+  }
+
+  /// Neighbours are swapped in `acc`. The two registers that an FMA reads then lie in different
+  /// banks, which matters since the other warpgroup's wgmmas take half of the banks' bandwidth.
+  __device__ __forceinline__ static void promote(Accumulator<WIDTH>& acc,
+                                                 const Accumulator<BLOCK>& sum,
+                                                 const Operands& operands, int part) {
+    auto& own = reinterpret_cast<float(&)[Accumulator<BLOCK>::COUNT]>(acc.values[part * sum.COUNT]);
+#pragma unroll
+    for (int i = 0; i < sum.COUNT; ++i)
+      own[i ^ 1] = fmaf(sum.values[i], operands.scales[part][half_of(i)], own[i ^ 1]);
+    hopper::fence_operand(own);
+  }
+
+  __device__ __forceinline__ static Accumulator<WIDTH> unswapped(const Accumulator<WIDTH>& acc) {
+    Accumulator<WIDTH> ordered;
+#pragma unroll
+    for (int i = 0; i < acc.COUNT; ++i) ordered.values[i] = acc.values[i ^ 1];
+    return ordered;
   }
 
   /// For a warpgroup whose rows lie outside the group.
-  __device__ void skip() {
-    for (int step = params_.grid.split.begin(); step < params_.grid.split.end(); ++step) {
+  __device__ void skip(int steps) {
+    for (int step = 0; step < steps; ++step) {
       pipeline_.consumer_wait();
       __syncwarp();
       pipeline_.consumer_release(pipeline_.stage());
@@ -206,7 +261,14 @@ class Consumer {
     }
   }
 
-  __device__ __forceinline__ void epilogue(Accumulator<WIDTH>& acc, const Tile& tile, int row) {
+  __device__ __forceinline__ bool fix_up(Accumulator<WIDTH>& acc, const Piece& piece) {
+    auto* own =
+        static_cast<PartialSums<WIDTH>*>(params_.partials) + blockIdx.x * CONSUMER_WARPS + warp_;
+    return own->fix_up(acc, WIDTH, piece, params_.grid.schedule.steps,
+                       params_.grid.pair * CONSUMER_WARPS);
+  }
+
+  __device__ __forceinline__ void epilogue(Accumulator<WIDTH> acc, const Tile& tile, int row) {
     const int columns = p_.n - tile.column;
     if (p_.bias != nullptr && tile.group < p_.groups) {
       const Out* bias = static_cast<const Out*>(p_.bias) + int64_t{tile.group} * p_.n + tile.column;
@@ -216,7 +278,7 @@ class Consumer {
     if constexpr (sizeof(Out) == 2) {
       if (params_.stores_by_tma) {
         const TileCoord at{hopper::Span::ragged(row, tile.end - row), 0, 0};
-        return store_.store<Out>(params_.out, at, acc.values, {1, 1}, tile.column);
+        return store_.template store<Out>(params_.out, at, acc.values, {1, 1}, tile.column);
       }
     }
     Out* out = static_cast<Out*>(p_.out) + int64_t{row} * p_.n + tile.column;
@@ -231,7 +293,8 @@ class Consumer {
   Shared<WIDTH>& shared_;
   hopper::Pipeline& pipeline_;
   int warp_;
-  WarpStore<2> store_;
+  WarpStore<PARTS> store_;
+  uint32_t first_a_, first_weight_;
 };
 
 #endif
@@ -246,10 +309,13 @@ __global__ void __launch_bounds__(THREADS, 1)
   const int warp = hopper::warp_uniform(static_cast<int>(threadIdx.x) / LANES);
   if (threadIdx.x == THREADS - 1) SplitK::initialize(shared.arrivals);
   if (warp == CONSUMER_WARPS && lane() < 2) hopper::prefetch_tensor_map((&params.a)[lane()]);
-  hopper::Pipeline pipeline(shared.barriers, shared.STAGES, CONSUMER_WARPS, params.grid.pair);
+  hopper::Pipeline pipeline(shared.barriers, shared.STAGES, params.grid.pair);
+  pipeline.initialize(warp, THREADS / LANES, CONSUMER_WARPS, 1 + LANES);
+  pipeline.publish();
   if (warp >= CONSUMER_WARPS) {
     hopper::setmaxnreg_dec<40>();
-    if (warp == CONSUMER_WARPS) produce(params, shared, pipeline);
+    warp == CONSUMER_WARPS ? produce(params, shared, pipeline)
+                           : produce_scales(params, shared, pipeline, warp - CONSUMER_WARPS - 1);
     __syncwarp();
   } else {
     hopper::setmaxnreg_inc<232>();
@@ -265,22 +331,43 @@ __global__ void check_ends(const BlockwiseGemm p) {
   for (int group = threadIdx.x; group < p.groups; group += blockDim.x) check_end(p, group);
 }
 
+/// In a grouped GEMM, the most that there can be.
+int64_t rows_of_tiles(const BlockwiseGemm& p, int pair) {
+  return gpu::ceil_div(p.m, pair * GEMM_ROWS) +
+         (p.ends == nullptr ? 0 : std::min(p.groups, p.m - 1));
+}
+
 template <class Out, int WIDTH>
-KernelResult start(const KernelCall& call, const BlockwiseGemm& p, int pair) {
-  const auto* kernel = reinterpret_cast<const void*>(blockwise_kernel<Out, WIDTH>);
-  gpu::BlockShape shape{THREADS, sizeof(Shared<WIDTH>), pair};
-  const int rows = pair * GEMM_ROWS;
-  const int64_t down =
-      gpu::ceil_div(p.m, rows) + (p.ends == nullptr ? 0 : std::min(p.groups, p.m - 1));
-  const int64_t across = gpu::ceil_div(p.n, WIDTH);
-  if (down * across >= 1 << 30) return declined("it has 2^30 tiles");
-  const auto tiles = static_cast<int>(down * across);
-  const auto steps = static_cast<int>(blocks_in(p.k));
-  const SplitK split =
-      pair == 1 ? SplitK::of(kernel, shape, tiles, steps, 4) : SplitK::of(1, steps);
-  shape.cluster *= split.blocks;
-  const int clusters = std::min(tiles, gpu::capacity(kernel, shape));
-  if (clusters == 0) return declined("a block does not fit this card");
+Schedule plan(const BlockwiseGemm& p, int pair) {
+  constexpr int PARTS = WIDTH / BLOCK;
+  const int groups = std::min(p.groups, p.m);
+  const Costs costs{PARTS == 1  ? 0.39
+                    : pair == 1 ? 0.68
+                                : 0.64,
+                    0.8 * PARTS, 1.1 * PARTS, 0.85 * PARTS,
+                    1.0 * groups * p.n * p.k / gpu::memory_bytes_per_us()};
+  const auto with_rows = [&](int64_t down) {
+    return Schedule::cheapest(
+        reinterpret_cast<const void*>(blockwise_kernel<Out, WIDTH>),
+        {THREADS, sizeof(Shared<WIDTH>), pair},
+        {down * gpu::ceil_div(p.n, WIDTH), static_cast<int>(blocks_in(p.k)), 4, p.ends == nullptr},
+        costs);
+  };
+  Schedule schedule = with_rows(rows_of_tiles(p, pair));
+  // The groups' sizes are on the device, so their time is predicted as if they were equal.
+  if (p.ends != nullptr && std::isfinite(schedule.us))
+    schedule.us =
+        with_rows(groups * gpu::ceil_div(gpu::ceil_div(p.m, groups), pair * GEMM_ROWS)).us;
+  return schedule;
+}
+
+template <class Out, int WIDTH>
+KernelResult start(const KernelCall& call, const BlockwiseGemm& p, const Schedule& schedule) {
+  if (!std::isfinite(schedule.us)) return declined(NO_SCHEDULE);
+  gpu::BlockShape shape = schedule.shape;
+  const int pair = shape.cluster / schedule.split.blocks;
+  const auto down = static_cast<int>(rows_of_tiles(p, pair));
+  const auto across = static_cast<int>(gpu::ceil_div(p.n, WIDTH));
   const int box_rows = std::min(p.m, WARPGROUP_ROWS);
   const hopper::Layout out{p.out, sizeof(Out), p.n, p.m, 1, p.n, 0};
   const bool stores_by_tma = sizeof(Out) == 2 && p.n % 8 == 0 && out.suits_tma();
@@ -291,11 +378,12 @@ KernelResult start(const KernelCall& call, const BlockwiseGemm& p, int pair) {
       p,
       {WIDTH,
        pair,
-       split,
-       clusters,
-       tiles,
-       {static_cast<int>(down), static_cast<int>(across), rows, WIDTH},
-       static_cast<int>(across)},
+       schedule.split,
+       schedule.pieces,
+       down * across,
+       {down, across, pair * GEMM_ROWS, WIDTH},
+       across},
+      schedule.allocate_partials<WIDTH>(call),
       box_rows,
       stores_by_tma};
   if (p.ends != nullptr) {
@@ -303,26 +391,22 @@ KernelResult start(const KernelCall& call, const BlockwiseGemm& p, int pair) {
     if (checked.code != KernelResult::Ran) return checked;
     shape.is_dependent = true;
   }
-  return gpu::launch_shaped(call, split.blocks > 1 ? "wgmma_split_k" : "wgmma_persistent",
-                            blockwise_kernel<Out, WIDTH>, clusters * shape.cluster, shape, params);
+  return gpu::launch_shaped(call, schedule.name(), blockwise_kernel<Out, WIDTH>, schedule.blocks(),
+                            shape, params);
 }
 
 KernelResult blockwise_scaled_mm(const KernelCall& call) {
   if (!hopper::is_usable(call)) return declined("needs Hopper");
   const BlockwiseGemm p(call);
-  // A wide tile costs less than two narrow ones, but may leave more of the last wave idle.
-  constexpr double WIDE_COST = 1.65;
-  const int64_t group_rows = gpu::ceil_div(p.m, std::min(p.groups, p.m));
-  const int64_t down = gpu::ceil_div(group_rows, GEMM_ROWS) * std::min(p.groups, p.m);
-  const auto waves = [&](int width) {
-    return gpu::ceil_div(down * gpu::ceil_div(p.n, width), call.device->processors);
-  };
-  const bool is_wide = WIDE_COST * waves(2 * BLOCK) < waves(BLOCK);
   // A pair wastes a tile at the end of a group whose count of them is odd.
-  const bool pairs = group_rows >= 6 * GEMM_ROWS || (p.ends == nullptr && down % 2 == 0);
+  const bool may_pair = p.ends == nullptr || p.m / p.groups >= 6 * GEMM_ROWS;
   return gpu::dispatch_float(call.outputs[0].dtype, [&](auto tag) {
     using Out = typename decltype(tag)::Type;
-    return is_wide ? start<Out, 2 * BLOCK>(call, p, pairs ? 2 : 1) : start<Out, BLOCK>(call, p, 1);
+    const Schedule narrow = plan<Out, BLOCK>(p, 1);
+    const Schedule wide =
+        std::min(plan<Out, 2 * BLOCK>(p, 1), may_pair ? plan<Out, 2 * BLOCK>(p, 2) : Schedule{});
+    return wide < narrow ? start<Out, 2 * BLOCK>(call, p, wide)
+                         : start<Out, BLOCK>(call, p, narrow);
   });
 }
 

@@ -2,8 +2,8 @@
 // The tile scheduler of the block-scaled GEMM. Every warp runs it for itself.
 #pragma once
 
-#include "ops_optimized/common/gpu/tile/raster.h"
 #include "ops_optimized/common/gpu/tile/split_k.cuh"
+#include "ops_optimized/common/gpu/tile/stream_k.h"
 #include "ops_spec/quantized/ends_check.cuh"
 
 namespace flbench::quantized {
@@ -14,6 +14,7 @@ struct Tile {
   int group;  ///< The count of groups, for the rows after the last.
   int row, column;
   int end;  ///< Of the group's rows. In a pair's second block, it may come before `row`.
+  gpu::tile::Piece piece;
 };
 
 /// A cluster is one block, a `pair` of them with one tile above the other, or a tile's split-K.
@@ -22,8 +23,8 @@ struct TileGrid {
 
   int width, pair;
   gpu::tile::SplitK split;
-  int clusters;
-  int tiles;  ///< In a grouped GEMM, the most that there can be.
+  gpu::tile::StreamK schedule;  ///< Its workers are the clusters.
+  int tiles;                    ///< In a grouped GEMM, the most that there can be.
   gpu::tile::Raster<gpu::tile::Divisor> raster;
   gpu::tile::Divisor across;
 };
@@ -66,20 +67,22 @@ class GroupSearch {
 template <class Body>
 __device__ __forceinline__ void each_tile(const BlockwiseGemm& p, const TileGrid& grid, Body body) {
   GroupSearch search;
-#pragma unroll 1
-  for (int index = gpu::tile::cluster_index(); index < grid.tiles; index += grid.clusters) {
+  grid.schedule.each_piece(gpu::tile::cluster_index(), [&](int index, gpu::tile::Piece piece) {
+    if (index >= grid.tiles) return false;
     Tile tile;
     if (p.ends == nullptr) {
       const auto [down, across] = grid.raster.locate(index);
-      tile = {0, down * grid.rows(), across * grid.width, p.m};
+      tile = {0, down * grid.rows(), across * grid.width, p.m, {}};
     } else {
       const int down = index / grid.across;
-      if (!search.find(p, grid.rows(), down, tile)) return;
+      if (!search.find(p, grid.rows(), down, tile)) return false;
       tile.column = (index - down * grid.across) * grid.width;
     }
     tile.row += (blockIdx.x & (grid.pair - 1)) * GEMM_ROWS;
+    tile.piece = grid.split.part_of(piece);
     body(tile);
-  }
+    return true;
+  });
 }
 
 }  // namespace flbench::quantized

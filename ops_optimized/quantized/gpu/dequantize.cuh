@@ -13,11 +13,15 @@ template <class T, bool IS_E2M1>
 class Dequantizer {
  public:
   __device__ void set_row(int half, uint32_t scale_bits, uint32_t zero) {
-    scales_[half] = as_two(__byte_perm(scale_bits, 0, 0x1010));
-    offsets_[half] = as_two(__byte_perm(zero, WHOLE, 0x5050));
+    // By multiplications, since unpack() keeps the ALU pipe full.
+    scale_bits_[half] = scale_bits;
+    offsets_[half] = as_two(zero * TWICE + WHOLE);
   }
 
-  __device__ float scale(int half) const { return __high2float(scales_[half]); }
+  __device__ float scale(int half) const {
+    return IS_F16 ? __half2float(__ushort_as_half(scale_bits_[half]))
+                  : __uint_as_float(scale_bits_[half] * 0x10000);
+  }
 
   /// Without `SCALES` the values are exact, and the caller scales their sums.
   template <bool SCALES>
@@ -27,7 +31,7 @@ class Dequantizer {
       Two values = IS_E2M1
                        ? from_e2m1s(word, 4 * i)
                        : __hsub2(as_two(masked_or(word >> 4 * i, NIBBLES, WHOLE)), offsets_[i % 2]);
-      if constexpr (SCALES) values = __hmul2(values, scales_[i % 2]);
+      if constexpr (SCALES) values = __hmul2(values, as_two(scale_bits_[i % 2] * TWICE));
       fragment[i] = reinterpret_cast<const uint32_t&>(values);
     }
   }
@@ -35,7 +39,7 @@ class Dequantizer {
  private:
   using Two = gpu::Two<T>;
   static constexpr bool IS_F16 = std::is_same_v<T, __half>;
-  static constexpr uint32_t NIBBLES = 0x000f000f;
+  static constexpr uint32_t NIBBLES = 0x000f000f, TWICE = 0x00010001;
   /// Twice the number whose last place is 1. With a code for its last bits, it is that much more.
   static constexpr uint32_t WHOLE = IS_F16 ? 0x64006400 : 0x43004300;
 
@@ -57,7 +61,8 @@ class Dequantizer {
     return __hmul2(as_two(masked_or(sizes, SIZES, word << (12 - bit) & SIGNS)), as_two(RESTORES));
   }
 
-  Two scales_[2], offsets_[2];
+  uint32_t scale_bits_[2];
+  Two offsets_[2];
 };
 
 }  // namespace flbench::quantized

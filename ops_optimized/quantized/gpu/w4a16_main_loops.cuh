@@ -3,7 +3,7 @@
 // with the sums of its own 16 rows of the weight.
 #pragma once
 
-#include "ops_optimized/common/gpu/tile/raster.h"
+#include "ops_optimized/common/gpu/tile/partial_sums.cuh"
 #include "ops_optimized/common/gpu/tile/split_k.cuh"
 #include "ops_optimized/common/gpu/tile/tma_tile.cuh"
 #include "ops_optimized/quantized/gpu/dequantize.cuh"
@@ -17,9 +17,16 @@ using hopper::LANES;
 constexpr int CONSUMER_WARPS = SplitK::WARPS;
 /// The codes, the scales and x have a warp each. One could not issue all their copies in time.
 constexpr int PRODUCER_WARPS = 3;
-constexpr int THREADS = CONSUMER_WARPS * LANES + hopper::WARPGROUP;
 
 constexpr int FEW_TOKENS = 16;
+
+/// With few tokens, two teams of CONSUMER_WARPS take the stages in turn. The main loop is then
+/// bound by issuing instructions, which takes four warps to a scheduler.
+template <int TOKENS>
+constexpr int TEAMS = TOKENS <= FEW_TOKENS ? 2 : 1;
+constexpr int TEAM_THREADS = CONSUMER_WARPS * LANES;
+template <int TOKENS>
+constexpr int THREADS = TEAMS<TOKENS> * TEAM_THREADS + hopper::WARPGROUP;
 
 /// `Int4` has groups of 128 or more. The others may have a new one every 32 columns.
 enum class Format { Int4, NarrowInt4, E2m1 };
@@ -29,14 +36,16 @@ struct Params {
   CUtensorMap x;
   W4a16<T> p;
   SplitK split;
-  int clusters, tiles;
+  StreamK schedule;  ///< Its workers are the clusters.
+  void* partials;    ///< For stream-K, PartialSums for each consumer warp of each block.
+  int tiles;
   Raster<Divisor> raster;
   int box_rows;  ///< Of x. TMA is slow to fill the rows that a short one lacks.
 };
 
 template <int TOKENS>
 struct Shared {
-  static constexpr int CHUNKS = TOKENS <= 64 ? 4 : TOKENS == 128 ? 2 : 1;
+  static constexpr int CHUNKS = TOKENS <= 64 ? 4 : TOKENS <= 192 ? 2 : 1;
   static constexpr int DEPTH = CHUNKS * CHUNK_COLUMNS;
 
   struct alignas(hopper::BOX_ALIGNMENT) Stage {
@@ -46,10 +55,12 @@ struct Shared {
     uint8_t zeros[2 * CHUNKS][TILE_ROWS];
   };
 
-  /// What its partner has summed for each warp.
-  using Traded = float4[TOKENS <= FEW_TOKENS ? TOKENS / 8 : 1]
-                       [TOKENS <= FEW_TOKENS ? CONSUMER_WARPS * LANES : 1];
-  static constexpr int STAGES = ((226 << 10) - sizeof(Traded)) / sizeof(Stage);
+  /// What the three other warps that have a warp's rows have summed for it.
+  using Traded =
+      float4[3][TOKENS <= FEW_TOKENS ? TOKENS / 8 : 1][TOKENS <= FEW_TOKENS ? TEAM_THREADS : 1];
+  /// With few tokens, a stage always goes to the same team, and more would only delay the first.
+  static constexpr int STAGES =
+      TOKENS <= FEW_TOKENS ? 3 * TEAMS<TOKENS> : (226 << 10) / sizeof(Stage);
 
   Stage stages[STAGES];
   Traded traded;
@@ -61,8 +72,13 @@ template <class T, int TOKENS, Format FORMAT>
 class MainLoop {
  public:
   __device__ MainLoop(const Params<T>& params, Shared<TOKENS>& shared, hopper::Pipeline& pipeline,
-                      int warp)
-      : p_(params.p), split_(params.split), shared_(shared), pipeline_(pipeline), warp_(warp) {}
+                      int warp, Piece piece)
+      : p_(params.p),
+        piece_(piece),
+        shared_(shared),
+        pipeline_(pipeline),
+        warp_(warp % CONSUMER_WARPS),
+        team_(warp / CONSUMER_WARPS) {}
 
   __device__ __forceinline__ void run(Accumulator<TOKENS>& acc) {
     if constexpr (TOKENS <= FEW_TOKENS) {
@@ -81,26 +97,56 @@ class MainLoop {
 
   template <class Body>
   __device__ __forceinline__ void each_stage(Body body) {
+    int step = piece_.begin;
+    const int end = piece_.end;
+    const auto pass = [&] {
+      if (step++ < end) pipeline_.advance();
+    };
+    if (TEAMS<TOKENS> > 1 && pipeline_.stage() % 2 != team_) pass();
 #pragma unroll 1
-    for (int step = split_.begin(), end = split_.end(); step < end; ++step) {
+    while (step < end) {
       pipeline_.consumer_wait();
-      last_group_ = p_.groups - 1 - (step * S::DEPTH >> p_.group_shift);
+      ++step;
       body(shared_.stages[pipeline_.stage()]);
-      __syncwarp();
-      pipeline_.release_and_advance();
+      pipeline_.thread_release_and_advance();
+      if (TEAMS<TOKENS> > 1) pass();
     }
   }
 
+  /// Where a thread's operands lie in any stage, in bytes. The shuffle keeps the compiler from
+  /// deriving that again in each step.
+  __device__ int pinned(const void* in_first_stage) const {
+    return __shfl_sync(
+        ~0U, hopper::shared_address(in_first_stage) - hopper::shared_address(shared_.stages),
+        lane());
+  }
+
+  template <class Value>
+  __device__ static const Value* in(const Stage& stage, int offset) {
+    return reinterpret_cast<const Value*>(reinterpret_cast<const char*>(&stage) + offset);
+  }
+
+  struct GroupPlace {
+    int scales, zeros;
+  };
+
   /// For the rows of this warp, at a stage's k-step.
-  __device__ Group group_at(const Stage& stage, int warp, int k_step) const {
-    const int index = min(k_step * 16 >> p_.group_shift, last_group_);
+  __device__ GroupPlace group_place(int warp, int k_step) const {
+    const int index = k_step * 16 >> p_.group_shift;
+    const int row = warp * WARP_ROWS + Accumulator<TOKENS>::row(0);
+    return {pinned(&shared_.stages[0].scales[index][row]),
+            pinned(&shared_.stages[0].zeros[index][row])};
+  }
+
+  /// `later` counts further groups.
+  __device__ Group group_at(const Stage& stage, GroupPlace place, int later) const {
     const bool has_zeros = FORMAT != Format::E2m1 && p_.zeros != nullptr;
     Group group;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = warp * WARP_ROWS + Accumulator<TOKENS>::row(2 * half);
-      group.set_row(half, stage.scales[index][row],
-                    has_zeros ? stage.zeros[index][row] : MIDDLE_CODE);
+      const int row = later * TILE_ROWS + 8 * half;
+      group.set_row(half, in<uint16_t>(stage, place.scales)[row],
+                    has_zeros ? in<uint8_t>(stage, place.zeros)[row] : MIDDLE_CODE);
     }
     return group;
   }
@@ -111,6 +157,7 @@ class MainLoop {
 
   /// One warpgroup dequantizes while the other has the tensor cores.
   __device__ __forceinline__ void by_wgmma(Accumulator<TOKENS>& acc) {
+    const GroupPlace place = group_place(warp_, 0);
     each_stage([&](const Stage& stage) {
       uint4 codes[S::CHUNKS];
       Group groups[4 * S::CHUNKS / STEPS_IN_GROUP];
@@ -119,7 +166,7 @@ class MainLoop {
         codes[chunk] = stage.codes[chunk][threadIdx.x];
 #pragma unroll
       for (int step = 0; step < 4 * S::CHUNKS; step += STEPS_IN_GROUP)
-        groups[step / STEPS_IN_GROUP] = group_at(stage, warp_, step);
+        groups[step / STEPS_IN_GROUP] = group_at(stage, place, step * 16 >> p_.group_shift);
       uint32_t weights[S::CHUNKS][16];
 #pragma unroll
       for (int chunk = 0; chunk < S::CHUNKS; ++chunk) {
@@ -147,25 +194,38 @@ class MainLoop {
     constexpr int STEPS = 2 * S::CHUNKS;
     const int first = warp_ % 2 * STEPS;
     Accumulator<TOKENS> partner = {};
+    constexpr int MATRICES = TOKENS / 4;  // the loads of x in a chunk
+    Stage& any = shared_.stages[0];
+    int codes_at[2], x_at[MATRICES];
+    GroupPlace places[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      codes_at[i] = pinned(&any.codes[first / 4][threadIdx.x % TEAM_THREADS ^ i * LANES]);
+      places[i] = group_place(warp_ ^ i, first);
+    }
+#pragma unroll
+    for (int i = 0; i < MATRICES; ++i) {
+      const SharedTile<T, true> box{any.x.boxes[first / 4]};
+      x_at[i] = pinned(TOKENS == 16 ? box.matrix_row(lane() / 16 * 8, i * 16 + lane() / 8 % 2 * 8)
+                                    : box.matrix_row(0, i * 32 + lane() / 8 * 8));
+    }
     each_stage([&](const Stage& stage) {
       uint4 codes[2][STEPS / 4];
       uint32_t x[STEPS][TOKENS / 4];
 #pragma unroll
       for (int i = 0; i < STEPS / 2; ++i)
-        codes[i % 2][i / 2] = stage.codes[first / 4 + i / 2][threadIdx.x ^ i % 2 * LANES];
+        codes[i % 2][i / 2] = in<uint4>(stage, codes_at[i % 2])[i / 2 * TEAM_THREADS];
 #pragma unroll
-      for (int step = 0; step < STEPS; step += 16 / TOKENS) {
-        const SharedTile<T, true> box{const_cast<char*>(stage.x.boxes[first / 4 + step / 4])};
-        if constexpr (TOKENS == 16) {
-          box.load_b_fragment(0, step % 4 * 16, x[step]);
-        } else {
-          gpu::mma::ldmatrix<false>(box.matrix_row(0, step % 4 * 16 + lane() / 8 * 8), x[step]);
-        }
+      for (int i = 0; i < STEPS / 4 * MATRICES; ++i) {
+        gpu::mma::ldmatrix<false>(
+            in<char>(stage, x_at[i % MATRICES]) + i / MATRICES * stage.x.BOX_BYTES,
+            x[i * 4 / MATRICES]);
       }
 #pragma unroll
       for (int begin = 0; begin < STEPS; begin += STEPS_IN_GROUP) {
-        const Group groups[] = {group_at(stage, warp_, first + begin),
-                                group_at(stage, warp_ ^ 1, first + begin)};
+        const int later = begin * 16 >> p_.group_shift;
+        const Group groups[] = {group_at(stage, places[0], later),
+                                group_at(stage, places[1], later)};
         Accumulator<TOKENS> sums[2] = {};
 #pragma unroll
         for (int i = 2 * begin; i < 2 * (begin + STEPS_IN_GROUP); ++i) {
@@ -187,31 +247,39 @@ class MainLoop {
     trade(acc, partner);
   }
 
-  /// Each of the two warps collects the sums of its own rows.
+  /// Each warp of the first team collects the sums of its own rows.
   __device__ __forceinline__ void trade(Accumulator<TOKENS>& acc,
                                         const Accumulator<TOKENS>& partner) {
-    const auto meet = [&] { hopper::named_barrier_sync(1 + warp_ / 2, 2 * LANES); };
+    const auto meet = [&] { hopper::named_barrier_sync(1 + warp_ / 2, 4 * LANES); };
+    const int thread = threadIdx.x % TEAM_THREADS;
+    const auto send = [&](const Accumulator<TOKENS>& sums, int slot, int to) {
+#pragma unroll
+      for (int i = 0; i < sums.COUNT; i += 4) {
+        const float* four = sums.values + i;
+        shared_.traded[slot][i / 4][to] = {four[0], four[1], four[2], four[3]};
+      }
+    };
     meet();  // The last tile's have been read.
-#pragma unroll
-    for (int i = 0; i < acc.COUNT; i += 4) {
-      const float* four = partner.values + i;
-      shared_.traded[i / 4][threadIdx.x ^ LANES] = {four[0], four[1], four[2], four[3]};
-    }
+    send(partner, team_, thread ^ LANES);
+    if (team_ == 1) send(acc, 2, thread);
     meet();
+    if (team_ == 1) return;
 #pragma unroll
     for (int i = 0; i < acc.COUNT; i += 4) {
-      const float4 four = shared_.traded[i / 4][threadIdx.x];
-      acc.values[i] += four.x, acc.values[i + 1] += four.y;
-      acc.values[i + 2] += four.z, acc.values[i + 3] += four.w;
+#pragma unroll
+      for (const auto& slot : shared_.traded) {
+        const float4 four = slot[i / 4][thread];
+        acc.values[i] += four.x, acc.values[i + 1] += four.y;
+        acc.values[i + 2] += four.z, acc.values[i + 3] += four.w;
+      }
     }
   }
 
   const W4a16<T>& p_;
-  const SplitK& split_;
+  Piece piece_;
   S& shared_;
   hopper::Pipeline& pipeline_;
-  int warp_;
-  int last_group_ = 0;  ///< Counted from the stage's first.
+  int warp_, team_;
 };
 
 }  // namespace flbench::quantized::w4a16

@@ -5,10 +5,11 @@
 // The operands are swapped: the weight is the tensor cores' A, in registers, and the tokens are
 // their side of 8 to 256. Producer warps fill a ring of stages with x by TMA, and with the codes
 // and scales by bulk copies. A consumer's 16-byte load of codes is its fragments for 64 columns.
-// Too few tiles are cut by split-K.
+// A last wave that would leave SMs idle is cut by split-K or stream-K.
 #include <algorithm>
 
 #include "ops_optimized/common/gpu/tile/register_store.cuh"
+#include "ops_optimized/quantized/gpu/schedule.cuh"
 #include "ops_optimized/quantized/gpu/w4a16_main_loops.cuh"
 
 namespace flbench::quantized::w4a16 {
@@ -16,27 +17,28 @@ namespace {
 
 #if FLBENCH_GPU_WGMMA
 
-/// Calls `body(tile, first_token)` for each of the block's tiles.
+/// Calls `body(tile, first_token, piece)` for each of the block's tiles.
 template <int TOKENS, class T, class Body>
 __device__ __forceinline__ void each_tile(const Params<T>& params, Body body) {
-#pragma unroll 1
-  for (int index = cluster_index(); index < params.tiles; index += params.clusters) {
+  params.schedule.each_piece(cluster_index(), [&](int index, Piece piece) {
+    if (index >= params.tiles) return false;
     const auto [down, across] = params.raster.locate(index);
-    body(down, across * TOKENS);
-  }
+    body(down, across * TOKENS, params.split.part_of(piece));
+    return true;
+  });
 }
 
-/// A last stage may lack some chunks. Their x is zeros, so any codes will do.
+/// A last stage may lack some chunks. Their x is zeros, so any codes will do, with any of the
+/// tile's scales.
 template <class T, int TOKENS>
 __device__ void produce(const Params<T>& params, Shared<TOKENS>& shared, hopper::Pipeline& pipeline,
                         int producer) {
   using S = Shared<TOKENS>;
   const W4a16<T>& p = params.p;
   const auto each_stage = [&](auto body) {
-    each_tile<TOKENS>(params, [&](int64_t tile, int token) {
+    each_tile<TOKENS>(params, [&](int64_t tile, int token, Piece piece) {
 #pragma unroll 1
-      for (int step = params.split.begin(), end = params.split.end(); step < end; ++step)
-        body(tile, token, step);
+      for (int step = piece.begin; step < piece.end; ++step) body(tile, token, step);
     });
   };
   if (producer == 0) {
@@ -50,13 +52,20 @@ __device__ void produce(const Params<T>& params, Shared<TOKENS>& shared, hopper:
   } else if (producer == 1) {
     each_stage([&](int64_t tile, int /*token*/, int step) {
       const int first = step * S::DEPTH >> p.group_shift;
-      const int last = min(((step + 1) * S::DEPTH - 1) >> p.group_shift, p.groups - 1);
-      const int count = (last - first + 1) * TILE_ROWS;
+      const int count = (((step + 1) * S::DEPTH - 1) >> p.group_shift) - first + 1;
+      const int given = min(count, p.groups - first);
       const int64_t at = (tile * p.groups + first) * TILE_ROWS;
-      hopper::produce(pipeline, count * (p.zeros == nullptr ? 2 : 3), [&](int n, auto& full) {
-        hopper::bulk_load(shared.stages[n].scales, p.scales + at, 2 * count, full);
-        if (p.zeros != nullptr)
-          hopper::bulk_load(shared.stages[n].zeros, p.zeros + at, count, full);
+      const int group_bytes = TILE_ROWS * (p.zeros == nullptr ? 2 : 3);
+      hopper::produce(pipeline, count * group_bytes, [&](int n, auto& full) {
+        const auto load = [&](int to, int groups) {
+          hopper::bulk_load(shared.stages[n].scales[to], p.scales + at, 2 * groups * TILE_ROWS,
+                            full);
+          if (p.zeros != nullptr)
+            hopper::bulk_load(shared.stages[n].zeros[to], p.zeros + at, groups * TILE_ROWS, full);
+        };
+        load(0, given);
+#pragma unroll 1
+        for (int missing = given; missing < count; ++missing) load(missing, 1);
       });
     });
   } else if (producer == 2) {
@@ -109,7 +118,7 @@ __device__ __forceinline__ void epilogue(const W4a16<T>& p, const Accumulator<TO
 #endif
 
 template <class T, int TOKENS, Format FORMAT>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(THREADS<TOKENS>, 1)
     w4a16_kernel(const __grid_constant__ Params<T> params) {
 #if FLBENCH_GPU_WGMMA
   using S = Shared<TOKENS>;
@@ -117,9 +126,9 @@ __global__ void __launch_bounds__(THREADS, 1)
   auto& shared = *reinterpret_cast<S*>(memory);
   static_assert(SplitK::SLOTS * slot_bytes(TOKENS) <= sizeof(shared.stages));
   const int warp = hopper::warp_uniform(static_cast<int>(threadIdx.x) / LANES);
-  const int producer = warp - CONSUMER_WARPS;
+  const int producer = warp - TEAMS<TOKENS> * CONSUMER_WARPS;
   hopper::Pipeline pipeline(shared.barriers, S::STAGES, 1);
-  pipeline.initialize(warp, THREADS / LANES, CONSUMER_WARPS, PRODUCER_WARPS);
+  pipeline.initialize(warp, THREADS<TOKENS> / LANES, TEAM_THREADS, PRODUCER_WARPS);
   __syncthreads();
   if (producer >= 0) {
     if constexpr (TOKENS > 128) hopper::setmaxnreg_dec<56>();
@@ -129,12 +138,16 @@ __global__ void __launch_bounds__(THREADS, 1)
   }
   if constexpr (TOKENS > 128) hopper::setmaxnreg_inc<224>();
   if (threadIdx.x == 0 && params.split.blocks > 1) SplitK::initialize(shared.arrivals);
-  each_tile<TOKENS>(params, [&](int tile, int token) {
+  each_tile<TOKENS>(params, [&](int tile, int token, Piece piece) {
     Accumulator<TOKENS> acc = {};
-    MainLoop<T, TOKENS, FORMAT>(params, shared, pipeline, warp).run(acc);
+    MainLoop<T, TOKENS, FORMAT>(params, shared, pipeline, warp, piece).run(acc);
     const int first = tile * TILE_ROWS + warp * WARP_ROWS;
-    const bool has_rows = first < params.p.n;
-    if (params.split.reduce(acc, warp, has_rows, memory, shared.arrivals))
+    const bool has_rows = warp < CONSUMER_WARPS && first < params.p.n;
+    auto* own =
+        static_cast<PartialSums<TOKENS>*>(params.partials) + blockIdx.x * CONSUMER_WARPS + warp;
+    if (params.split.blocks > 1
+            ? params.split.reduce(acc, warp, has_rows, memory, shared.arrivals)
+            : has_rows && own->fix_up(acc, TOKENS, piece, params.schedule.steps, CONSUMER_WARPS))
       epilogue(params.p, acc, first, token);
     __syncwarp();
   });
@@ -142,43 +155,59 @@ __global__ void __launch_bounds__(THREADS, 1)
 }
 
 template <class T, int TOKENS>
-KernelResult start(const KernelCall& call, const W4a16<T>& p) {
-  const auto kernel = p.is_e2m1           ? w4a16_kernel<T, TOKENS, Format::E2m1>
-                      : p.group_shift < 7 ? w4a16_kernel<T, TOKENS, Format::NarrowInt4>
-                                          : w4a16_kernel<T, TOKENS, Format::Int4>;
-  gpu::BlockShape shape{THREADS, sizeof(Shared<TOKENS>)};
+auto kernel_for(const W4a16<T>& p) {
+  return p.is_e2m1           ? w4a16_kernel<T, TOKENS, Format::E2m1>
+         : p.group_shift < 7 ? w4a16_kernel<T, TOKENS, Format::NarrowInt4>
+                             : w4a16_kernel<T, TOKENS, Format::Int4>;
+}
+
+template <class T, int TOKENS>
+Schedule plan(const W4a16<T>& p) {
+  constexpr int CHUNKS = Shared<TOKENS>::CHUNKS;
+  // Dequantizing costs as much as some more tokens, and so does an exchange's latency.
+  constexpr double K_TILE = 0.0021 * CHUNKS * (TOKENS + 45), SIZE = (TOKENS + 100) / 128.0;
+  return Schedule::cheapest(reinterpret_cast<const void*>(kernel_for<T, TOKENS>(p)),
+                            {THREADS<TOKENS>, sizeof(Shared<TOKENS>)},
+                            {gpu::ceil_div(p.n, TILE_ROWS) * gpu::ceil_div(p.m, TOKENS),
+                             static_cast<int>(gpu::ceil_div(p.chunks, CHUNKS)), 8 / CHUNKS, true},
+                            {K_TILE, 0.6 * SIZE, SIZE, 0.75 * SIZE, 0});
+}
+
+template <class T, int TOKENS>
+KernelResult start(const KernelCall& call, const W4a16<T>& p, const Schedule& schedule) {
+  if (!std::isfinite(schedule.us)) return declined(NO_SCHEDULE);
   const auto down = static_cast<int>(gpu::ceil_div(p.n, TILE_ROWS));
   const auto across = static_cast<int>(gpu::ceil_div(p.m, TOKENS));
-  if (int64_t{down} * across >= 1 << 30) return declined("it has 2^30 tiles");
-  const int tiles = down * across;
-  const auto steps = static_cast<int>(gpu::ceil_div(p.chunks, Shared<TOKENS>::CHUNKS));
-  const SplitK split = SplitK::of(reinterpret_cast<const void*>(kernel), shape, tiles, steps,
-                                  8 / Shared<TOKENS>::CHUNKS);
-  shape.cluster = split.blocks;
-  const int clusters = std::min(tiles, gpu::capacity(reinterpret_cast<const void*>(kernel), shape));
-  if (clusters == 0) return declined("a block does not fit this card");
   const int box_rows = std::min(p.m, TOKENS);
   const hopper::Layout x{p.x, sizeof(T), p.k, p.m, 1, p.k, 0};
-  const Params<T> params{hopper::tensor_map(x, box_rows),   p,       split, clusters, tiles,
-                         {down, across, TILE_ROWS, TOKENS}, box_rows};
-  return gpu::launch_shaped(call, split.blocks > 1 ? "wgmma_split_k" : "wgmma_persistent", kernel,
-                            clusters * split.blocks, shape, params);
+  const Params<T> params{hopper::tensor_map(x, box_rows),
+                         p,
+                         schedule.split,
+                         schedule.pieces,
+                         schedule.allocate_partials<TOKENS>(call),
+                         down * across,
+                         {down, across, TILE_ROWS, TOKENS},
+                         box_rows};
+  return gpu::launch_shaped(call, schedule.name(), kernel_for<T, TOKENS>(p), schedule.blocks(),
+                            schedule.shape, params);
+}
+
+template <class T, int... TOKENS>
+KernelResult start_cheapest(const KernelCall& call, const W4a16<T>& p) {
+  const Schedule plans[] = {plan<T, TOKENS>(p)...};
+  constexpr decltype(&start<T, 8>) STARTS[] = {start<T, TOKENS>...};
+  const Schedule* cheapest = std::min_element(plans, std::end(plans));
+  return STARTS[cheapest - plans](call, p, *cheapest);
 }
 
 template <class T>
 KernelResult start_for_tokens(const KernelCall& call) {
   const W4a16<T> p(call);
-  if (p.m <= 8) return start<T, 8>(call, p);
-  if (p.m <= 16) return start<T, 16>(call, p);
-  if (p.m <= 32) return start<T, 32>(call, p);
-  if (p.m <= 64) return start<T, 64>(call, p);
-  // In waves of tiles. One wave that is short of tiles has split-K to fill it.
-  const auto time = [&](int tokens) {
-    constexpr int OVERHEAD_IN_TOKENS = 24;
-    const int64_t tiles = gpu::ceil_div(p.n, TILE_ROWS) * gpu::ceil_div(p.m, tokens);
-    return gpu::ceil_div(tiles, call.device->processors) * (tokens + OVERHEAD_IN_TOKENS);
-  };
-  return time(128) <= time(256) ? start<T, 128>(call, p) : start<T, 256>(call, p);
+  if (p.m <= 8) return start_cheapest<T, 8>(call, p);
+  if (p.m <= 16) return start_cheapest<T, 16>(call, p);
+  if (p.m <= 32) return start_cheapest<T, 32>(call, p);
+  if (p.m <= 64) return start_cheapest<T, 64>(call, p);
+  return start_cheapest<T, 64, 128, 192, 256>(call, p);
 }
 
 KernelResult linear_w4a16(const KernelCall& call) {

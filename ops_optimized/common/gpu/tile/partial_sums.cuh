@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ops_optimized/common/gpu/tile/accumulator.cuh"
+#include "ops_optimized/common/gpu/tile/stream_k.h"
 
 namespace flbench::gpu::tile {
 
@@ -36,6 +37,19 @@ class PartialSums {
       acc.values[i + 2] += four.z;
       acc.values[i + 3] += four.w;
     });
+  }
+
+  /// Ends a piece of a tile that has `steps`. Returns whether this worker owns the tile, and so now
+  /// has its whole sums, added in a fixed order. The workers' slots lie `stride` apart.
+  __device__ __forceinline__ bool fix_up(Accumulator<COLUMNS>& acc, int width, const Piece& piece,
+                                         int steps, int stride) {
+    if (piece.end < steps) {
+      send(acc, width);
+      return false;
+    }
+#pragma unroll 1
+    for (int peer = 1; peer <= piece.peers; ++peer) this[-peer * stride].add_to(acc, width);
+    return true;
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "ops_optimized/common/gpu/launch.cuh"
 #include "ops_optimized/common/gpu/tile/cluster_sums.cuh"
+#include "ops_optimized/common/gpu/tile/stream_k.h"
 
 namespace flbench::gpu::tile {
 
@@ -28,8 +29,13 @@ struct SplitK {
   static SplitK of(int blocks, int steps) { return {blocks, steps, (steps + blocks - 1) / blocks}; }
 
   __device__ int rank() const { return blocks == 1 ? 0 : rank_in_cluster(); }
-  __device__ int begin() const { return rank() * steps_each; }
-  __device__ int end() const { return min(begin() + steps_each, steps); }
+
+  /// This block's part of its cluster's piece, which must be a whole tile unless the block is
+  /// alone.
+  __device__ Piece part_of(const Piece& piece) const {
+    if (blocks == 1) return piece;
+    return {rank() * steps_each, min((rank() + 1) * steps_each, steps), 0};
+  }
 
   /// One thread calls it, before a block-wide barrier.
   __device__ static void initialize(hopper::Mbarrier (&arrivals)[WARPS]) {

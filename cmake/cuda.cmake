@@ -34,8 +34,11 @@ find_package(CUDAToolkit REQUIRED)
 string(REPLACE ";" "," FLBENCH_GPU_TOOLKIT "${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
 message(STATUS "CUDA ${FLBENCH_GPU_TOOLKIT}")
 
-target_compile_options(flbench_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:-Werror all-warnings -Xcompiler=-Wall,-Wextra>")
+set(flags -Xcompiler=-Wall,-Wextra)
+if(FLBENCH_WERROR)
+  set(flags "-Werror all-warnings ${flags}")
+endif()
+target_compile_options(flbench_options INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:${flags}>")
 
 add_library(flbench_cuda INTERFACE)
 target_link_libraries(flbench_cuda INTERFACE CUDA::cudart_static)

@@ -10,8 +10,13 @@ namespace {
 
 constexpr int THREADS = 256;
 constexpr int CHAINS = 8;
-/// It holds the compiler to the registers that let so many blocks be resident.
+/// It holds the compiler to the registers that let so many blocks be resident. Turing's SM has room
+/// for only 1024 threads.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr int LEAST_BLOCKS = 4;
+#else
 constexpr int LEAST_BLOCKS = 6;
+#endif
 
 __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS) many_chains(Polynomial p) {
   static_assert(TERMS <= THREADS);

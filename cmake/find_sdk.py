@@ -61,6 +61,17 @@ def find_file(name: str, root: Path, folders: list[str]) -> Path:
     raise MissingError(f"cannot find {name}: looked in {looked}; reinstall the SDK")
 
 
+def compiler_environment(discovery: Discovery, root: Path) -> list[str]:
+    """As arguments of `cmake -E env`, so that the build's own search paths come after the SDK's."""
+    paths = discovery.get("compiler_environment", {})
+    words = [f"{name}={root / path}" for name, path in paths.items()]
+    for variable, key in ("PATH", "program_folders"), ("LD_LIBRARY_PATH", "library_folders"):
+        for folder in reversed(discovery.get(key, [])):
+            if (root / folder).is_dir():
+                words += ["--modify", f"{variable}=path_list_prepend:{root / folder}"]
+    return words
+
+
 def describe(platform: str, torch: Path | None) -> dict[str, str]:
     """Lists are joined as CMake's are."""
     manifest = yaml.safe_load((MANIFESTS / f"{platform}.yml").read_bytes())
@@ -71,6 +82,7 @@ def describe(platform: str, torch: Path | None) -> dict[str, str]:
     find_file("cuda_runtime.h", root, includes)
     lists = {
         "compiler": compiler,
+        "environment": compiler_environment(discovery, root),
         "compiler_flags": discovery.get("compiler_flags", []),
         "defines": discovery.get("defines", []),
         "kernel_defines": [

@@ -10,7 +10,7 @@ if(failed)
   message(FATAL_ERROR "${problem}")
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manifest})
-foreach(key name root compiler compiler_flags defines kernel_defines include_folders library_folders libraries)
+foreach(key name root compiler environment compiler_flags defines kernel_defines include_folders library_folders libraries)
   string(TOUPPER FLBENCH_SDK_${key} variable)
   string(JSON ${variable} GET "${found}" ${key})
 endforeach()
@@ -47,7 +47,8 @@ function(flbench_gpu_objects name)
     cmake_path(GET object PARENT_PATH folder)
     file(MAKE_DIRECTORY ${folder})
     add_custom_command(OUTPUT ${object} VERBATIM COMMENT "Building ${FLBENCH_GPU_PLATFORM} object ${shown}"
-      COMMAND ${FLBENCH_SDK_COMPILER} ${FLBENCH_SDK_COMPILER_FLAGS} ${defines} ${folders} -c ${source} -o ${object}
+      COMMAND ${CMAKE_COMMAND} -E env ${FLBENCH_SDK_ENVIRONMENT}
+        ${FLBENCH_SDK_COMPILER} ${FLBENCH_SDK_COMPILER_FLAGS} ${defines} ${folders} -c ${source} -o ${object}
       DEPENDS ${source} ${headers})
     list(APPEND objects ${object})
   endforeach()

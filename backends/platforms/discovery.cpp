@@ -59,6 +59,19 @@ Sdk::Sdk(const Discovery& discovery) : compiler(environment_value(discovery.comp
   for (const std::string& folder : discovery.library_folders) {
     if (is_folder(root / folder)) library_folders.push_back(root / folder);
   }
+  for (const auto& [name, path] : discovery.compiler_environment)
+    environment[name] = path == "." ? root : root / path;
+  const auto search_first = [&](const char* variable, const std::vector<std::string>& folders) {
+    std::vector<std::string> all;
+    for (const std::string& folder : folders) {
+      if (is_folder(root / folder)) all.push_back(root / folder);
+    }
+    if (all.empty()) return;
+    if (const std::string rest = environment_value(variable); !rest.empty()) all.push_back(rest);
+    environment[variable] = fmt::format("{}", fmt::join(all, ":"));
+  };
+  search_first("PATH", discovery.program_folders);
+  search_first("LD_LIBRARY_PATH", discovery.library_folders);
 }
 
 }  // namespace flbench

@@ -23,6 +23,8 @@ struct Sdk {
   std::string compiler;
   /// Those that exist.
   std::vector<std::filesystem::path> include_folders, library_folders;
+  /// The variables to set for the compiler.
+  std::map<std::string, std::string> environment;
 };
 
 }  // namespace flbench

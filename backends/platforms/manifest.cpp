@@ -63,6 +63,18 @@ EnvironmentCheck environment_check_of(const YamlValue& mapping) {
   return check;
 }
 
+std::map<std::string, std::string> pins_of(const YamlValue& mapping) {
+  std::map<std::string, std::string> pins;
+  for (const auto& [name, value] : mapping.entries()) {
+    const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+    if (name.empty() || !std::ranges::all_of(name, is_plain)) {
+      value.refuse("cannot name a variable; use letters, digits and _");
+    }
+    pins[name] = value.any_text();
+  }
+  return pins;
+}
+
 Discovery discovery_of(const YamlValue& mapping) {
   Discovery found;
   read_all(mapping,
@@ -74,6 +86,8 @@ Discovery discovery_of(const YamlValue& mapping) {
             {"compiler", into(found.compiler, &YamlValue::text)},
             {"compiler_variable", into(found.compiler_variable, &YamlValue::text)},
             {"compiler_flags", into(found.compiler_flags, &YamlValue::texts)},
+            {"compiler_environment", into(found.compiler_environment, pins_of)},
+            {"program_folders", into(found.program_folders, &YamlValue::texts)},
             {"defines", into(found.defines, &YamlValue::texts)},
             {"include_folders", into(found.include_folders, &YamlValue::texts)},
             {"library_folders", into(found.library_folders, &YamlValue::texts)},
@@ -96,18 +110,6 @@ uint64_t capabilities_of(const YamlValue& list) {
     capabilities |= bit;
   }
   return capabilities;
-}
-
-std::map<std::string, std::string> pins_of(const YamlValue& mapping) {
-  std::map<std::string, std::string> pins;
-  for (const auto& [name, value] : mapping.entries()) {
-    const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-    if (name.empty() || !std::ranges::all_of(name, is_plain)) {
-      value.refuse("cannot name a variable; use letters, digits and _");
-    }
-    pins[name] = value.any_text();
-  }
-  return pins;
 }
 
 std::string host_device_of(const YamlValue& value) {

@@ -21,6 +21,8 @@ struct Discovery {
   std::string compiler;
   std::string compiler_variable;
   std::vector<std::string> compiler_flags;
+  std::map<std::string, std::string> compiler_environment;  ///< Each value is a path in the SDK.
+  std::vector<std::string> program_folders;
   std::vector<std::string> defines;
   std::vector<std::string> include_folders;
   std::vector<std::string> library_folders;

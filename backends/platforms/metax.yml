@@ -14,9 +14,16 @@ discovery:
   compiler: tools/cu-bridge/bin/cucc
   compiler_variable: METAX_MXCC
   compiler_flags: [-std=c++17, -O3, -fPIC]
+  # cucc is a script, which finds the rest of the SDK through its environment.
+  compiler_environment:
+    METAX_PATH: .
+    MACA_PATH: .
+    MACA_CLANG_PATH: mxgpu_llvm/bin
+    CUCC_PATH: tools/cu-bridge
+  program_folders: [tools/cu-bridge/bin, bin, mxgpu_llvm/bin]
   defines: [USE_MACA]
   include_folders: [tools/cu-bridge/include, include, include/mcr]
-  library_folders: [lib, tools/cu-bridge/lib, mxgpu_llvm/lib]
+  library_folders: [lib, lib64, tools/cu-bridge/lib, mxgpu_llvm/lib]
   libraries: [runtime_cu]
   pytorch: MetaX's build of PyTorch
   pytorch_tag: metax

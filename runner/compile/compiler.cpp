@@ -79,7 +79,7 @@ Arguments sdk_flags(const Manifest& platform, const Sdk& sdk) {
   return flags;
 }
 
-Arguments sdk_words(const Manifest& platform) {
+Invocation sdk_command(const Manifest& platform) {
   const Discovery& discovery = platform.discovery;
   const Sdk sdk(discovery);
   if (!sdk.missing.empty()) {
@@ -97,21 +97,21 @@ Arguments sdk_words(const Manifest& platform) {
           "-Xcompiler=-fvisibility=hidden", "-Xlinker=-Bsymbolic"});
   for (const std::filesystem::path& folder : sdk.library_folders) append(words, {"-L", folder});
   for (const std::string& name : discovery.libraries) words.push_back("-l" + name);
-  return words;
+  return {words, {sdk.environment.begin(), sdk.environment.end()}};
 }
 
-Arguments cuda_words(const std::filesystem::path& source) {
+Invocation cuda_command(const std::filesystem::path& source) {
   if (source.string().find_first_of("$`\"\\,\n") != std::string::npos) {
     throw std::invalid_argument(
         fmt::format("nvcc would hand '{}' to a shell; use a path without $, `, \", \\ or a comma",
                     source.string()));
   }
-  if (gpu_platform() != CUDA_PLATFORM) return sdk_words(manifest_of(gpu_platform()));
+  if (gpu_platform() != CUDA_PLATFORM) return sdk_command(manifest_of(gpu_platform()));
   Arguments words = compiler("CUDACXX", toolkit_places("nvcc"));
   append(words, {"-std=c++17", "--extended-lambda", "-lineinfo", "-Xlinker=-Bsymbolic"});
   append(words, architectures());
   for (const std::string& flag : ISOLATION) words.push_back("-Xcompiler=" + flag);
-  return words;
+  return {words};
 }
 
 Arguments cpp_words() {
@@ -136,11 +136,13 @@ Invocation compile_command(const std::filesystem::path& source) {
   const std::filesystem::path path = std::filesystem::absolute(source).lexically_normal();
   const std::filesystem::path include = install_prefix() / "include";
   const std::filesystem::path torch = torch_package(install_prefix()) / "include";
-  Arguments words = path.extension() == ".cu" ? cuda_words(path) : cpp_words();
-  append(words, {"-O3", "-shared", "-I", include, "-I", include / "flbench" / "lab", "-isystem",
-                 torch, "-isystem", torch / "torch" / "csrc" / "api" / "include", path});
-  append(words, flags);
-  return {words, {}, path.parent_path()};
+  Invocation command = path.extension() == ".cu" ? cuda_command(path) : Invocation{cpp_words()};
+  append(command.words,
+         {"-O3", "-shared", "-I", include, "-I", include / "flbench" / "lab", "-isystem", torch,
+          "-isystem", torch / "torch" / "csrc" / "api" / "include", path});
+  append(command.words, flags);
+  command.folder = path.parent_path();
+  return command;
 }
 
 }  // namespace flbench::runner

@@ -103,7 +103,9 @@ def test_the_wiring(tmp_path):
     done = make("configure", folder=build, MACA_PATH=str(sdk))
     assert done.returncode == 0, done.stderr
     gelu = build / "gpu_objects/ops_optimized/activation/gelu.cu.o"
-    done = execute("ninja", "-C", build, gelu, "flbench_testbed_gpu_objects_compiled")
+    stale = {"MACA_PATH": "/opt/maca-2", "CUCC_PATH": "/opt/maca-2/tools/cu-bridge"}
+    assert "MACA_PATH" in execute(sdk / COMPILER, "--version", env=stale).stderr
+    done = execute("ninja", "-C", build, gelu, "flbench_testbed_gpu_objects_compiled", env=stale)
     assert done.returncode == 0, done.stdout
     assert_compiled_as_metax(sdk)
     assert b"metax\0" in gelu.read_bytes()

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "harness/profile.h"
 
-#include <c10/util/ScopeExit.h>
-
 #include "harness/variant.h"
 
 namespace flbench::harness {
@@ -22,17 +20,14 @@ void call_in_range(const Lab& lab, Variant& variant) {
   benchmark.prepare({seed});
   testbed.flush_cache();
   testbed.synchronize();
-  {
-    testbed.push_range(protocol::PROFILED_RANGE);
+  // Autograd launches a backward's kernels from a thread of its own.
+  testbed.in_process_range(protocol::PROFILED_RANGE, [&] {
     // A profiler starts up within that range, so only this one's length is the call's.
-    testbed.push_range(describe(variant.result.of) + ", " + variant.result.variant);
-    const auto pop = c10::make_scope_exit([&] {
-      testbed.pop_range();
-      testbed.pop_range();
+    testbed.in_process_range(describe(variant.result.of) + ", " + variant.result.variant, [&] {
+      benchmark.run();
+      testbed.synchronize();
     });
-    benchmark.run();
-    testbed.synchronize();
-  }
+  });
   const std::string failure = benchmark.validate(Extent::Spot).failure;
   if (!failure.empty()) variant.convict(Status::Wrong, failure);
 }

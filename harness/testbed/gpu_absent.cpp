@@ -10,4 +10,8 @@ std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex /*index*/) {
 void Testbed::push_range(const std::string& /*name*/) {}
 void Testbed::pop_range() {}
 
+void Testbed::in_process_range(const std::string& /*name*/, const std::function<void()>& body) {
+  body();
+}
+
 }  // namespace flbench::harness

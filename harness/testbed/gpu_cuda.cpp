@@ -2,6 +2,7 @@
 #include <ATen/Context.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include "backends/device/backing_device.h"
@@ -186,6 +187,15 @@ void Testbed::pop_range() {
 #if FLBENCH_NVIDIA_TOOLKIT
   nvtxRangePop();
 #endif
+}
+
+void Testbed::in_process_range([[maybe_unused]] const std::string& name,
+                               const std::function<void()>& body) {
+#if FLBENCH_NVIDIA_TOOLKIT
+  const nvtxRangeId_t range = nvtxRangeStartA(name.c_str());
+  const auto end = c10::make_scope_exit([range] { nvtxRangeEnd(range); });
+#endif
+  body();
 }
 
 std::unique_ptr<Testbed> make_gpu_testbed(c10::DeviceIndex index) {

@@ -79,6 +79,8 @@ class Testbed {
   /// A named range on a profiler's timeline, if flbench was built with NVTX.
   void push_range(const std::string& name);
   void pop_range();
+  /// Calls `body` in a range that covers every thread, as a pushed one does not.
+  void in_process_range(const std::string& name, const std::function<void()>& body);
 
   RunQueueWatch run_queue;
 };

@@ -97,7 +97,7 @@ Invocation Profiler::command(const protocol::Settings& settings, const Case& of,
   Invocation invocation = worker_command(settings, install_prefix());
   if (has_counters()) {
     // The clocks are left alone, so the counters are those of the run that was timed.
-    words.insert(words.end(), {"--nvtx", "--nvtx-include", range + "/", "--clock-control", "none",
+    words.insert(words.end(), {"--nvtx", "--nvtx-include", range, "--clock-control", "none",
                                "--force-overwrite", "--export", output});
     std::ranges::copy(collecting(counter_set), std::back_inserter(words));
   } else {

@@ -132,3 +132,34 @@ def test_real_ncu_has_every_counter(tmp_path):
         assert len([key for key in result["metrics"] if key.startswith("profile.")]) >= 20
         assert {"memory.coalescing_pct", "kernel.bank_conflicts"} < set(result["metrics"])
         assert result["limiter"]
+
+
+BACKWARD_OF_A_CLASS = """
+import torch, flbench
+
+class Backward(flbench.Benchmark):
+    def prepare(self, inputs):
+        torch.manual_seed(hash(inputs))
+        self.x = torch.randn(1 << 16, device=self.device, requires_grad=True)
+        self.y, self.results = self.x.sin(), []
+
+    def run(self):
+        self.results = torch.autograd.grad(self.y, self.x, self.x.detach(), retain_graph=True)
+
+    def outputs(self):
+        return self.results
+
+    def expected(self):
+        x = self.x.detach().double()
+        return [flbench.Expected(x * x.cos(), 1e-5)]
+
+flbench.register_benchmark("backward", "optimized", Backward)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+def test_real_ncu_sees_the_kernels_of_autograds_thread(tmp_path, save):
+    flags = ("--plugin", save(BACKWARD_OF_A_CLASS, "backward.py"), "--out-dir", tmp_path)
+    (result,) = measure("backward", *flags, command="profile")["results"]
+    assert result["metrics"]["profile.launches"] == 2

@@ -7,10 +7,12 @@ It prints one line of JSON. A process takes one way, since Liger patches transfo
 """
 
 import argparse
+import copy
+import functools
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -54,16 +56,18 @@ WAYS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def median_ms(call: Callable[[], object], count: int) -> float:
-    def once() -> float:
+def medians_ms(calls: Sequence[Callable[[], object]], count: int) -> list[float]:
+    """The calls take turns, so that a drift in the host's speed affects them alike."""
+
+    def once(call: Callable[[], object]) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
         call()
         torch.cuda.synchronize()
         return 1e3 * (time.perf_counter() - start)
 
-    once()
-    return statistics.median(once() for _ in range(count))
+    rounds = [[once(call) for call in calls] for _ in range(1 + count)]
+    return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 
 
 class Trial:
@@ -77,6 +81,7 @@ class Trial:
             self.tokens = torch.randint(1000, (len(LENGTHS), max(LENGTHS)))
             is_real = torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
         self.mask, self.labels = is_real.long(), self.tokens.where(is_real, -100)
+        self.eager = copy.deepcopy(model) if way == "flbench" else None
         self.model = WAYS[way](model).train()
 
     def step(self) -> Any:
@@ -87,20 +92,21 @@ class Trial:
         self.model.zero_grad()
         return loss
 
-    def generate(self) -> None:
+    def generate(self, model: Any) -> None:
         lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-        self.model.generate(self.tokens[:1, :PROMPT], do_sample=False, pad_token_id=0, **lengths)
+        model.generate(self.tokens[:1, :PROMPT], do_sample=False, pad_token_id=0, **lengths)
 
     def measure(self) -> dict[str, Any]:
         found: dict[str, Any] = {"family": self.family, "way": self.way}
         found |= {"card": torch.cuda.get_device_name(), "loss": round(self.step().item(), 4)}
         resident = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
-        found["step_ms"] = round(median_ms(self.step, 7), 2)
+        found["step_ms"] = round(medians_ms([self.step], 7)[0], 2)
         found["peak_mib"] = (torch.cuda.max_memory_allocated() - resident) >> 20
-        if self.way in ("eager", "flbench"):
-            self.model.eval()
-            found["token_ms"] = round(median_ms(self.generate, 3) / NEW_TOKENS, 2)
+        if self.eager is not None:
+            calls = [functools.partial(self.generate, m.eval()) for m in (self.model, self.eager)]
+            for key, ms in zip(("token_ms", "eager_token_ms"), medians_ms(calls, 7), strict=True):
+                found[key] = round(ms / NEW_TOKENS, 2)
         return found
 
 

@@ -131,15 +131,22 @@ def chapter(runs: list[Run], name: str, *keys: str) -> str:
 
 
 def chapter_index(runs: list[Run]) -> str:
-    """Each chapter's speedups, on every device."""
+    """Each chapter's gains in the metric that it is judged by, on every device."""
     names = sorted({first(c)["benchmark"] for run in runs for c in run.cases if is_chapter(c)})
 
-    def cell(run: Run, name: str) -> str:
-        found = filter(None, (speedup(case, "optimization.speedup") for case in run.of(name)))
-        return ", ".join(found) or "skipped"
+    def gain(case: Variants) -> str:
+        if "judged_by" not in first(case):
+            return speedup(case, "optimization.speedup")
+        value = metric(case, "optimized", "optimization.gain")
+        return "" if value is None else f"{value:.2f}x"
 
-    rows = ([f"[{name}]({name}/README.md)", *(cell(run, name) for run in runs)] for name in names)
-    return table(["Chapter", *(run.device for run in runs)], rows)
+    def row(name: str) -> list[str]:
+        keys = (first(case).get("judged_by") for run in runs for case in run.of(name))
+        judged_by = next((f"`{key}`" for key in keys if key), "Time")
+        cells = (", ".join(filter(None, map(gain, run.of(name)))) or "skipped" for run in runs)
+        return [f"[{name}]({name}/README.md)", judged_by, *cells]
+
+    return table(["Chapter", "Judged by", *(run.device for run in runs)], map(row, names))
 
 
 def is_chapter(case: Variants) -> bool:

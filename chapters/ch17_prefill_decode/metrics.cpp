@@ -15,6 +15,7 @@ const bool IS_LISTED = add_chapter({17, "ch17_prefill_decode", Language::Python,
                                     inference_figures({
                                         {"inference.stall_reduction_pct", "higher", "derived"},
                                         {"inference.ttft_ratio", "lower", "derived"},
-                                    })});
+                                    }),
+                                    "inference.max_tpot_ms"});
 
 }  // namespace flbench::chapters::prefill_decode

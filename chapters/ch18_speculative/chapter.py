@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One prompt is continued, and a smaller model is at hand."""
+"""One prompt is continued. Its text starts again after `period` tokens, as a quotation would."""
 
 import torch
 
@@ -18,7 +18,8 @@ class Drafted(Generation):
         return {
             "model": [models.TARGET],
             "draft": [models.DRAFT],
-            "prompt": [16],
+            "prompt": [48],
+            "period": [32],
             "tokens": [24],
             "lookahead": [3],
         }
@@ -35,6 +36,10 @@ class Drafted(Generation):
                     "one with the same vocabulary"
                 )
         return params
+
+    def excerpt(self, start: int, length: int) -> list[int]:
+        once = super().excerpt(start, min(length, int(self.params["period"])))
+        return [once[i % len(once)] for i in range(length)]
 
     def setup(self) -> None:
         super().setup()

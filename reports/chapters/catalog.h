@@ -46,6 +46,8 @@ struct Chapter {
   /// input.
   Metrics (*helper)(const Known& own, const Known& baseline);
   std::vector<Figure> figures;
+  /// The figure that the technique exists to improve, or null if that is the time.
+  const char* judged_by = nullptr;
 
   /// The helper's finite values.
   Metrics derive(const Metrics& own, const Metrics& baseline = {}) const;

@@ -16,7 +16,8 @@ sys.path.insert(0, str(PREFIX / "share/flbench"))
 from chapters.ch15_kv_cache.optimized_cached import Cached
 from chapters.ch17_prefill_decode.optimized_chunked_prefill import ChunkedPrefill
 from chapters.ch18_speculative.baseline_greedy import Greedy
-from chapters.ch18_speculative.optimized_draft_and_verify import DraftAndVerify
+from chapters.ch18_speculative.optimized_by_prompt_lookup import PromptLookup
+from chapters.ch18_speculative.optimized_draft_model import DraftModel
 
 CPU = torch.device("cpu")
 
@@ -93,17 +94,32 @@ def test_any_chunk_gives_transformers_own_tokens_and_frees_every_page(model, chu
 
 @pytest.mark.parametrize("lookahead", [1, 3, 50])
 def test_speculation_changes_no_token(model, draft, lookahead):
-    params = {"model": model, "prompt": 9, "tokens": 40, "lookahead": lookahead}
+    params = {"model": model, "prompt": 9, "period": 4, "tokens": 40, "lookahead": lookahead}
     for seed in range(3):
         plain = called(Greedy, seed, **params, draft=draft)
+        assert called(PromptLookup, seed, **params).requests[0].tokens == plain.requests[0].tokens
         for guesser, agrees in ((draft, False), (model, True)):
-            drafted = called(DraftAndVerify, seed, **params, draft=guesser)
+            drafted = called(DraftModel, seed, **params, draft=guesser)
             assert drafted.requests[0].tokens == plain.requests[0].tokens
             figures = drafted.metrics()
             accepted = figures["speculative.accepted_tokens"]
             assert accepted + figures["speculative.rounds"] == 39
             assert accepted > 0
             assert (accepted == figures["speculative.draft_tokens"]) == agrees
+
+
+@pytest.mark.parametrize(
+    ("known", "guesses"),
+    [
+        ([1, 2, 3, 4, 5, 6, 1, 2], [3, 4, 5]),
+        ([7, 1, 2, 3, 8, 1, 2, 9, 7, 1, 2], [3, 8, 1]),  # the longer match, though it is older
+        ([5, 6, 5, 6], [5, 6, 5]),
+        ([1, 2, 3, 2], []),
+        ([1], []),
+    ],
+)
+def test_prompt_lookup_guesses_what_followed_before(known, guesses):
+    assert PromptLookup({}, CPU).guess(known, 3) == guesses
 
 
 def test_the_check_catches_a_wrong_token_a_wrong_logit_and_a_short_answer(model):
@@ -129,13 +145,25 @@ def test_the_check_catches_weights_of_a_lower_precision(model):
 
 
 def test_a_draft_in_a_folder_has_an_acceptance_rate(platform, model, draft):
-    case = ("--chapter", "18", *with_params(model=model, draft=draft), "--platform", platform)
-    metrics = by_variant(measure(*case, command="verify"))["optimized"]["metrics"]
+    case = (
+        "--chapter",
+        "18",
+        *with_params(model=model, draft=draft, period=48),
+        "--platform",
+        platform,
+    )
+    metrics = by_variant(measure(*case, command="verify"))["draft_model"]["metrics"]
     assert 0 < metrics["speculative.acceptance_rate_pct"] < 100
 
 
 def test_offline_the_weights_are_random_and_no_rate_is_claimed(tmp_path):
-    case = ("--chapter", "18", *with_params(prompt=2, tokens=3), "--variant", "optimized")
+    case = (
+        "--chapter",
+        "18",
+        *with_params(prompt=2, period=2, tokens=3),
+        "--variant",
+        "draft_model",
+    )
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
     run = measure(*case, "--platform", "cpu", command="verify", env=offline)
     (result,) = run["results"]
@@ -169,4 +197,7 @@ def test_the_published_weights():
     run = measure("--chapter", "15,16,17,18", "--platform", "cpu", command="verify")
     if run["results"][0]["params"]["model"] == "random":
         pytest.skip("gpt2 cannot be downloaded")
-    assert run["results"][-1]["metrics"]["speculative.acceptance_rate_pct"] > 25
+    repeating = [r for r in run["results"] if r["params"].get("period") == "32"]
+    assert [r["metrics"]["speculative.acceptance_rate_pct"] > 25 for r in repeating[1:]] == [
+        True
+    ] * 2

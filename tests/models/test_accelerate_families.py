@@ -163,7 +163,10 @@ def test_padded_queries_see_no_key_unless_they_matter(platform, monkeypatch, use
     if use == "a gap":
         inputs["attention_mask"][1, 3:6], inputs["labels"][1, 3:8] = 0, -100
     inputs["output_hidden_states"] = use == "hidden states"
-    fast, own = flbench.accelerate(copy.deepcopy(plain), quiet=True), getattr(flbench.ops, ATTENTION)
+    fast, own = (
+        flbench.accelerate(copy.deepcopy(plain), quiet=True),
+        getattr(flbench.ops, ATTENTION),
+    )
     if use == "a hook":
         fast.base_model.layers[0].register_forward_hook(lambda *_: None)
 

@@ -34,6 +34,10 @@ TEST(Chapters, EachHasItsFilesAndDescribesItsFigures) {
     for (const Figure& figure : chapter.figures) {
       EXPECT_EQ(metrics::invalid_reason(figure.key, figure.info()), "") << figure.key;
     }
+    if (chapter.judged_by != nullptr) {
+      EXPECT_EQ(std::ranges::count(chapter.figures, std::string(chapter.judged_by), &Figure::key),
+                1);
+    }
     for (const auto& [key, value] : chapter.helper(Known(none), Known(none))) {
       EXPECT_EQ(std::ranges::count(chapter.figures, key, &Figure::key), 1) << key;
     }
@@ -199,6 +203,23 @@ TEST(Chapters, SpeculativeDecoding) {
                  {{"speculative.draft_verify_ratio", 0.25},
                   {"speculative.acceptance_rate_pct", 60},
                   {"speculative.avg_accepted_per_round", 1.8}});
+  // 25 ms are 12.5 plain passes, so 10 rounds must gain 2.5 of their 30 guesses.
+  const Metrics found = CATALOG.chapters.at(18).derive(own, {{"inference.tpot_ms", 2}});
+  EXPECT_DOUBLE_EQ(found.at("speculative.break_even_acceptance_pct"), 100 * 2.5 / 30);
+}
+
+TEST(Chapters, OneThatIsNotJudgedByItsTimeHasAGain) {
+  const Case of{"ch17_prefill_decode", {}, "wall"};
+  flbench::Run run;
+  run.results = {
+      {.of = of, .variant = "baseline", .metrics = {{TIME, 9}, {"inference.max_tpot_ms", 30}}},
+      {.of = of, .variant = "optimized", .metrics = {{TIME, 10}, {"inference.max_tpot_ms", 12}}}};
+  add_figures(run, CATALOG);
+  EXPECT_DOUBLE_EQ(run.results[1].metrics.at("optimization.gain"), 2.5);
+  EXPECT_EQ(run.results[1].extra["judged_by"], "inference.max_tpot_ms");
+  run.results[0].reject(Status::Wrong, "in a later round");
+  add_figures(run, CATALOG);
+  EXPECT_FALSE(run.results[1].metrics.contains("optimization.gain"));
 }
 
 TEST(Chapters, Experts) {

@@ -82,12 +82,15 @@ class Generation(flbench.Benchmark):
         self.longest = max(order.prompt + order.wanted for order in self.orders(self.params))
         self.kernel = f"{type(self).__name__}, on {self.model.description}"
 
+    def excerpt(self, start: int, length: int) -> list[int]:
+        text = self.model.text
+        return [text[(start + i) % len(text)] for i in range(length)]
+
     def prepare(self, inputs: flbench.Inputs) -> None:
         self.inputs, self.requests, self.prompts = inputs.among_few(), [], []
-        text = self.model.text
         for number, order in enumerate(self.orders(self.params)):
             start = self.inputs.seed + 89 * self.inputs.shuffle + 37 * number
-            prompt = [text[(start + i) % len(text)] for i in range(order.prompt)]
+            prompt = self.excerpt(start, order.prompt)
             if self.inputs.edit:
                 prompt[-1] = (prompt[-1] + self.inputs.edit) % self.model.config.vocab_size
             self.prompts.append((prompt, order))

@@ -33,7 +33,10 @@ def _fetch(kind: str, name: str, **options: Any) -> Any:
     """From the disk if it is there, so that a round needs no network."""
     loader = getattr(_transformers(), kind).from_pretrained
     try:
-        return loader(name, local_files_only=True, **options)
+        found = loader(name, local_files_only=True, **options)
+        # Where only the model has been downloaded, transformers makes up an empty tokenizer.
+        if kind != "AutoTokenizer" or found.vocab_size > 1 or Path(name).exists():
+            return found
     except OSError:
         if Path(name).exists():
             raise

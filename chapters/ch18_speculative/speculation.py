@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The draft guesses a few tokens, and the model checks them all in one pass. Every token that is
+"""A draft guesses a few tokens, and the model verifies them all in one pass. Every token that is
 emitted is the model's own choice, so a bad draft costs time and changes nothing."""
 
 import time
@@ -7,50 +7,48 @@ from collections import Counter
 from collections.abc import Sequence
 
 import flbench
-from chapters.ch18_speculative.chapter import NAME, Drafted
-from chapters.common.inference import models
-from chapters.common.inference.decoder import Decoder
+from chapters.ch18_speculative.chapter import Drafted
 from chapters.common.inference.requests import Request
-from chapters.common.inference.sequence_cache import SequenceCache
 
 
-class DraftAndVerify(Drafted):
+class Speculation(Drafted):
+    def guess(self, known: list[int], most: int) -> list[int]:
+        """Up to `most` tokens that may follow."""
+        raise TypeError("a variant needs guess()")
+
+    def keep(self, length: int) -> None:
+        """Forgets every token after the first `length`."""
+        self.cache.length = min(self.cache.length, length)
+
     def setup(self) -> None:
         super().setup()
-        self.draft = models.load(self.params["draft"], True, self.device)
-        self.draft_cache = SequenceCache(Decoder(self.draft), self.longest)
-        self.kernel += f", with a draft on {self.draft.description}"
         self.tallies: dict[flbench.Inputs, Counter[str]] = {}
 
     def generate(self, requests: Sequence[Request]) -> None:
         (request,) = requests
         self.tally = self.tallies[self.inputs] = Counter()
-        self.cache.length = self.draft_cache.length = 0
+        self.keep(0)
         request.emit(*self.cache.catch_up(request.prompt))
         while request.missing:
             self._round(request, min(int(self.params["lookahead"]), request.missing - 1))
 
     def _round(self, request: Request, lookahead: int) -> None:
         known = request.tokens
-        guesses: list[int] = []
         start = time.perf_counter_ns()
-        for _ in range(lookahead):
-            ((guess, _),) = self.draft_cache.catch_up(known + guesses)
-            guesses.append(guess)
+        guesses = self.guess(known, lookahead)
         drafted = time.perf_counter_ns()
-        choices = self.cache.catch_up(known + guesses, lookahead + 1)
+        choices = self.cache.catch_up(known + guesses, len(guesses) + 1)
         verified = time.perf_counter_ns()
 
         accepted = 0
-        while accepted < lookahead and guesses[accepted] == choices[accepted][0]:
+        while accepted < len(guesses) and guesses[accepted] == choices[accepted][0]:
             accepted += 1
         for choice in choices[: accepted + 1]:  # the first that differs is right as well
             request.emit(choice)
-        for cache in (self.cache, self.draft_cache):
-            cache.length = min(cache.length, len(known) + accepted)
+        self.keep(len(known) + accepted)
         self.tally.update(
             rounds=1,
-            guessed=lookahead,
+            guessed=len(guesses),
             accepted=accepted,
             draft_ns=drafted - start,
             verify_ns=verified - drafted,
@@ -60,16 +58,10 @@ class DraftAndVerify(Drafted):
         """Over the prompts that were timed, once each."""
         timed = (t for i, t in self.tallies.items() if i.seed == self.inputs.seed and not i.edit)
         total = sum(timed, Counter[str]())
-        found = super().metrics() | {
+        return super().metrics() | {
             "speculative.rounds": total["rounds"],
             "speculative.draft_tokens": total["guessed"],
+            "speculative.accepted_tokens": total["accepted"],
             "speculative.draft_ms": total["draft_ns"] / 1e6,
             "speculative.verify_ms": total["verify_ns"] / 1e6,
         }
-        # How often random weights agree says nothing of real ones.
-        if self.model.is_pretrained and self.draft.is_pretrained:
-            found["speculative.accepted_tokens"] = total["accepted"]
-        return found
-
-
-flbench.register_benchmark(NAME, "optimized", DraftAndVerify)

@@ -20,7 +20,10 @@ find_program(FLBENCH_CCACHE ccache)
 if(FLBENCH_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
     CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${FLBENCH_CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${FLBENCH_CCACHE})
+  # ccache would otherwise hash one architecture's preprocessed source, and so miss an edit to
+  # another's code. The namespace keeps out whatever was cached in that way.
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+    CCACHE_DEPEND=1 CCACHE_NAMESPACE=flbench-depend ${FLBENCH_CCACHE})
 endif()
 
 add_library(flbench_options INTERFACE)

@@ -83,14 +83,10 @@ __device__ void produce(const Params& params, Shared<WIDTH>& shared, hopper::Pip
   });
 }
 
-/// The scales may have any strides, so the other producer warps copy them by cp.async. One could
-/// not keep up with the tensor cores, so they take the stages in turn.
+/// The scales may have any strides, so a second producer warp copies them by cp.async.
 template <int WIDTH>
 __device__ void produce_scales(const Params& params, Shared<WIDTH>& shared,
-                               hopper::Pipeline& pipeline, int turn) {
-  constexpr int WARPS = 3;
-  // Or else a warp could take an earlier phase of a stage for the one that it awaits.
-  static_assert(WARPS <= Shared<WIDTH>::STAGES);
+                               hopper::Pipeline& pipeline) {
   constexpr int ROWS = GEMM_ROWS / LANES;
   const BlockwiseGemm& p = params.p;
   const int own_row = lane() / 16 * 16 + lane() % 2 * 8 + lane() % 16 / 2;
@@ -101,8 +97,6 @@ __device__ void produce_scales(const Params& params, Shared<WIDTH>& shared,
     const float* of_rows = p.a_scales + (tile.row + own_row) * p.scale_row_stride;
 #pragma unroll 1
     for (int step = tile.piece.begin; step < tile.piece.end; ++step, pipeline.advance()) {
-      if (turn-- > 0) continue;
-      turn = WARPS - 1;
       hopper::Mbarrier& full = pipeline.producer_wait();
       auto& scales = shared.scales[pipeline.stage()];
 #pragma unroll
@@ -190,7 +184,6 @@ class Consumer {
     };
     const auto finish = [&](int stage) {
       hopper::wgmma_wait(sum.values);
-      __syncwarp();
       pipeline_.consumer_release(stage);
       promote(acc, sum, now, PARTS - 1);
     };
@@ -216,6 +209,8 @@ class Consumer {
       operands.scales[part][0] = of_rows.x * of_part;
       operands.scales[part][1] = of_rows.y * of_part;
     }
+    // One lane will release the stage for all. Next to that release, this barrier costs 2%.
+    __syncwarp();
     return operands;
   }
 
@@ -314,8 +309,8 @@ __global__ void __launch_bounds__(THREADS, 1)
   pipeline.publish();
   if (warp >= CONSUMER_WARPS) {
     hopper::setmaxnreg_dec<40>();
-    warp == CONSUMER_WARPS ? produce(params, shared, pipeline)
-                           : produce_scales(params, shared, pipeline, warp - CONSUMER_WARPS - 1);
+    if (warp == CONSUMER_WARPS) produce(params, shared, pipeline);
+    if (warp == CONSUMER_WARPS + 1) produce_scales(params, shared, pipeline);
     __syncwarp();
   } else {
     hopper::setmaxnreg_inc<232>();

@@ -225,11 +225,11 @@ class Consumer {
     if (lane() % 4 < 2)
       shared_.factors[row_ + out_.row(lane() % 4 * 2)] = lane() % 4 == 0 ? factors[0] : factors[1];
     hopper::fence_proxy_async();
-    hopper::named_barrier_sync(HANDED, 2 * WARPGROUP);
+    hopper::named_barrier_arrive(HANDED, 2 * WARPGROUP);
   }
 
   __device__ void take_over(float (&factors)[2]) {
-    hopper::named_barrier_sync(TAKEN, 2 * WARPGROUP);
+    hopper::named_barrier_arrive(TAKEN, 2 * WARPGROUP);
     hopper::named_barrier_sync(HANDED, 2 * WARPGROUP);
 #pragma unroll
     for (int half = 0; half < 2; ++half) factors[half] = shared_.factors[row_ + out_.row(2 * half)];

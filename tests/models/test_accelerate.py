@@ -171,6 +171,21 @@ def test_a_large_activation_is_recomputed_but_no_gemm_is(platform, monkeypatch, 
         fast.gradient_checkpointing_enable()
     calls, gemm_count = step(fast)
     monkeypatch.setattr("flbench._accelerate.mlps.RECOMPUTED_ELEMENTS", 1)
-    assert step(fast) == (calls + plain.config.num_hidden_layers, gemm_count)
+    # A checkpointed layer's second run then stops before the activation.
+    assert step(fast) == (2 * plain.config.num_hidden_layers, gemm_count)
+    assert calls == (1 + is_checkpointed) * plain.config.num_hidden_layers
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_checkpointing_keeps_as_little_as_eager(platform, family):
+    def kept_bytes(model):
+        saved = []
+        model.gradient_checkpointing_enable()
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            model.model(some_tokens(platform)["input_ids"], use_cache=False)
+        return sum(tensor.nbytes for tensor in saved)
+
+    plain, fast = pair(family, platform)
+    assert 0 < kept_bytes(fast) <= kept_bytes(plain)
     fast.zero_grad()
     agree(plain, fast, **some_tokens(platform))

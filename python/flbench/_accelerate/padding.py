@@ -65,7 +65,8 @@ class _Step:
         if self.is_needed is not None and mask.is_contiguous():
             rows = self.is_needed.to(mask.device)[:, None, :, None]
             if mask.shape[:-1] == rows.shape[:-1]:
-                mask &= rows
+                # A checkpoint that has saved the mask would refuse a new version of it.
+                mask.data.logical_and_(rows)
 
 
 _step: ContextVar[_Step | None] = ContextVar("flbench_step", default=None)

@@ -74,8 +74,12 @@ def _suits_kernels(value: object) -> bool:
 def _swapped_forward(swap: Swap, watched: tuple[_Watched, ...], own: Any) -> Callable[..., Any]:
     """A function that passes for the class's `own` forward wherever it is inspected: Trainer and
     generate() read its signature, and torch.jit.script its source and globals."""
+    # transformers' layers checkpoint themselves inside their forward.
+    may_checkpoint = hasattr(watched[0].owner, "gradient_checkpointing")
 
     def choose(module: nn.Module, args: Any, kwargs: Any) -> Any:
+        if may_checkpoint and module.training and module.gradient_checkpointing:
+            return type(module).forward
         if _are_intact(module, swap, watched) and not _needs_pytorchs_functions():
             for value in (*args, *kwargs.values(), *module._parameters.values()):
                 if not _suits_kernels(value):

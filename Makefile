@@ -23,9 +23,9 @@ endif
 
 FLBENCH = $(BUILD)/bin/flbench
 SUBJECT = $(OP) $(addprefix --chapter ,$(CHAPTER))
-# The inference chapters load their weights with transformers.
+# These chapters take their models from transformers.
 comma = ,
-NEEDS_MODELS = $(filter all 15 16 17 18 ch15% ch16% ch17% ch18%,$(subst $(comma), ,$(CHAPTER)))
+NEEDS_MODELS = $(filter all 15 16 17 18 20 ch15% ch16% ch17% ch18% ch20%,$(subst $(comma), ,$(CHAPTER)))
 WITH_MODELS = $(if $(NEEDS_MODELS),PYTHONPATH="$${PYTHONPATH:+$$PYTHONPATH:}$(abspath .tools/chapters)")
 TOOLS = .tools/lint
 COMPILED_TORCH = $(shell sed -n 's/^set(FLBENCH_COMPILED_TORCH \(.*\))/\1/p' cmake/torch_releases.cmake)

@@ -100,7 +100,7 @@ else
   part cold_chapters run --chapter 9,13
   part cold_python_chapters run --chapter 14
   part wall_chapters run --chapter 2,11,12,19
-  part wall_python_chapters run --chapter 4,15,16,17,18
+  part wall_python_chapters run --chapter 1,3,4,5,15,16,17,18,20
   for chapter in 6 7 8 10; do part "counters_$chapter" profile --chapter "$chapter"; done
 fi
 "$flbench" merge "$parts"/*.json -o "$output"

@@ -2,8 +2,9 @@
 """A draft guesses a few tokens, and the model verifies them all in one pass. Every token that is
 emitted is the model's own choice, so a bad draft costs time and changes nothing."""
 
+import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import flbench
@@ -22,11 +23,12 @@ class Speculation(Drafted):
 
     def setup(self) -> None:
         super().setup()
-        self.tallies: dict[flbench.Inputs, Counter[str]] = {}
+        self.tallies = defaultdict[flbench.Inputs, list[Counter[str]]](list)
 
     def generate(self, requests: Sequence[Request]) -> None:
         (request,) = requests
-        self.tally = self.tallies[self.inputs] = Counter()
+        self.tally = Counter[str]()
+        self.tallies[self.inputs].append(self.tally)
         self.keep(0)
         request.emit(*self.cache.catch_up(request.prompt))
         while request.missing:
@@ -55,9 +57,12 @@ class Speculation(Drafted):
         )
 
     def metrics(self) -> dict[str, float]:
-        """Over the prompts that were timed, once each."""
-        timed = (t for i, t in self.tallies.items() if i.seed == self.inputs.seed and not i.edit)
-        total = sum(timed, Counter[str]())
+        """Over the prompts that were timed, with the median call of each."""
+        timed = [t for i, t in self.tallies.items() if i.seed == self.inputs.seed and not i.edit]
+        total = {
+            key: sum(statistics.median(call[key] for call in calls) for calls in timed)
+            for key in ("rounds", "guessed", "accepted", "draft_ns", "verify_ns")
+        }
         return super().metrics() | {
             "speculative.rounds": total["rounds"],
             "speculative.draft_tokens": total["guessed"],

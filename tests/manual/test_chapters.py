@@ -141,6 +141,40 @@ def test_compiling_is_timed_apart(platform):
     assert results["triton"]["status"] == ("skipped" if platform == "cpu" else "ok")
 
 
+def verified(platform, chapter, **params):
+    flags = [word for pair in params.items() for word in ("--param", "{}={}".format(*pair))]
+    run = measure("--chapter", chapter, "--platform", platform, *flags, command="verify")
+    assert {result["status"] for result in run["results"]} == {"ok"}
+    return {name: result["metrics"] for name, result in by_variant(run).items()}
+
+
+def test_both_training_loops_give_the_same_losses_weights_and_checkpoint(platform):
+    loops = verified(platform, 1, width=33, batch=7, steps=10, checkpoint_every=3)
+    assert [metrics["goodput.samples"] for metrics in loops.values()] == [70, 70]
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="no THP")
+def test_each_workers_threads_are_counted(platform):
+    hosts = verified(platform, 3, table_mib=5, batches=2, workers=3)
+    assert hosts.pop("baseline")["host.threads"] % 3 == 0
+    assert [metrics["host.threads"] for metrics in hosts.values()] == [3, 3, 3]
+
+
+@pytest.mark.parametrize("batches", [1, 7])
+def test_every_pipeline_reads_every_sample_and_leaves_no_file(
+    platform, batches, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    pipelines = verified(platform, 5, batches=batches, batch=5, hidden=3)
+    assert [m["storage.files"] for m in pipelines.values()] == [5 * batches, batches, batches]
+    assert not list(tmp_path.glob("tmp*/0"))
+
+
+def test_each_step_of_the_model_swaps_more(platform):
+    steps = verified(platform, 20, heads=1, tokens=37, vocabulary=101)
+    assert [metrics["training.swapped_modules"] for metrics in steps.values()] == [0, 25, 26, 26]
+
+
 def test_chapters_run_only_when_asked_for():
     assert "ch07" not in flbench("list", "--platform", "cpu").stdout
     listed = flbench("list", "--platform", "cpu", "--chapter", "07").stdout
@@ -151,12 +185,15 @@ def test_chapters_run_only_when_asked_for():
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (("--chapter", "5"), ("no chapter '5'", "4, 6")),
+        (("--chapter", "21"), ("no chapter '21'", "19, 20")),
         (("--chapter", "7", "--shape", "100"), ("like 3000x3000",)),
         (("--chapter", "7", "--shape", "0x4"), ("from 1",)),
         (("--chapter", "7", "--shape", "9999999x9999999"), ("cannot fit",)),
         (("--chapter", "7", "--param", "problem=sort"), ("copy or transpose",)),
         (("--chapter", "7", "--dtype", "bf16"), ("no parameter 'dtype'",)),
+        (("--chapter", "1", "--param", "steps=0"), ("steps", "from 1")),
+        (("--chapter", "20", "--dtype", "f16"), ("f32 or bf16",)),
+        (("--chapter", "20", "--param", "tokens=1"), ("at least 2",)),
         (("--chapter", "4", "--param", "ranks=0"), ("ranks", "from 1")),
     ],
 )

@@ -3,6 +3,7 @@
 
 import copy
 import sys
+from types import SimpleNamespace
 
 import pytest
 import tokenizers
@@ -18,6 +19,7 @@ from chapters.ch17_prefill_decode.optimized_chunked_prefill import ChunkedPrefil
 from chapters.ch18_speculative.baseline_greedy import Greedy
 from chapters.ch18_speculative.optimized_by_prompt_lookup import PromptLookup
 from chapters.ch18_speculative.optimized_draft_model import DraftModel
+from chapters.common.inference import models
 
 CPU = torch.device("cpu")
 
@@ -156,6 +158,15 @@ def test_a_draft_in_a_folder_has_an_acceptance_rate(platform, model, draft):
     assert 0 < metrics["speculative.acceptance_rate_pct"] < 100
 
 
+def test_a_tokenizer_that_is_not_cached_is_downloaded(monkeypatch):
+    def from_pretrained(name, local_files_only=False):
+        return SimpleNamespace(vocab_size=0 if local_files_only else 50257)
+
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", from_pretrained)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url, timeout: None)
+    assert models._fetch("AutoTokenizer", models.TARGET).vocab_size == 50257
+
+
 def test_offline_the_weights_are_random_and_no_rate_is_claimed(tmp_path):
     case = (
         "--chapter",
@@ -189,7 +200,7 @@ def test_bad_models(model, tmp_path):
 @pytest.mark.slow
 def test_every_chapter_passes_the_audit(platform):
     done = flbench("audit", "--chapter", "all", "--platform", platform)
-    assert done.stdout == "benchmarks audited: 16; findings: 0\n"
+    assert done.stdout == "benchmarks audited: 20; findings: 0\n"
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ void expect_figures(int chapter, const Metrics& own, const Metrics& baseline,
 }
 
 TEST(Chapters, EachHasItsFilesAndDescribesItsFigures) {
-  EXPECT_EQ(CATALOG.chapters.size(), 16) << CATALOG.error;
+  EXPECT_EQ(CATALOG.chapters.size(), 20) << CATALOG.error;
   const Metrics none;
   for (const auto& [number, chapter] : CATALOG.chapters) {
     const auto folder = std::filesystem::path(TEST_DATA) / "../../../chapters" / chapter.name;
@@ -51,6 +51,27 @@ TEST(Chapters, NothingComesOfNothingOrOfZeros) {
     for (const Figure& figure : chapter.figures) zeros[figure.key] = 0;
     for (const auto& [key, value] : chapter.derive(zeros, zeros)) EXPECT_EQ(value, 0) << key;
   }
+}
+
+TEST(Chapters, Goodput) {
+  expect_figures(
+      1, {{TIME, 200e3}, {"goodput.useful_ms", 150}, {"goodput.samples", 1000}}, {},
+      {{"goodput.goodput_pct", 75}, {"goodput.lost_ms", 50}, {"goodput.samples_per_second", 5000}});
+}
+
+TEST(Chapters, HostTuning) {
+  expect_figures(3, {{TIME, 2000}, {"host.lookups", 1e6}, {"host.threads", 64}, {"host.cores", 8}},
+                 {}, {{"host.threads_per_core", 8}, {"host.lookups_per_second", 5e8}});
+}
+
+TEST(Chapters, InputPipeline) {
+  expect_figures(5, {{TIME, 40e3}, {"storage.read_bytes", 20e6}, {"storage.wait_ms", 10}}, {},
+                 {{"storage.achieved_gbps", 0.5}, {"storage.wait_pct", 25}});
+}
+
+TEST(Chapters, EndToEnd) {
+  expect_figures(20, {{TIME, 4000}, {"training.tokens", 4096}}, {},
+                 {{"training.tokens_per_second", 1.024e6}});
 }
 
 TEST(Chapters, Transfers) {

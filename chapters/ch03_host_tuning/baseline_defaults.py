@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Each worker starts a thread for every core, the scheduler places them, and pages are the default."""
+
+import flbench
+from chapters.ch03_host_tuning.chapter import NAME, Lookups
+
+flbench.register_benchmark(NAME, "baseline", Lookups)

@@ -5,6 +5,7 @@ import os
 import statistics
 import tempfile
 import time
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -23,7 +24,9 @@ BATCHES = 4
 def train_step(weights: Tensor, batch: Tensor) -> Tensor:
     """Updates both layers' weights in place, and returns the loss."""
     layers = [weight.detach().requires_grad_() for weight in weights]
-    loss = (torch.tanh(batch @ layers[0]) @ layers[1] - batch).square().sum() / (2 * len(batch))
+    loss: Tensor = (torch.tanh(batch @ layers[0]) @ layers[1] - batch).square().sum() / (
+        2 * len(batch)
+    )
     for weight, gradient in zip(weights, torch.autograd.grad(loss, layers), strict=True):
         weight.sub_(gradient, alpha=LEARNING_RATE)
     return loss.detach()
@@ -44,7 +47,7 @@ class Training(Program):
     def setup(self) -> None:
         self.folder = tempfile.TemporaryDirectory()
         super().setup()
-        self.path = os.path.join(self.folder.name, "checkpoint")
+        self.path = Path(self.folder.name, "checkpoint")
         draw = torch.Generator().manual_seed(0)
         size = (self.count("steps"), self.count("batch"))
         self.order = torch.randint(BATCHES * size[1], size, generator=draw)
@@ -78,16 +81,17 @@ class Training(Program):
 
     def save(self, on_host: Tensor) -> None:
         """It returns once the checkpoint would survive a crash."""
-        with open(self.path + ".new", "wb") as file:
+        fresh = self.path.with_suffix(".new")
+        with fresh.open("wb") as file:
             file.write(on_host.numpy().data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(self.path + ".new", self.path)
+        fresh.replace(self.path)
 
     def outputs(self) -> list[Tensor]:
         if not self.results:
             return []
-        saved = torch.from_file(self.path, size=self.weights.numel(), dtype=torch.float32)
+        saved = torch.from_file(str(self.path), size=self.weights.numel(), dtype=torch.float32)
         return [*self.results, self.weights, saved.view_as(self.weights).clone()]
 
     def reference(self) -> list[flbench.Expected]:

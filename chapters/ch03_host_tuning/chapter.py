@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A worker for each core sums rows of a large table in host memory, as a recommender's input does."""
+"""A worker for each core sums rows of a large table in host memory, as in a recommender."""
 
 import mmap
 import os
 import resource
 import statistics
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -90,7 +91,7 @@ class Lookups(Program):
         return [flbench.Expected(torch.stack(sums, -1).double())]
 
     def _huge_page_bytes(self) -> float:
-        with open("/proc/self/smaps") as smaps:
+        with Path("/proc/self/smaps").open() as smaps:
             is_table = False
             for name, *rest in map(str.split, smaps):
                 if not name.endswith(":"):

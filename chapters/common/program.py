@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A chapter whose call is a small program, such as a training loop, and is timed by the wall clock."""
+"""A chapter whose call is a small program, such as a training loop."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -12,8 +12,6 @@ namespace flbench::matmul {
 namespace {
 
 constexpr int TILE = 128;
-constexpr int WIDTH = TILE / 2;
-constexpr int SLABS = TILE / tile::WARPGROUP_ROWS;
 constexpr int STAGES = 3;
 constexpr int STAGE_BYTES = 2 * TILE * gpu::hopper::SWIZZLE_BYTES;
 constexpr int THREADS = 256;
@@ -53,6 +51,8 @@ class OperandLoader {
 template <class T, bool A_K_MAJOR, bool B_K_MAJOR>
 __global__ void __launch_bounds__(THREADS, 2) gemm_kernel(const __grid_constant__ Product p) {
 #if FLBENCH_GPU_MMA
+  constexpr int WIDTH = TILE / 2;
+  constexpr int SLABS = TILE / tile::WARPGROUP_ROWS;
   Tile at;
   if (!TileScheduler(p, TILE, TILE).find(p, blockIdx.x, at)) return;
   const auto a_tile = [](int step) {

@@ -28,12 +28,3 @@ install(TARGETS chapters DESTINATION lib)
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.py counters.txt passage.txt)
 flbench_ship_tree(share/flbench ${files})
-
-# plugin.py imports every variant that it finds, so a copy must not outlive its source.
-set(shipped ${PROJECT_BINARY_DIR}/share/flbench)
-file(GLOB_RECURSE copies RELATIVE ${shipped} ${shipped}/chapters/*.py)
-foreach(copy IN LISTS copies)
-  if(NOT copy IN_LIST files)
-    file(REMOVE ${shipped}/${copy})
-  endif()
-endforeach()

@@ -53,25 +53,26 @@ Sdk::Sdk(const Discovery& discovery) : compiler(environment_value(discovery.comp
   if (root.empty()) return;
   root = std::filesystem::absolute(root);
   if (compiler.empty()) compiler = root / discovery.compiler;
-  for (const std::string& folder : discovery.include_folders) {
-    if (is_folder(root / folder)) include_folders.push_back(root / folder);
-  }
-  for (const std::string& folder : discovery.library_folders) {
-    if (is_folder(root / folder)) library_folders.push_back(root / folder);
-  }
+  const auto existing = [&](const std::vector<std::string>& folders) {
+    std::vector<std::filesystem::path> found;
+    for (const std::string& folder : folders) {
+      if (is_folder(root / folder)) found.push_back(root / folder);
+    }
+    return found;
+  };
+  include_folders = existing(discovery.include_folders);
+  library_folders = existing(discovery.library_folders);
   for (const auto& [name, path] : discovery.compiler_environment)
     environment[name] = path == "." ? root : root / path;
-  const auto search_first = [&](const char* variable, const std::vector<std::string>& folders) {
-    std::vector<std::string> all;
-    for (const std::string& folder : folders) {
-      if (is_folder(root / folder)) all.push_back(root / folder);
-    }
-    if (all.empty()) return;
+  const auto search_first = [&](const char* variable,
+                                const std::vector<std::filesystem::path>& folders) {
+    if (folders.empty()) return;
+    std::vector<std::string> all(folders.begin(), folders.end());
     if (const std::string rest = environment_value(variable); !rest.empty()) all.push_back(rest);
     environment[variable] = fmt::format("{}", fmt::join(all, ":"));
   };
-  search_first("PATH", discovery.program_folders);
-  search_first("LD_LIBRARY_PATH", discovery.library_folders);
+  search_first("PATH", existing(discovery.program_folders));
+  search_first("LD_LIBRARY_PATH", library_folders);
 }
 
 }  // namespace flbench

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import flbench
 from chapters.common.counts import with_counts
+from chapters.common.program import Program
 from chapters.common.values import normal_values
 
 NAME = "ch14_compilers"
@@ -21,7 +22,8 @@ def gated_unit(gate: Tensor, up: Tensor) -> Tensor:
     return 0.5 * gate * (1 + torch.tanh(SLOPE * (gate + CUBIC * gate**3))) * up
 
 
-class GatedUnit(flbench.Benchmark):
+class GatedUnit(Program):
+    timer = "cold"
     summary = "eager PyTorch against torch.compile (optimized) and a Triton kernel"
     function: Callable[[Tensor, Tensor], Tensor]
 
@@ -34,10 +36,10 @@ class GatedUnit(flbench.Benchmark):
         return with_counts(params, elements=1 << 30)
 
     def setup(self) -> None:
-        self.elements = int(self.params["elements"])
+        super().setup()
+        self.elements = self.count("elements")
         self.nbytes = 3 * 4 * self.elements
         self.facts: dict[str, float] = {"triton.num_elements": self.elements}
-        self.references: dict[flbench.Inputs, flbench.Expected] = {}
 
     def clock_compiler(self) -> None:
         """The first call's time beyond the second's, with nothing in the compilers' caches."""
@@ -52,32 +54,19 @@ class GatedUnit(flbench.Benchmark):
                 seconds.append(time.perf_counter() - start)
         self.facts["triton.compile_ms"] = 1e3 * (seconds[0] - seconds[1])
 
-    def _draw(self) -> list[Tensor]:
+    def _drawn(self) -> list[Tensor]:
         return [normal_values(self.inputs, which, self.elements, self.device) for which in (0, 1)]
 
-    def prepare(self, inputs: flbench.Inputs) -> None:
-        self.inputs = inputs.among_few()
-        self.results: list[Tensor] = []
-        self.args = self._draw()
+    def draw(self) -> None:
+        self.args = self._drawn()
 
     def run(self) -> None:
         self.results = [self.function(*self.args)]
 
-    def outputs(self) -> list[Tensor]:
-        return self.results
-
-    def expected(self) -> list[flbench.Expected]:
-        if self.inputs not in self.references:
-            self.references = {
-                known: reference
-                for known, reference in self.references.items()
-                if known.seed == self.inputs.seed and not known.edit
-            }
-            gate, up = (values.double() for values in self._draw())
-            reference = torch.nn.functional.gelu(gate, approximate="tanh") * up
-            tolerance = 8 * torch.finfo(torch.float32).eps * (gate * up).abs()
-            self.references[self.inputs] = flbench.Expected(reference, tolerance)
-        return [self.references[self.inputs]]
+    def reference(self) -> list[flbench.Expected]:
+        gate, up = (values.double() for values in self._drawn())
+        reference = torch.nn.functional.gelu(gate, approximate="tanh") * up
+        return [flbench.Expected(reference, 8 * torch.finfo(torch.float32).eps * (gate * up).abs())]
 
     def metrics(self) -> dict[str, float]:
         return self.facts

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A chapter whose call is a small program, such as a training loop."""
+"""A chapter whose inputs are a few drawn sets, each with a reference that is worth keeping."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -78,11 +78,8 @@ struct Acc : Accumulator<SIDE> {
 
   /// Multiplies each column by its own scale.
   __device__ Acc times(float4 f) const {
-    const float scales[] = {f.x, f.y, f.z, f.w};
-    Acc acc;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) acc.values[i] = values[i] * scales[i / 4 * 2 + i % 2];
-    return acc;
+    return {{{values[0] * f.x, values[1] * f.y, values[2] * f.x, values[3] * f.y, values[4] * f.z,
+              values[5] * f.w, values[6] * f.z, values[7] * f.w}}};
   }
 
   __device__ Acc plus(const Acc& other, float scale = 1) const {

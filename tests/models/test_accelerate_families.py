@@ -6,6 +6,7 @@ import re
 import sys
 from collections import Counter
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -81,6 +82,40 @@ def test_current_families(platform, family):
         plain.config.output_router_logits = fast.config.output_router_logits = False
         options = {"max_new_tokens": 5, "do_sample": False}
         assert torch.equal(*(m.eval().generate(**prompt, **options) for m in (plain, fast)))
+
+
+@pytest.mark.slow
+def test_every_family_checkpoints_as_in_eager():
+    def step(model, inputs):
+        runs = Counter()
+        linears = [m for m in model.modules() if isinstance(m, nn.Linear)]
+        # A hook would turn off what is being tested, so the layers' own forwards are counted.
+        with patch.object(nn.Linear, "forward", autospec=True, side_effect=nn.Linear.forward) as f:
+            found = trained(model, inputs)
+        runs.update(linears.index(c.args[0]) for c in f.call_args_list if c.args[0] in linears)
+        return found, {number for number, count in runs.items() if count > 1}
+
+    checked = 0
+    for family in FAMILIES:
+        torch.manual_seed(0)
+        inputs, wanted = inputs_on("cpu"), None
+        with suppress(Exception):
+            plain = build(family)
+            fast = copy.deepcopy(plain)
+            plain.gradient_checkpointing_enable()
+            wanted, recomputed = step(plain, inputs)
+        if wanted is None:
+            continue
+        try:
+            # In the Trainer's order, in which the layers already have their swaps.
+            flbench.accelerate(fast, quiet=True).gradient_checkpointing_enable()
+            assert_alike(trained(fast, inputs), wanted)
+            assert step(fast, inputs)[1] >= recomputed
+        except Exception as error:
+            error.add_note(f"in {family}")
+            raise
+        checked += bool(recomputed)
+    assert checked > 100
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "ops_optimized/common/gpu/tile/warp_store.cuh"
+#include "ops_optimized/quantized/gpu/blockwise_scales.cuh"
 #include "ops_optimized/quantized/gpu/blockwise_tiles.cuh"
 #include "ops_optimized/quantized/gpu/schedule.cuh"
 
@@ -20,11 +21,13 @@ using namespace gpu::tile;
 using hopper::LANES;
 
 constexpr int CONSUMER_WARPS = SplitK::WARPS;
+constexpr int VECTOR = ScaleLines::VECTOR;
 constexpr int THREADS = CONSUMER_WARPS * LANES + hopper::WARPGROUP;
 
 struct Params {
   CUtensorMap a, weight, out;
   BlockwiseGemm p;
+  GemmScales scales;
   TileGrid grid;
   void* partials;  ///< For stream-K, PartialSums for each consumer warp of each block.
   int box_rows;    ///< Of a. TMA is slow to fill the rows that a short one lacks.
@@ -41,9 +44,10 @@ struct Shared {
     char weight[PARTS][BLOCK * hopper::SWIZZLE_BYTES];
   };
 
-  struct Scales {
-    float2 of_rows[GEMM_ROWS / 2];  ///< A thread's two rows, which lie 8 apart.
-    alignas(8) float of_parts[PARTS];
+  /// The aligned vectors that hold a step's scales.
+  struct alignas(16) Scales {
+    float of_rows[GEMM_ROWS + VECTOR];
+    float of_parts[PARTS][VECTOR];
   };
 
   Stage stages[STAGES];
@@ -83,31 +87,37 @@ __device__ void produce(const Params& params, Shared<WIDTH>& shared, hopper::Pip
   });
 }
 
-/// The scales may have any strides, so a second producer warp copies them by cp.async.
+/// A second producer warp, so that the first need not wait for the scales to be packed.
 template <int WIDTH>
 __device__ void produce_scales(const Params& params, Shared<WIDTH>& shared,
                                hopper::Pipeline& pipeline) {
-  constexpr int ROWS = GEMM_ROWS / LANES;
+  constexpr int PARTS = Shared<WIDTH>::PARTS, VECTOR_BYTES = gpu::PACK_BYTES;
   const BlockwiseGemm& p = params.p;
-  const int own_row = lane() / 16 * 16 + lane() % 2 * 8 + lane() % 16 / 2;
+  const ScaleLines &of_a = params.scales.of_a, &of_weight = params.scales.of_weight;
+  if (params.scales.threads > 0) gpu::grid_dependency_wait();
   each_tile(p, params.grid, [&](const Tile& tile) {
     if (tile.group == p.groups) return;
-    const float* of_part =
-        p.scales_of_column(tile.group, min(tile.column + lane() * BLOCK, p.n - 1));
-    const float* of_rows = p.a_scales + (tile.row + own_row) * p.scale_row_stride;
-#pragma unroll 1
-    for (int step = tile.piece.begin; step < tile.piece.end; ++step, pipeline.advance()) {
-      hopper::Mbarrier& full = pipeline.producer_wait();
-      auto& scales = shared.scales[pipeline.stage()];
+    const int first = tile.row - tile.row % VECTOR;
+    const int rows = min(tile.end - first, tile.row % VECTOR + GEMM_ROWS);
+    const int row_bytes = max(rows + VECTOR - 1, 0) / VECTOR * VECTOR_BYTES;
+    const float* of_parts[PARTS];
 #pragma unroll
-      for (int i = 0; i < ROWS; ++i) {
-        if (tile.row + own_row + i * LANES >= tile.end) break;
-        gpu::async_copy::start(
-            reinterpret_cast<float*>(scales.of_rows) + i * LANES + lane(),
-            of_rows + step * p.scale_block_stride + i * LANES * p.scale_row_stride);
-      }
-      if (lane() < shared.PARTS) gpu::async_copy::start(scales.of_parts + lane(), of_part + step);
-      full.arrive_after_async_copies();
+    for (int part = 0; part < PARTS; ++part) {
+      const int column = min(tile.column + part * BLOCK, p.n - 1);
+      of_parts[part] =
+          of_weight.data + (tile.group * blocks_in(p.n) + column / BLOCK) * of_weight.pitch;
+    }
+#pragma unroll 1
+    for (int step = tile.piece.begin; step < tile.piece.end; ++step) {
+      hopper::produce(pipeline, row_bytes + PARTS * VECTOR_BYTES, [&](int n, auto& full) {
+        auto& scales = shared.scales[n];
+        if (row_bytes > 0)
+          hopper::bulk_load(scales.of_rows, of_a.data + step * of_a.pitch + first, row_bytes, full);
+#pragma unroll
+        for (int part = 0; part < PARTS; ++part)
+          hopper::bulk_load(scales.of_parts[part], of_parts[part] + (step & -VECTOR), VECTOR_BYTES,
+                            full);
+      });
     }
   });
 }
@@ -132,8 +142,7 @@ class Consumer {
       Accumulator<WIDTH> acc = {};
       const int row = tile.row + warp_ * WARP_ROWS;
       if (tile.group < p_.groups) {
-        const int steps = tile.piece.end - tile.piece.begin;
-        tile.row + warp_ / 4 * WARPGROUP_ROWS < tile.end ? main_loop(acc, steps) : skip(steps);
+        tile.row + warp_ / 4 * WARPGROUP_ROWS < tile.end ? main_loop(acc, tile) : skip(tile.piece);
       }
       const bool has_rows = row < tile.end;
       if (split.blocks > 1
@@ -166,10 +175,12 @@ class Consumer {
   /// The tensor cores idle unless a warpgroup is back before the other's wgmmas end. So all but the
   /// scaling happens while its own are in flight: the wait for the next stage, the loads of its
   /// scales, the descriptors' arithmetic and the loop's branch.
-  __device__ __forceinline__ void main_loop(Accumulator<WIDTH>& acc, int left) {
-    if (left <= 0) return;
+  __device__ __forceinline__ void main_loop(Accumulator<WIDTH>& acc, const Tile& tile) {
+    int step = tile.piece.begin;
+    if (step >= tile.piece.end) return;
+    const int row = tile.row % VECTOR + warp_ * WARP_ROWS + acc.row(0);
     Accumulator<BLOCK> sum;
-    Operands now = await_stage();
+    Operands now = await_stage(row, step);
     multiply(sum, now, 0);
     const auto before_last_part = [&] {
 #pragma unroll
@@ -188,9 +199,9 @@ class Consumer {
       promote(acc, sum, now, PARTS - 1);
     };
 #pragma unroll 1
-    while (--left > 0) {
+    while (++step < tile.piece.end) {
       const int stage = before_last_part();
-      const Operands next = await_stage();
+      const Operands next = await_stage(row, step);
       finish(stage);
       now = next;
       multiply(sum, now, 0);
@@ -198,14 +209,15 @@ class Consumer {
     finish(before_last_part());
   }
 
-  __device__ __forceinline__ Operands await_stage() {
+  __device__ __forceinline__ Operands await_stage(int row, int step) {
     const int index = pipeline_.stage();
     Operands operands{first_a_ + index * STAGE_STEP, first_weight_ + index * STAGE_STEP, {}};
     pipeline_.consumer_wait();
-    const float2 of_rows = shared_.scales[index].of_rows[threadIdx.x / 4];
+    const auto& scales = shared_.scales[index];
+    const float2 of_rows = {scales.of_rows[row], scales.of_rows[row + 8]};
 #pragma unroll
     for (int part = 0; part < PARTS; ++part) {
-      const float of_part = shared_.scales[index].of_parts[part];
+      const float of_part = scales.of_parts[part][step & (VECTOR - 1)];
       operands.scales[part][0] = of_rows.x * of_part;
       operands.scales[part][1] = of_rows.y * of_part;
     }
@@ -247,8 +259,8 @@ class Consumer {
   }
 
   /// For a warpgroup whose rows lie outside the group.
-  __device__ void skip(int steps) {
-    for (int step = 0; step < steps; ++step) {
+  __device__ void skip(const Piece& piece) {
+    for (int step = piece.begin; step < piece.end; ++step) {
       pipeline_.consumer_wait();
       __syncwarp();
       pipeline_.consumer_release(pipeline_.stage());
@@ -305,7 +317,7 @@ __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x == THREADS - 1) SplitK::initialize(shared.arrivals);
   if (warp == CONSUMER_WARPS && lane() < 2) hopper::prefetch_tensor_map((&params.a)[lane()]);
   hopper::Pipeline pipeline(shared.barriers, shared.STAGES, params.grid.pair);
-  pipeline.initialize(warp, THREADS / LANES, CONSUMER_WARPS, 1 + LANES);
+  pipeline.initialize(warp, THREADS / LANES, CONSUMER_WARPS, 2);
   pipeline.publish();
   if (warp >= CONSUMER_WARPS) {
     hopper::setmaxnreg_dec<40>();
@@ -318,12 +330,6 @@ __global__ void __launch_bounds__(THREADS, 1)
   }
   pipeline.sync_before_exit();
 #endif
-}
-
-/// It runs beside the GEMM, which stays in range whatever the ends hold.
-__global__ void check_ends(const BlockwiseGemm p) {
-  gpu::launch_dependents();
-  for (int group = threadIdx.x; group < p.groups; group += blockDim.x) check_end(p, group);
 }
 
 /// In a grouped GEMM, the most that there can be.
@@ -371,6 +377,7 @@ KernelResult start(const KernelCall& call, const BlockwiseGemm& p, const Schedul
       hopper::tensor_map({p.weight, 1, p.k, p.n, p.groups, p.k, int64_t{p.n} * p.k}, BLOCK),
       stores_by_tma ? hopper::ragged_tensor_map(out, WARP_ROWS) : CUtensorMap{},
       p,
+      GemmScales(call, p),
       {WIDTH,
        pair,
        schedule.split,
@@ -381,9 +388,12 @@ KernelResult start(const KernelCall& call, const BlockwiseGemm& p, const Schedul
       schedule.allocate_partials<WIDTH>(call),
       box_rows,
       stores_by_tma};
-  if (p.ends != nullptr) {
-    const KernelResult checked = gpu::launch(call, "", check_ends, 1, 256, p);
-    if (checked.code != KernelResult::Ran) return checked;
+  if (p.ends != nullptr || params.scales.threads > 0) {
+    constexpr int PREPARING_THREADS = 256;
+    const int64_t blocks = gpu::ceil_div(params.scales.threads + 1, PREPARING_THREADS);
+    const KernelResult prepared =
+        gpu::launch(call, "", prepare_kernel, blocks, PREPARING_THREADS, p, params.scales);
+    if (prepared.code != KernelResult::Ran) return prepared;
     shape.is_dependent = true;
   }
   return gpu::launch_shaped(call, schedule.name(), blockwise_kernel<Out, WIDTH>, schedule.blocks(),

@@ -145,11 +145,11 @@ class RowSampler {
     int wanted = rule_.top_k;  // of the keys up to `high`
     int32_t high = Keys::of(largest_);
     int32_t low = wanted > 4 * threads_.count ? lowest : Keys::of(fmaxf(bound, least_));
-    for (;;) {
+    for (int readers = 0;; readers = threads_.blocks) {
       const uint32_t span = static_cast<uint32_t>(high) - static_cast<uint32_t>(low);
       const int shift = max(32 - __clz(span) - Histogram::bits(), 0);
       const float edge = Keys::value(low);
-      Histogram histogram;
+      Histogram histogram(readers);
       const uint32_t reached =
           row_.each(live_from(edge), edge, [&](const Vector& logits, int /*first*/) {
 #pragma unroll

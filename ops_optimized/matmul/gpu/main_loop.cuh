@@ -82,7 +82,7 @@ struct StageLoads {
 
 /// Every thread calls it once, before it uses the pipeline or touches global memory.
 __device__ inline void start_after_setup(const hopper::Pipeline& pipeline) {
-  pipeline.publish();
+  pipeline.publish_unaligned();
   gpu::grid_dependency_wait();
   gpu::launch_dependents();
 }

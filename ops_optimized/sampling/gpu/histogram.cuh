@@ -20,8 +20,12 @@ class Histogram {
   /// The base-2 logarithm of the number of bins, which is four for each thread of a block.
   __device__ static int bits() { return 33 - __clz(blockDim.x); }
 
-  /// A reduction among the row's threads must lie between one histogram's use and the next's.
-  __device__ Histogram() {
+  /// `readers` is the number of blocks that read the one before, or 0 for the first. A reduction
+  /// among the row's threads must lie between the two.
+  __device__ explicit Histogram([[maybe_unused]] int readers) {
+    if constexpr (gpu::cluster::IS_COMPILED) {
+      if (readers > 1) gpu::cluster::sync();
+    }
     bins()[threadIdx.x] = {0, 0, 0, 0};
     __syncthreads();
   }

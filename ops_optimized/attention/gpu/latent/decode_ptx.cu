@@ -207,8 +207,9 @@ class Consumer {
 
  private:
   static constexpr int HALF = VALUE_WIDTH / 2;
-  /// Named barriers: the second warpgroup has finished with what it was handed, and has more.
-  enum { TAKEN = 1, HANDED };
+
+  /// The warpgroups meet twice in a hand-over: before the first one writes, and after.
+  __device__ static void meet() { hopper::unaligned_barrier_sync(1, 2 * WARPGROUP); }
 
   __device__ int own_row(int half) const { return first_row(params_) + row_ + out_.row(2 * half); }
 
@@ -220,17 +221,17 @@ class Consumer {
 
   template <class Write>
   __device__ void hand_over(const float (&factors)[2], Write write) {
-    hopper::named_barrier_sync(TAKEN, 2 * WARPGROUP);
+    meet();
     write();
     if (lane() % 4 < 2)
       shared_.factors[row_ + out_.row(lane() % 4 * 2)] = lane() % 4 == 0 ? factors[0] : factors[1];
     hopper::fence_proxy_async();
-    hopper::named_barrier_arrive(HANDED, 2 * WARPGROUP);
+    meet();
   }
 
   __device__ void take_over(float (&factors)[2]) {
-    hopper::named_barrier_arrive(TAKEN, 2 * WARPGROUP);
-    hopper::named_barrier_sync(HANDED, 2 * WARPGROUP);
+    meet();
+    meet();
 #pragma unroll
     for (int half = 0; half < 2; ++half) factors[half] = shared_.factors[row_ + out_.row(2 * half)];
   }

@@ -101,6 +101,11 @@ class Pipeline {
 
   __device__ void publish() const { blocks_ > 1 ? cluster_sync() : __syncthreads(); }
 
+  /// The same, for warps that call it at different places in the code.
+  __device__ void publish_unaligned() const {
+    blocks_ > 1 ? cluster_sync() : unaligned_barrier_sync(0, blockDim.x);
+  }
+
   __device__ int stage() const { return stage_; }
   __device__ int parity() const { return parity_; }
 

@@ -23,7 +23,13 @@ struct Lanes {
   FLBENCH_INLINE V load(const T* source) const {
     return count == V::SIZE ? cpu::load(source) : gather(source, 1);
   }
-  FLBENCH_INLINE static void prefetch(const T* source) { __builtin_prefetch(source); }
+  FLBENCH_INLINE static int stage(bool /*is_second*/) { return 0; }
+  FLBENCH_INLINE static void request(int /*stage*/, int /*slot*/, const T* source) {
+    __builtin_prefetch(source);
+  }
+  FLBENCH_INLINE static void commit() {}
+  FLBENCH_INLINE static void await() {}
+  FLBENCH_INLINE V take(int /*stage*/, int /*slot*/, const T* source) const { return load(source); }
   FLBENCH_INLINE static V widen(const Raw& raw) { return raw; }
   V gather(const T* source, int stride) const { return cpu::load_some(source, count, stride, 0); }
   FLBENCH_INLINE void store(const V& v, T* target) const {
@@ -32,9 +38,6 @@ struct Lanes {
   template <int WIDTH>
   void load_taps(const T* source, V (&taps)[WIDTH]) const {
     for (int tap = 0; tap < WIDTH; ++tap) taps[tap] = gather(source + tap, WIDTH);
-  }
-  void store_f32(const V& v, float* target) const {
-    cpu::store_some(cpu::relaned<T, float>(v), target, count);
   }
   FLBENCH_INLINE static V fma(const V& a, const V& b, const V& c) { return Math::fma(a, b, c); }
   FLBENCH_INLINE static V silu(const V& x) {
@@ -69,14 +72,19 @@ KernelResult start(const KernelCall& call, const Convolution<T>& c) {
   in_parallel(runs * strips, std::min(RUN, c.rows) * Floats::SIZE, [&](int64_t i) {
     const int64_t run = i / strips;
     const int64_t channel = i % strips * Floats::SIZE;
-    Strip<T, Lanes<T>, WIDTH, BACKWARD> strip(c, channel,
-                                              {std::min(Floats::SIZE, c.channels - channel)});
+    const int64_t count = std::min(Floats::SIZE, c.channels - channel);
+    Strip<T, Lanes<T>, WIDTH, BACKWARD> strip(c, channel, {count});
     strip.run(run * RUN, std::min((run + 1) * RUN, c.rows));
-    if (BACKWARD) strip.store_sums(partial + run * sums);
+    for (int tap = 0; BACKWARD && tap <= WIDTH; ++tap) {
+      cpu::store_some(cpu::relaned<T, float>(strip.sum(tap)),
+                      partial + run * sums + tap * c.channels + channel, count);
+    }
   });
-  if (BACKWARD)
-    in_parallel(sums, runs,
-                [&](int64_t i) { store_weight_gradient(c, i, sum_of_runs(c, partial, runs, i)); });
+  in_parallel(BACKWARD ? sums : 0, runs, [&](int64_t i) {
+    float sum = 0;
+    for (int64_t run = 0; run < runs; ++run) sum += partial[run * sums + i];
+    if (T* target = weight_gradient(c, i / c.channels, i % c.channels)) *target = T(sum);
+  });
   if (c.final_state != nullptr || c.dstate != nullptr || c.dfinal != nullptr) {
     const auto slope = [](float x) { return Math::first(Lanes<T>::silu_backward(1, x)); };
     in_parallel(c.sequences * c.channels, WIDTH,

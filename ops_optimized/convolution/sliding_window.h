@@ -6,11 +6,11 @@
 // `Lanes` is the device's access to those channels:
 //   V, Raw                      a value for each channel, and the same as it is loaded
 //   load, widen, store          neighbouring elements
-//   prefetch                    the same elements, into a cache
+//   request, commit, await      start the loads of a group of rows, and wait for the group before
+//   stage, take                 one of two places for a group of x and dy, and a row that has come
 //   gather                      elements that lie a stride apart
 //   load_taps                   each channel's weights, as a value for each tap
 //   store_taps                  the reverse, for write_final_state() and step() alone
-//   store_f32                   for the weights' partial gradients
 //   fma, silu, silu_backward    the arithmetic
 #pragma once
 
@@ -20,6 +20,8 @@
 namespace flbench::convolution {
 
 constexpr int MAX_WIDTH = 4;
+/// The rows that are requested together, one group ahead of the arithmetic.
+constexpr int GROUP = 4;
 
 /// Calls `body(std::integral_constant<int, width>{})`.
 template <int WIDTH = MAX_WIDTH, class Body>
@@ -32,6 +34,9 @@ KernelResult dispatch_width(int64_t width, Body body) {
 template <class T, class Lanes, int WIDTH, bool BACKWARD>
 class Strip {
  public:
+  using V = typename Lanes::V;
+  using Raw = typename Lanes::Raw;
+
   FLBENCH_INLINE Strip(const Convolution<T>& c, int64_t channel, Lanes lanes)
       : c_(c), channel_(channel), lanes_(lanes) {
     lanes.load_taps(c.weight + channel * WIDTH, weights_);
@@ -52,10 +57,25 @@ class Strip {
     }
   }
 
-  /// As [WIDTH + 1, channels]: the gradients of the taps, and then of the bias.
-  FLBENCH_INLINE void store_sums(float* target) const {
-    each<WIDTH + 1>([&](int tap) { lanes_.store_f32(sums_[tap], target + at(tap)); });
+  /// The forward of rows that are already loaded, after the WIDTH - 1 before them.
+  template <int LOADED>
+  FLBENCH_INLINE void run(int64_t first, const Raw (&xs)[LOADED]) {
+    constexpr int ROWS = LOADED - (WIDTH - 1);
+    const Sequence s = c_.sequence_of(first);
+    if (s.index == c_.sequences || s.end < first + ROWS) return run(first, first + ROWS);
+    each<WIDTH - 1>([&](int i) { window_[i + 1] = lanes_.widen(xs[i]); });
+    if (first - (WIDTH - 1) < s.begin) start_window(s, first);
+    const auto write = [&](auto activation) {
+      each<ROWS>([&](int i) {
+        lanes_.store(activation(filter(xs[i + WIDTH - 1])), c_.out + at(first) + i * c_.channels);
+      });
+    };
+    c_.has_silu ? write([](const V& x) { return Lanes::silu(x); })
+                : write([](const V& x) { return x; });
   }
+
+  /// A tap's gradient over the rows so far. After the last tap comes the bias.
+  FLBENCH_INLINE const V& sum(int tap) const { return sums_[tap]; }
 
   FLBENCH_INLINE void write_final_state(const Sequence& s) const {
     V inputs[WIDTH];
@@ -78,24 +98,16 @@ class Strip {
   }
 
  private:
-  using V = typename Lanes::V;
-  /// The rows that are loaded together, one group ahead of the arithmetic.
-  static constexpr int GROUP = 4;
   /// A row of dx is whole once the last result that read that row has been passed.
   static constexpr int LAG = BACKWARD ? WIDTH - 1 : 0;
 
-  struct Loaded {
-    typename Lanes::Raw x[GROUP], dy[BACKWARD ? GROUP : 1];
-  };
-
   /// How far a run has come. It writes `count` rows, and reads `readable`.
   struct Cursor {
-    /// Whether this group and the next are whole.
-    FLBENCH_INLINE bool is_interior() const { return done + 2 * GROUP <= readable; }
+    FLBENCH_INLINE bool is_interior() const { return done + GROUP <= count; }
 
-    int64_t element;
+    const T *x, *dy;  ///< The next row to request.
+    T* out;           ///< The next to write, which is LAG rows behind.
     int done, count, readable;
-    Loaded next;
   };
 
   /// Unrolled, so that the arrays stay in registers.
@@ -115,21 +127,18 @@ class Strip {
     return lanes_.gather(c_.state + c_.in_state(s, channel_) + WIDTH + row - s.begin, WIDTH);
   }
 
-  /// Loads the first `count` rows of a group, from the element `first`.
-  FLBENCH_INLINE void load(Loaded& into, int64_t first, int count) const {
+  /// The readable rows of the group that starts at `step`.
+  FLBENCH_INLINE void request(Cursor& cursor, int step) const {
+    const auto stage = Lanes::stage((step & GROUP) != 0);
     each<GROUP>([&](int i) {
-      if (i >= count) return;
-      into.x[i] = lanes_.load(c_.x + first + i * c_.channels);
-      if constexpr (BACKWARD) into.dy[i] = lanes_.load(c_.dy + first + i * c_.channels);
+      if (step + i < cursor.readable) {
+        lanes_.request(stage, i, cursor.x);
+        if constexpr (BACKWARD) lanes_.request(stage, GROUP + i, cursor.dy);
+      }
+      cursor.x += c_.channels;
+      if constexpr (BACKWARD) cursor.dy += c_.channels;
     });
-  }
-
-  /// The backward has too few threads, and no spare register, to keep more loads in flight.
-  FLBENCH_INLINE void prefetch(int64_t first) const {
-    each<GROUP>([&](int i) {
-      Lanes::prefetch(c_.x + first + i * c_.channels);
-      Lanes::prefetch(c_.dy + first + i * c_.channels);
-    });
+    Lanes::commit();
   }
 
   FLBENCH_INLINE void start_window(const Sequence& s, int64_t first) {
@@ -144,12 +153,26 @@ class Strip {
     });
   }
 
+  /// Moves the window on by a row. Returns what goes into the activation.
+  FLBENCH_INLINE V filter(const Raw& x) {
+    each<WIDTH - 1>([&](int tap) { window_[tap] = window_[tap + 1]; });
+    window_[WIDTH - 1] = lanes_.widen(x);
+    V inner = bias_;
+    each<WIDTH>([&](int tap) { inner = Lanes::fma(weights_[tap], window_[tap], inner); });
+    return inner;
+  }
+
   /// Writes `count` rows of one sequence.
   FLBENCH_INLINE void slide(const Sequence& s, int64_t first, int count) {
     const int readable =
         s.end - first < count + LAG ? static_cast<int>(s.end - first) : count + LAG;
-    Cursor cursor{at(first), 0, count, readable, {}};
-    load(cursor.next, cursor.element, readable);
+    Cursor cursor{c_.x + at(first),
+                  BACKWARD ? c_.dy + at(first) : nullptr,
+                  c_.out + at(first - LAG),
+                  0,
+                  count,
+                  readable};
+    request(cursor, 0);
     start_window(s, first);
     while (cursor.done < count + LAG) {
       advance<false>(cursor, c_.has_silu);
@@ -161,20 +184,23 @@ class Strip {
   /// Takes one group of rows. In the interior of a run that needs no test, and so no branch.
   template <bool IS_INTERIOR>
   FLBENCH_INLINE void advance(Cursor& cursor, bool has_silu) {
-    const Loaded loaded = cursor.next;
-    load(cursor.next, cursor.element + GROUP * c_.channels,
-         IS_INTERIOR ? GROUP : cursor.readable - cursor.done - GROUP);
-    if (BACKWARD && IS_INTERIOR && cursor.done + 3 * GROUP <= cursor.readable)
-      prefetch(cursor.element + 2 * GROUP * c_.channels);
+    request(cursor, cursor.done + GROUP);
+    Lanes::await();
+    const auto stage = Lanes::stage((cursor.done & GROUP) != 0);
+    Raw xs[GROUP] = {}, dys[GROUP] = {};
+    each<GROUP>([&](int i) {
+      if (!IS_INTERIOR && cursor.done + i >= cursor.readable) return;
+      const int64_t back = (2 * GROUP - i) * c_.channels;
+      xs[i] = lanes_.take(stage, i, cursor.x - back);
+      if constexpr (BACKWARD) dys[i] = lanes_.take(stage, GROUP + i, cursor.dy - back);
+    });
     each<GROUP>([&](int i) {
       const int step = cursor.done + i;
-      T* target = c_.out + (cursor.element + (i - LAG) * c_.channels);
-      each<WIDTH - 1>([&](int tap) { window_[tap] = window_[tap + 1]; });
-      window_[WIDTH - 1] = lanes_.widen(loaded.x[i]);
-      V inner = bias_;
-      each<WIDTH>([&](int tap) { inner = Lanes::fma(weights_[tap], window_[tap], inner); });
+      T* target = cursor.out;
+      cursor.out += c_.channels;
+      const V inner = filter(xs[i]);
       if constexpr (BACKWARD) {
-        const V dy = lanes_.widen(loaded.dy[i]);
+        const V dy = lanes_.widen(dys[i]);
         const V gradient = !IS_INTERIOR && step >= cursor.readable ? V(0)
                            : has_silu                              ? Lanes::silu_backward(dy, inner)
                                                                    : dy;
@@ -194,7 +220,6 @@ class Strip {
       }
     });
     cursor.done += GROUP;
-    cursor.element += GROUP * c_.channels;
   }
 
   const Convolution<T>& c_;
@@ -218,27 +243,11 @@ FLBENCH_INLINE void finish_sequence(const Convolution<T>& c, int64_t index, int6
   }
 }
 
-/// Sums what every `step`th run from `first` stored, for element `i` of [width + 1, channels].
+/// Where the total of Strip::sum() goes, or null.
 template <class T>
-FLBENCH_INLINE float sum_of_runs(const Convolution<T>& c, const float* partial, int64_t runs,
-                                 int64_t i, int64_t first = 0, int64_t step = 1) {
-  constexpr int IN_FLIGHT = 16;
-  const int64_t stride = (c.width + 1) * c.channels;
-  float sum = 0;
-  for (; first < runs; first += IN_FLIGHT * step) {
-    float parts[IN_FLIGHT];
-    for (int n = 0; n < IN_FLIGHT; ++n)
-      parts[n] = first + n * step < runs ? partial[(first + n * step) * stride + i] : 0;
-    for (const float part : parts) sum += part;
-  }
-  return sum;
-}
-
-template <class T>
-FLBENCH_INLINE void store_weight_gradient(const Convolution<T>& c, int64_t i, float sum) {
-  const int64_t tap = i / c.channels;
-  if (tap < c.width) c.dweight[i % c.channels * c.width + tap] = T(sum);
-  if (tap == c.width && c.dbias != nullptr) c.dbias[i % c.channels] = T(sum);
+FLBENCH_INLINE T* weight_gradient(const Convolution<T>& c, int64_t tap, int64_t channel) {
+  if (tap < c.width) return c.dweight + channel * c.width + tap;
+  return c.dbias == nullptr ? nullptr : c.dbias + channel;
 }
 
 }  // namespace flbench::convolution

@@ -20,18 +20,20 @@ __host__ __device__ int misalignment(const T* data) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(data) % PACK_BYTES / sizeof(T));
 }
 
-/// `N` elements, a single one or PACK_SIZE of them, kept as raw words. An array of 16-bit values
-/// would take a register for each.
+/// `N` elements, kept as raw words. An array of 16-bit values would take a register for each. It is
+/// a single element, or fills 8 or 16 bytes.
 template <class T, int N>
 class Pack {
  public:
-  static_assert(N == 1 || N == PACK_SIZE<T>);
+  static_assert(N == 1 || N == PACK_SIZE<T> || 2 * N == PACK_SIZE<T>);
 
   template <class Hint = NoHint>
   __device__ static Pack load(const T* source, Hint hint = {}) {
     Pack pack;
     if constexpr (N == 1) {
       pack.words_[0] = __ldg(reinterpret_cast<const Bits*>(source));
+    } else if constexpr (WORDS == 2) {
+      pack = cast<Pack>(__ldg(reinterpret_cast<const uint2*>(source)));
     } else {
       const uint4 words = hint.load(reinterpret_cast<const uint4*>(source));
       memcpy(pack.words_, &words, sizeof(words));
@@ -39,8 +41,9 @@ class Pack {
     return pack;
   }
 
-  __device__ static Pack load_shared(const uint4* source) {
-    const uint4 words = *source;
+  template <class Words>
+  __device__ static Pack load_shared(const Words* source) {
+    const Words words = *source;
     return cast<Pack>(words);
   }
 
@@ -76,6 +79,8 @@ class Pack {
   __device__ void assign_to(T* target) const {
     if constexpr (N == 1) {
       *target = element(0);
+    } else if constexpr (WORDS == 2) {
+      *reinterpret_cast<uint2*>(target) = {words_[0], words_[1]};
     } else {
       *reinterpret_cast<uint4*>(target) = {words_[0], words_[1], words_[2], words_[3]};
     }
@@ -85,7 +90,9 @@ class Pack {
   /// assignment with that, and so split it up.
   __device__ void store(T* target) const {
 #if FLBENCH_GPU_PTX
-    if constexpr (N > 1) {
+    if constexpr (WORDS == 2) {
+      __stwb(reinterpret_cast<uint2*>(target), {words_[0], words_[1]});
+    } else if constexpr (N > 1) {
       __stwb(reinterpret_cast<uint4*>(target), {words_[0], words_[1], words_[2], words_[3]});
     } else
 #endif

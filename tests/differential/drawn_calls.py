@@ -90,7 +90,8 @@ def _softmax(d, name):
         options["dtype"] = torch.float32
 
     def theirs(x, dim, dtype=None):
-        return getattr(F, name)(x, dim, dtype=None if x.dtype == torch.float64 else dtype)
+        # On a GPU, PyTorch's own `dtype` gives an f32 result an f16 tangent.
+        return getattr(F, name)(x if x.dtype == torch.float64 else x.to(dtype or x.dtype), dim)
 
     return Call(getattr(ops, name), theirs, [x], options, keeps_layout=True)
 

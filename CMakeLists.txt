@@ -57,4 +57,9 @@ add_subdirectory(support)
 
 if(FLBENCH_BUILD_TESTS)
   add_subdirectory(tests EXCLUDE_FROM_ALL)
+  # CMake ignores an excluded folder's own rules.
+  get_property(targets GLOBAL PROPERTY FLBENCH_INSTALLED_FOR_TESTS)
+  install(TARGETS ${targets}
+    RUNTIME DESTINATION bin COMPONENT tests EXCLUDE_FROM_ALL
+    LIBRARY DESTINATION lib COMPONENT tests EXCLUDE_FROM_ALL)
 endif()

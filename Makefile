@@ -34,8 +34,8 @@ PYTEST_PATH = .tools/test:$(abspath .tools/ray)
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_SOURCES = $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 
-.PHONY: all subject configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all test-torch check format audit-warmup \
-	test-cov coverage install wheel clean help
+.PHONY: all subject configure models tables test-build lint-tools bench verify doctor validate portable profile test test-all test-card test-torch check format audit-warmup \
+	test-cov coverage other-cards install install-tests wheel clean help
 .NOTPARALLEL:
 
 all: configure ## Set up and build
@@ -71,13 +71,15 @@ else
 	$(PYTEST) -m 'not slow' $(ARGS)
 endif
 
-test-all: test ## The same, then the long sweeps, then test-torch
-	@! grep -q '^build flbench_portable:' "$(BUILD)/build.ninja" || $(MAKE) portable
+test-all: other-cards test ## The same, then the long sweeps, then test-torch
 	@scripts/setup.sh group ray "$(PYTHON)"
 	$(PYTEST) -m slow $(ARGS)
 ifeq ($(ARGS)$(SDK_PLATFORM),)
 	$(MAKE) test-torch
 endif
+
+test-card: other-cards ## Run every GPU test, or one shard of them: make test-card [SHARD=cases]
+	FLBENCH_PREFIX="$(abspath $(BUILD))" PYTHONPATH=.tools/test PYTHON="$(PYTHON)" scripts/test_card.sh $(SHARD)
 
 test-torch: ## Test against the newest PyTorch, and compile against older ones
 	scripts/other_torch.sh newest test
@@ -120,6 +122,9 @@ coverage: ## Report the coverage of the last test-cov, running it if there is no
 install: all ## Copy a relocatable tree: make install PREFIX=/opt/flbench
 	cmake --install "$(BUILD)" --strip --prefix "$(or $(PREFIX),$(error give PREFIX))"
 
+install-tests: install other-cards ## The same, with what scripts/test_card.sh needs
+	cmake --install "$(BUILD)" --strip --prefix "$(PREFIX)" --component tests
+
 wheel: all ## Pack the build as a wheel, in dist/
 	scripts/pack_wheel.sh "$(PYTHON)" "$(BUILD)" dist
 
@@ -127,7 +132,7 @@ clean: ## Remove the builds; runs/ and .venv stay
 	rm -rf build build-cov build-torch-* $(addprefix build-,$(SDK_PLATFORM))
 
 help: ## Show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-14s%s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s%s\n", $$1, $$2}' Makefile
 
 configure:
 ifneq ($(SDK_PLATFORM),)
@@ -146,6 +151,11 @@ endif
 test-build: all
 	@scripts/setup.sh group test "$(PYTHON)"
 	@cmake --build "$(BUILD)" -j $(JOBS) --target flbench_tests
+
+# The stand-ins for other cards, which need nvcc.
+other-cards: test-build
+	@! grep -q '^build flbench_other_cards:' "$(BUILD)/build.ninja" || \
+	  cmake --build "$(BUILD)" -j $(JOBS) --target flbench_other_cards
 
 models:
 ifneq ($(NEEDS_MODELS),)

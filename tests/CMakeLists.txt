@@ -1,4 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
+
+# What the GPU tests need beyond the product, for `make install-tests`.
+function(flbench_install_for_tests)
+  set_property(GLOBAL APPEND PROPERTY FLBENCH_INSTALLED_FOR_TESTS ${ARGN})
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(flbench_unit_tests ${sources})
 target_link_libraries(flbench_unit_tests PRIVATE flbench_runner GTest::gtest_main)
@@ -17,8 +23,10 @@ if(FLBENCH_WITH_TORCH)
     cmake_path(GET source STEM name)
     flbench_plugin(gallery_${name} ${source})
     add_dependencies(flbench_tests gallery_${name})
+    flbench_install_for_tests(gallery_${name})
   endforeach()
   add_dependencies(flbench_tests example_kernel example_benchmark)
+  flbench_install_for_tests(example_kernel example_benchmark)
   add_subdirectory(emulator)
   if(CMAKE_CUDA_COMPILER_LOADED)
     file(GLOB sources CONFIGURE_DEPENDS hopper/*.cu)
@@ -27,9 +35,7 @@ if(FLBENCH_WITH_TORCH)
     target_link_libraries(flbench_hopper_tests PRIVATE
       flbench_options flbench_kernel_header GTest::gtest_main)
     add_dependencies(flbench_tests flbench_hopper_tests)
-  endif()
-  # Without a card, `make test-all` builds it, to show that nvcc takes it.
-  if(TARGET flbench_portable AND FLBENCH_HAS_CARD)
-    add_dependencies(flbench_tests flbench_portable)
+    flbench_install_for_tests(flbench_hopper_tests)
+    add_subdirectory(cards)
   endif()
 endif()

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -74,7 +75,10 @@ print(*(c.variant for c in flbench.kernel_counts() if c.op in ("gelu", "softmax_
         FLAGOS_BACKEND_CONFIG=str(FILES / "routes.conf"),
         FLAGOS_TUNING_TABLE=str(FILES / "tuning.json"),
     )
-    assert (done.stdout.split(), done.stderr) == (["optimized", "baseline"], "")
+    assert done.stdout.split() == ["optimized", "baseline"]
+    # The entry was tuned with PyTorch 2.11, so on its card any other release calls it stale.
+    may_be_stale = not metadata.version("torch").startswith("2.11.")
+    assert done.stderr == "" or (may_be_stale and "are stale" in done.stderr)
 
 
 def test_manifest_passes_the_doctor():

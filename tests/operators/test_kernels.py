@@ -11,7 +11,6 @@ from helpers import PREFIX, execute, measure, operator_names, slow
 ISA_NAMES = {"DEFAULT": "portable", "AVX2": "avx2", "AVX512": "avx512"}
 OPERATORS = len(operator_names())
 FORWARD_ONLY = 17
-NEED_HOPPER = {"blockwise_scaled_mm", "linear_w4a16", "mla_decode_attention"}
 
 
 def verify(*args, **options):
@@ -21,22 +20,16 @@ def verify(*args, **options):
 
 
 @pytest.mark.parametrize(
-    ("platform", "dtypes", "variants"),
+    ("dtypes", "variants"),
     [
-        pytest.param("cpu", "f32", "optimized", marks=pytest.mark.first),
-        pytest.param("cpu", "f32", "baseline", marks=pytest.mark.slow),
-        pytest.param("cpu", "bf16", "baseline,optimized", marks=pytest.mark.slow),
-        pytest.param("cpu", "f16", "baseline,optimized", marks=pytest.mark.slow),
-        pytest.param("cuda", "f32,f16,bf16", "baseline,optimized", marks=pytest.mark.gpu),
+        pytest.param("f32", "optimized", marks=pytest.mark.first),
+        pytest.param("f32", "baseline", marks=pytest.mark.slow),
+        pytest.param("bf16", "baseline,optimized", marks=pytest.mark.slow),
+        pytest.param("f16", "baseline,optimized", marks=pytest.mark.slow),
     ],
 )
-def test_every_case(platform, dtypes, variants):
-    case = ("--platform", platform, "--dtype", dtypes, "--variant", variants)
-    results = measure(*case, command="verify")["results"]
-    for r in (r for r in results if r["status"] != "ok"):
-        assert (platform, r["status"], r["variant"]) == ("cuda", "skipped", "optimized")
-        assert r["benchmark"] in NEED_HOPPER
-        assert r["params"]["dtype"] == "f32" or torch.cuda.get_device_capability() != (9, 0)
+def test_every_case_on_the_cpu(dtypes, variants):
+    results = verify("--platform", "cpu", "--dtype", dtypes, "--variant", variants)["results"]
     kinds = {
         (r["benchmark"], r["variant"], r["params"]["dtype"], r["params"]["pass"]) for r in results
     }

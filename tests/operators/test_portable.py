@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The portable form of the GPU kernels, forced on whatever card is here, and capabilities."""
+"""Capabilities that are hidden from the kernels."""
 
 import pytest
 
-from helpers import PREFIX, SMALL, assert_refused, flbench, measure
+from helpers import SMALL, assert_refused, flbench, measure
 
 WITHOUT_HOPPER = {"FLAGOS_DISABLE_CAPABILITIES": "tma,cluster,ptx"}
 
@@ -11,14 +11,6 @@ WITHOUT_HOPPER = {"FLAGOS_DISABLE_CAPABILITIES": "tma,cluster,ptx"}
 def kernels_of(run):
     assert {result["status"] for result in run["results"]} == {"ok"}
     return {result["kernel"] for result in run["results"]}
-
-
-@pytest.mark.gpu
-def test_every_case_without_ptx():
-    library = ("--kernel", PREFIX / "lib/portable.so", "--variant", "portable")
-    kernels = kernels_of(measure("--platform", "cuda", *library, command="verify"))
-    assert "rows_streamed" in kernels
-    assert not any("cluster" in kernel for kernel in kernels)
 
 
 @pytest.mark.gpu

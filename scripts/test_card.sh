@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: Apache-2.0
+# Runs every GPU test, in shards. It builds nothing, so it also works offline.
+#
+#   FLBENCH_PREFIX=TREE scripts/test_card.sh [SHARD...] [PYTEST_OPTION...]
+#
+# TREE is from `make install-tests`. PYTHON needs PyTorch and pyproject.toml's test group. WORKERS
+# tests run at once: by default one for each core, but at most one for each 10 GiB of the card.
+set -euo pipefail
+tree=$(realpath "${FLBENCH_PREFIX:?give the tree that make install-tests wrote}")
+python=${PYTHON:-python3}
+cd "$(dirname "$0")/.."
+
+stop() { echo "flbench: $*" >&2 && exit 2; }
+
+all=(cases sanitizers operators harness timers)
+shards=()
+for word in "$@"; do
+  [[ $word == -* ]] && break
+  [[ " ${all[*]} " == *" $word "* ]] || stop "there is no shard '$word'; use some of: ${all[*]}"
+  shards+=("$word")
+  shift
+done
+((${#shards[@]})) || shards=("${all[@]}")
+
+# Each of these would otherwise skip tests, and the card would pass without them.
+[[ -f $tree/lib/sm_80.so ]] || stop "$tree lacks the tests' libraries; write it with make install-tests"
+"$tree/bin/flbench" list --platform cuda >/dev/null
+[[ " ${shards[*]} " != *" sanitizers "* ]] || command -v compute-sanitizer >/dev/null ||
+  stop "compute-sanitizer is not on the PATH; add the CUDA Toolkit's bin folder"
+
+workers=${WORKERS:-$("$python" -c 'import os, torch
+print(max(1, min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[1] // (10 << 30))))')}
+failed=()
+for shard in "${shards[@]}"; do
+  together=(-m 'gpu and not alone' -n "$workers" --dist worksteal)
+  case $shard in
+    cases) tests=("${together[@]}" tests/cards/test_every_case.py) ;;
+    sanitizers) tests=("${together[@]}" tests/cards/test_sanitizer.py) ;;
+    operators) tests=("${together[@]}" tests/operators tests/differential) ;;
+    harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential}) ;;
+    timers) tests=(-m 'gpu and alone') ;;
+  esac
+  echo "== $shard, $SECONDS s after the start"
+  # Idle OpenMP threads would otherwise spin on the cores that the other tests need.
+  OMP_WAIT_POLICY=passive FLBENCH_PREFIX=$tree "$python" -m pytest -q "${tests[@]}" "$@" ||
+    failed+=("$shard")
+done
+((${#failed[@]} == 0)) || { echo "flbench: these shards failed: ${failed[*]}" >&2 && exit 1; }

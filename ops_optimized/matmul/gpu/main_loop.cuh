@@ -171,7 +171,8 @@ class MainLoop {
       : loads_(loads), stages_(stages), pipeline_(pipeline) {}
 
   /// Multiplies `steps` k-tiles, from the left operand's line `row`. While the tensor cores are
-  /// busy with the first of them, it has `store` write the previous tile's results.
+  /// busy with the first of them, it has `store` write the previous tile's results. A warpgroup
+  /// must run each wgmma at one place in the code, so its warps must have as many columns pending.
   template <class Store = NothingToStore>
   __device__ __forceinline__ void consume(Accumulator (&acc)[1], int row, int width, int steps,
                                           Store&& store = {}) {

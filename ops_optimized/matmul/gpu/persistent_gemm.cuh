@@ -128,7 +128,13 @@ class Consumer {
       } else {
         loop.consume(acc, group_row, width, steps);
       }
-      if (fragments.is_empty() || !fix_up(acc[0], work.piece, width)) continue;
+      if (fragments.is_empty()) {
+        // The warp stores no rows, but in as many steps as the rest of its warpgroup.
+        if (DEFERS && work.piece.end >= grid_.schedule.steps)
+          store.aim(static_cast<Out*>(p_.out), 0, fragments.columns());
+        continue;
+      }
+      if (!fix_up(acc[0], work.piece, width)) continue;
       if (is_gated()) move_up_to_second_half(acc[0], width);
       epilogue_.finish(acc[0], fragments, at);
       if (!DEFERS && sizeof(Out) == 2) store.flush();

@@ -54,6 +54,7 @@ struct Shared {
   typename WarpStore<PARTS>::Storage stores[CONSUMER_WARPS];
   Scales scales[STAGES];
   hopper::Pipeline::Barriers barriers[STAGES];
+  hopper::Mbarrier scales_read[STAGES];  ///< Each consumer thread arrives, after its own loads.
   hopper::Mbarrier arrivals[CONSUMER_WARPS];
 };
 
@@ -109,6 +110,7 @@ __device__ void produce_scales(const Params& params, Shared<WIDTH>& shared,
     }
 #pragma unroll 1
     for (int step = tile.piece.begin; step < tile.piece.end; ++step) {
+      shared.scales_read[pipeline.stage()].wait(pipeline.parity() ^ 1);
       hopper::produce(pipeline, row_bytes + PARTS * VECTOR_BYTES, [&](int n, auto& full) {
         auto& scales = shared.scales[n];
         if (row_bytes > 0)
@@ -221,8 +223,7 @@ class Consumer {
       operands.scales[part][0] = of_rows.x * of_part;
       operands.scales[part][1] = of_rows.y * of_part;
     }
-    // One lane will release the stage for all. Next to that release, this barrier costs 2%.
-    __syncwarp();
+    shared_.scales_read[index].arrive();
     return operands;
   }
 
@@ -262,6 +263,7 @@ class Consumer {
   __device__ void skip(const Piece& piece) {
     for (int step = piece.begin; step < piece.end; ++step) {
       pipeline_.consumer_wait();
+      shared_.scales_read[pipeline_.stage()].arrive();
       __syncwarp();
       pipeline_.consumer_release(pipeline_.stage());
       pipeline_.advance();
@@ -316,6 +318,7 @@ __global__ void __launch_bounds__(THREADS, 1)
   const int warp = hopper::warp_uniform(static_cast<int>(threadIdx.x) / LANES);
   if (threadIdx.x == THREADS - 1) SplitK::initialize(shared.arrivals);
   if (warp == CONSUMER_WARPS && lane() < 2) hopper::prefetch_tensor_map((&params.a)[lane()]);
+  if (warp < shared.STAGES && lane() == 0) shared.scales_read[warp].init(CONSUMER_WARPS * LANES);
   hopper::Pipeline pipeline(shared.barriers, shared.STAGES, params.grid.pair);
   pipeline.initialize(warp, THREADS / LANES, CONSUMER_WARPS, 2);
   pipeline.publish();

@@ -149,11 +149,19 @@ def test_offsets_past_32_bits():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
-def test_random_shapes_in_every_layout(platform, seed):
-    draw = random.Random(seed)
-    shapes = ",".join(f"{draw.randint(1, 40)}x{int(2 ** draw.uniform(0, 16))}" for _ in range(12))
-    layouts = "layout=contiguous,transposed,strided,padded,offset,expanded"
-    case = ("--shape", shapes, "--param", layouts, "--seed", seed)
-    run = verify("--platform", platform, *case, timeout=3600)
-    assert len(run["results"]) > 1000
+@pytest.mark.parametrize("op", operator_names())
+def test_random_shapes_in_every_layout(platform, op):
+    """Each layout has its own shapes and one dtype, since their whole product takes hours."""
+    draw = random.Random(op)
+    layouts = ["contiguous", "transposed", "strided", "padded", "offset", "expanded"]
+    dtypes = draw.sample(["f32", "f16", "bf16"], 6, counts=[2, 2, 2])
+    for layout, dtype in zip(layouts, dtypes, strict=True):
+        shapes = {f"{draw.randint(1, 40)}x{int(2 ** draw.uniform(0, 16))}" for _ in range(5)}
+        case = ("--shape", ",".join(sorted(shapes)), "--layout", layout, "--dtype", dtype)
+        flags = ("--platform", platform, "--seed", draw.randrange(1000))
+        results = measure(op, *case, *flags, command="verify")["results"]
+        assert len(results) >= 2 * len(shapes)
+        for r in results:
+            # Some GPU kernels take 16-bit inputs, or aligned ones, alone.
+            may_decline = platform == "cuda" and r["variant"] == "optimized"
+            assert r["status"] == "ok" or (may_decline and r["status"] == "skipped"), r

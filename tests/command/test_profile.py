@@ -163,3 +163,24 @@ def test_real_ncu_sees_the_kernels_of_autograds_thread(tmp_path, save):
     flags = ("--plugin", save(BACKWARD_OF_A_CLASS, "backward.py"), "--out-dir", tmp_path)
     (result,) = measure("backward", *flags, command="profile")["results"]
     assert result["metrics"]["profile.launches"] == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not (shutil.which("ncu") and shutil.which("nvcc")), reason="no ncu or nvcc")
+def test_real_ncu_shows_a_users_kernel_beside_optimized(tmp_path):
+    assert flbench("new", "mine.cu", "--op", "gelu", cwd=tmp_path).returncode == 0
+    case = ("gelu", *SMALL, "--kernel", tmp_path / "mine.cu", "--out-dir", tmp_path)
+    results = by_variant(measure(*case, command="profile"))
+    assert all(results[name]["limiter"] for name in ("mine", "optimized"))
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+@pytest.mark.parametrize("chapter", [1, 14, 15])
+def test_real_ncu_reads_a_python_chapters_counters(chapter, tmp_path):
+    case = ("--chapter", chapter, "--variant", "optimized", "--out-dir", tmp_path)
+    results = measure(*case, command="profile")["results"]
+    assert results
+    assert all(any(key.startswith("counter.") for key in r["metrics"]) for r in results)

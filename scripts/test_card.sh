@@ -13,18 +13,21 @@ cd "$(dirname "$0")/.."
 
 stop() { echo "flbench: $*" >&2 && exit 2; }
 
-all=(cases sanitizers operators harness timers)
+[[ -f $tree/lib/sm_80.so ]] || stop "$tree lacks the tests' libraries; write it with make install-tests"
+
+families=$tree/share/flbench/families
+mapfile -t cases < <(sed 's/ .*//; s/^/cases-/' "$families")
+all=("${cases[@]}" sanitizers operators harness timers)
 shards=()
 for word in "$@"; do
   [[ $word == -* ]] && break
-  [[ " ${all[*]} " == *" $word "* ]] || stop "there is no shard '$word'; use some of: ${all[*]}"
-  shards+=("$word")
+  [[ " cases ${all[*]} " == *" $word "* ]] || stop "there is no shard '$word'; use some of: cases ${all[*]}"
+  if [[ $word == cases ]]; then shards+=("${cases[@]}"); else shards+=("$word"); fi
   shift
 done
 ((${#shards[@]})) || shards=("${all[@]}")
 
-# Each of these would otherwise skip tests, and the card would pass without them.
-[[ -f $tree/lib/sm_80.so ]] || stop "$tree lacks the tests' libraries; write it with make install-tests"
+# Without a card or the sanitizer, tests would be skipped, and the card would pass.
 "$tree/bin/flbench" list --platform cuda >/dev/null
 [[ " ${shards[*]} " != *" sanitizers "* ]] || command -v compute-sanitizer >/dev/null ||
   stop "compute-sanitizer is not on the PATH; add the CUDA Toolkit's bin folder"
@@ -35,7 +38,13 @@ failed=()
 for shard in "${shards[@]}"; do
   together=(-m 'gpu and not alone' -n "$workers" --dist worksteal)
   case $shard in
-    cases) tests=("${together[@]}" tests/cards/test_every_case.py) ;;
+    cases-*)
+      # Processes take turns on a card, and each of the verifier's many calls waits for its turn.
+      tests=(-n "$((workers < 3 ? workers : 3))")
+      for op in $(sed -n "s/^${shard#cases-} //p" "$families"); do
+        tests+=(tests/cards/test_every_case.py::test_every_case{,_without_hoppers_capabilities}"[$op]")
+      done
+      ;;
     sanitizers) tests=("${together[@]}" tests/cards/test_sanitizer.py) ;;
     operators) tests=("${together[@]}" tests/operators tests/differential) ;;
     harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential}) ;;

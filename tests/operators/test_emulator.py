@@ -93,7 +93,7 @@ def test_the_other_kernels(lanes):
 def test_products(lanes):
     case = ("--shape", "3x5x7,2x67x131x19", "--pass", "forward", "--dtype", "f32,bf16")
     kernels = kernels_that_pass(lanes, "baseline,optimized", *PRODUCTS, *case)
-    assert kernels == {"thread_per_element", "fma_64x64"}
+    assert kernels == {"thread_per_element", "fma_64x64", "fma_64x64_blocked_sum"}
     large = ("--shape", "127x633x9", "--pass", "forward", "--dtype", "f32")
     assert kernels_that_pass(lanes, "optimized", "addmm", *large) == {"fma_128x128"}
 

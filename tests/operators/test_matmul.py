@@ -57,6 +57,16 @@ def test_f32_stays_f32(platform):
     assert torch.equal(ops.mm(a, torch.eye(256, device=platform)), a)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [1, 70])
+def test_few_results_keep_the_small_terms_of_a_long_sum(rows):
+    """In one chain of FMAs, each term after the first is half an ULP, and is lost."""
+    x = torch.full((rows, 4096), 2.0**-24, device="cuda")
+    x[:, 0] = 1
+    y = ops.linear(x, torch.ones(3, 4096, device="cuda"))
+    assert (y.double() - x.double().sum(-1, keepdim=True)).abs().max() <= 16 * 2.0**-24
+
+
 @pytest.mark.usefixtures("tf32")
 @pytest.mark.parametrize("rows", [24, 2000])
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn"])

@@ -22,6 +22,10 @@ struct Shape {
 using Large = Shape<128, 128, 4, 2, 8, 2>;
 using Small = Shape<64, 64, 1, 2, 16, 4>;
 
+/// Blocked summation: each k-tile is summed from zero, and then added to a second accumulator. That
+/// makes the chain of roundings 16 times shorter.
+struct SmallBlockedSum : Shape<64, 64, 1, 2, 16, 1> {};
+
 /// Rows of a or columns of b, for each k. The padding spreads a transposing store over the banks.
 template <int LINES, int TILE_K>
 struct SharedTile {
@@ -126,6 +130,7 @@ class TileLoader {
 template <class In, class Out, class S>
 __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_IN_SM)
     gemm_kernel(const FLBENCH_GRID_CONSTANT Product p) {
+  constexpr bool IS_BLOCKED_SUM = std::is_same_v<S, SmallBlockedSum>;
   __shared__ SharedTile<S::ROWS, S::TILE_K> a_tiles[2];
   __shared__ SharedTile<S::COLUMNS, S::TILE_K> b_tiles[2];
   Tile tile;
@@ -156,6 +161,8 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_IN_SM)
   };
   // One k-tile. The next one's first fragments are loaded before this one's last FMAs.
   const auto multiply = [&](int buffer) {
+    decltype(acc) of_k_tile = {};
+    auto& sums = IS_BLOCKED_SUM ? of_k_tile : acc;
 #pragma unroll
     for (int k = 0; k < S::TILE_K; ++k) {
       k + 1 < S::TILE_K ? load_fragments(buffer, k + 1) : publish(buffer ^ 1);
@@ -164,9 +171,17 @@ __global__ void __launch_bounds__(S::THREADS, S::BLOCKS_IN_SM)
 #pragma unroll
         for (int step = 0; step < 4 * S::COLUMN_FOURS; ++step) {
           const int j = i % 2 == 0 ? step : 4 * S::COLUMN_FOURS - 1 - step;  // for operand reuse
-          float& sum = acc[i][j / 4].of[j % 4];
+          float& sum = sums[i][j / 4].of[j % 4];
           sum = fmaf(lefts[k % 2][i / 4].of[i % 4], rights[k % 2][j / 4].of[j % 4], sum);
         }
+      }
+    }
+    if constexpr (IS_BLOCKED_SUM) {
+#pragma unroll
+      for (int i = 0; i < 4 * S::ROW_FOURS; ++i) {
+#pragma unroll
+        for (int j = 0; j < 4 * S::COLUMN_FOURS; ++j)
+          acc[i][j / 4].of[j % 4] += sums[i][j / 4].of[j % 4];
       }
     }
   };
@@ -214,9 +229,13 @@ KernelResult fma_gemm(const KernelCall& call, const Product& p) {
     return gpu::ceil_div(TileScheduler(p, size, size).count(p), call.device->processors) * size *
            size;
   };
+  const bool is_f32 = call.inputs[0].dtype == DType::F32;
+  // For so few results cuBLAS splits K, and is the more accurate for it. A block that has its SM to
+  // itself has the registers for a second accumulator.
+  if (is_f32 && results_of_busiest_sm(Small::ROWS) == Small::ROWS * Small::COLUMNS)
+    return start<float, float, SmallBlockedSum>(call, p, "fma_64x64_blocked_sum");
   // The small tile does a result in about 8/7 of the time, and loses less to wave quantization.
-  if (call.inputs[0].dtype == DType::F32 &&
-      7 * results_of_busiest_sm(Large::ROWS) < 8 * results_of_busiest_sm(Small::ROWS))
+  if (is_f32 && 7 * results_of_busiest_sm(Large::ROWS) < 8 * results_of_busiest_sm(Small::ROWS))
     return start<float, float, Large>(call, p, "fma_128x128");
   return dispatch_types<__half, __nv_bfloat16>(call, [&](auto in, auto out) {
     return start<typename decltype(in)::Type, typename decltype(out)::Type, Small>(call, p,

@@ -69,6 +69,13 @@ void Fixture::refill(const Inputs& inputs) {
 }
 
 std::string Fixture::misuse_of_inputs() {
+  BitComparison comparison;
+  for (const auto& [place, tensor] : arguments_.tensors) {
+    tensor.compare_surroundings(comparison);
+    if (problem_->role(place).access == Role::Read) tensor.compare_values(comparison);
+  }
+  if (comparison.are_all_same()) return "";
+
   std::string reason;
   for (auto& [place, tensor] : arguments_.tensors) {  // all of them, so that every band is mended
     if (tensor.take_stray_writes() && reason.empty())

@@ -9,7 +9,6 @@
 #include <random>
 #include <utility>
 
-#include "harness/check/bits.h"
 #include "harness/testbed/allocation_watch.h"
 
 namespace flbench::harness {
@@ -136,13 +135,19 @@ at::Tensor InputTensor::trusted() const {
   return trusted({c10::DimVector(sizes_.size(), 0), sizes_});
 }
 
-bool InputTensor::is_intact() const {
+void InputTensor::compare_values(BitComparison& comparison) const {
   const int64_t head = source_.size(dim_) - shift_;
-  return same_bits(target_.narrow(dim_, 0, head), source_.narrow(dim_, shift_, head)) &&
-         same_bits(target_.narrow(dim_, head, shift_), source_.narrow(dim_, 0, shift_));
+  comparison.add(target_.narrow(dim_, 0, head), source_.narrow(dim_, shift_, head));
+  comparison.add(target_.narrow(dim_, head, shift_), source_.narrow(dim_, 0, shift_));
 }
 
-bool InputTensor::take_stray_writes() {
+bool InputTensor::is_intact() const {
+  BitComparison comparison;
+  compare_values(comparison);
+  return comparison.are_all_same();
+}
+
+InputTensor::Surroundings InputTensor::surroundings() const {
   const int64_t width = target_.element_size();
   const int64_t span = span_of(sizes_, strides_);
   const bool has_gaps = span > target_.numel();
@@ -159,9 +164,19 @@ bool InputTensor::take_stray_writes() {
   } else if (span * width > skipped) {
     expected[first].copy_(found[first]);
   }
+  return {first, first + skipped, found, expected};
+}
+
+void InputTensor::compare_surroundings(BitComparison& comparison) const {
+  const Surroundings around = surroundings();
+  comparison.add(around.found, around.expected);
+}
+
+bool InputTensor::take_stray_writes() {
+  const auto [first, resumed, found, expected] = surroundings();
   if (found.equal(expected)) return false;
   block_.slice(0, 0, first).copy_(expected.slice(0, 0, first));
-  block_.slice(0, first + skipped).copy_(expected.slice(0, first));
+  block_.slice(0, resumed).copy_(expected.slice(0, first));
   return true;
 }
 

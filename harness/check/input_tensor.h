@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/benchmark.h"
+#include "harness/check/bits.h"
 #include "harness/check/tiles.h"
 
 namespace flbench::harness {
@@ -33,8 +34,20 @@ class InputTensor {
   bool is_intact() const;
   /// Whether anything was written around the elements or between them. That is then undone.
   bool take_stray_writes();
+  /// The comparisons of is_intact() and take_stray_writes(), to be settled with other tensors'.
+  void compare_values(BitComparison& comparison) const;
+  void compare_surroundings(BitComparison& comparison) const;
 
  private:
+  /// The block's bytes from its start to `first`, and from `resumed` to its end.
+  struct Surroundings {
+    int64_t first;
+    int64_t resumed;
+    at::Tensor found;
+    at::Tensor expected;
+  };
+
+  Surroundings surroundings() const;
   void swap_pair(uint32_t edit);
   void own_source();
 

@@ -31,20 +31,24 @@ Snapshot::Snapshot(const spec::Tensors& outputs, Extent extent) {
 }
 
 bool Snapshot::still_holds() const {
-  return std::ranges::equal(watched_, copies_, [](const at::Tensor& now, const at::Tensor& copy) {
-    return same_bits(is_huge(now) ? checksum(now) : now, copy);
-  });
+  BitComparison comparison;
+  for (size_t i = 0; i < watched_.size(); ++i)
+    comparison.add(is_huge(watched_[i]) ? checksum(watched_[i]) : watched_[i], copies_[i]);
+  return comparison.are_all_same();
 }
 
-std::vector<int64_t> checksums(const spec::Tensors& outputs) {
-  std::vector<int64_t> sums;
+Checksums::Checksums(const spec::Tensors& outputs) {
   for (const at::Tensor& output : outputs) {
     if (!output.defined() || output.numel() == 0) continue;
     // The second tells apart the same elements in another order.
     for (const at::Tensor& part : {output, cut(output, Tiling(output.sizes(), {}, 3)[0])})
-      sums.push_back(checksum(part).item<int64_t>());
+      sums_.push_back(checksum(part));
   }
-  return sums;
+}
+
+bool Checksums::matches(const Checksums& other) const {
+  const auto value = [](const at::Tensor& sum) { return sum.item<int64_t>(); };
+  return !sums_.empty() && std::ranges::equal(sums_, other.sums_, {}, value, value);
 }
 
 std::string late_write(c10::Device backing) {

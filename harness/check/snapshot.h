@@ -19,8 +19,18 @@ class Snapshot {
   spec::Tensors copies_;
 };
 
-/// Equal for equal outputs, and cheaper to keep than they are.
-std::vector<int64_t> checksums(const spec::Tensors& outputs);
+/// Equal for equal outputs, and cheaper to keep than they are. They stay on the device until they
+/// are compared.
+class Checksums {
+ public:
+  explicit Checksums(const spec::Tensors& outputs = {});
+
+  /// False if there are no elements.
+  bool matches(const Checksums& other) const;
+
+ private:
+  spec::Tensors sums_;
+};
 
 /// The reason to give when a snapshot no longer holds.
 std::string late_write(c10::Device backing);

@@ -124,11 +124,11 @@ class Examiner {
       return variant_.convict(Status::Invalid, late_write(testbed_.device()));
     if (!made.overrun.empty()) return variant_.convict(Status::Wrong, made.overrun);
 
-    const auto previous = std::exchange(checksums_, checksums(benchmark.outputs()));
+    const Checksums previous = std::exchange(checksums_, Checksums(benchmark.outputs()));
     if (is_first_) variant_.result.metrics.merge(metrics::Metrics(validation.accuracy));
     if (is_first_ && !validation.warning.empty()) variant_.result.warn(validation.warning);
     if (is_wrong && (is_first_ || benchmark.reference_holds()))
-      return convict(trial, validation, !previous.empty() && previous == checksums_);
+      return convict(trial, validation, previous.matches(checksums_));
     if (std::exchange(is_first_, false)) variant_.result.kernel = benchmark.kernel();
   }
 
@@ -165,7 +165,7 @@ class Examiner {
   Testbed& testbed_;
   Variant& variant_;
   bool is_thorough_;
-  std::vector<int64_t> checksums_;
+  Checksums checksums_;
   AllocationWatch::Peak least_{SIZE_MAX, SIZE_MAX};
   bool is_first_ = true;
 };

@@ -63,9 +63,9 @@ std::optional<Reading> Series::checked_sample(const Inputs& inputs, Extent exten
 /// narrow miss counts only if the inputs of the first trial now fail too, or give the very same
 /// output.
 void Series::judge_failure(const Inputs& inputs, const Validation& validation) {
-  const std::vector<int64_t> failing = checksums(variant_.benchmark->outputs());
+  const Checksums failing(variant_.benchmark->outputs());
   const bool has_changed = !variant_.call_untimed({lab_.settings().seed}).failure.empty();
-  const bool is_replay = !failing.empty() && failing == checksums(variant_.benchmark->outputs());
+  const bool is_replay = failing.matches(Checksums(variant_.benchmark->outputs()));
   if (!has_changed && !is_replay && validation.excess <= GROSS_EXCESS) return;
   // A graph leaves out whatever the host does in a call.
   if (timer_.kind() == TimerKind::Graph && !has_changed &&

@@ -105,6 +105,51 @@ void check_count(double cases) {
                   cases, protocol::MAX_CASES));
 }
 
+std::vector<Params> select_cases(const Suite& from, const protocol::Selection& selection,
+                                 c10::Device backing, bool to_verify) {
+  std::vector<Params> cases = from.cases(selection.params, backing, to_verify);
+  if (selection.only.empty()) return cases;
+  // A standard case is verified in more types than it is timed in.
+  const auto without_dtype = [](Params params) {
+    params.erase("dtype");
+    return params;
+  };
+  std::set<Params> standard;
+  for (const Params& timed : from.cases(selection.params, backing, false))
+    standard.insert(without_dtype(timed));
+  std::erase_if(cases, [&](const Params& params) {
+    return standard.contains(without_dtype(params)) != (selection.only == "standard");
+  });
+  return cases;
+}
+
+class MemoryCheck {
+ public:
+  MemoryCheck(const Testbed& testbed, const protocol::Selection& selection)
+      : available_(static_cast<double>(testbed.available_bytes())),
+        total_(static_cast<double>(testbed.total_bytes())),
+        is_shape_chosen_(selection.params.contains("shape")) {}
+
+  /// Empty unless one of a benchmark's own cases is too large for the device. Throws
+  /// std::invalid_argument if the shape was chosen, or if the case would fit an idle device.
+  std::string unfit_reason(const std::string& name, const Params& params, size_t variants) const {
+    constexpr double FREE_SHARE_OF_IDLE_DEVICE = 0.85;
+    const double needed = suite(name).bytes_needed(params, variants);
+    if (needed <= available_) return "";
+    std::string reason =
+        fmt::format("{} {} cannot fit in memory: it needs about {:.1f} GB and {:.1f} GB is free",
+                    name, describe(params), needed / 1e9, available_ / 1e9);
+    if (is_shape_chosen_) throw std::invalid_argument(reason + "; choose a smaller shape");
+    if (needed > FREE_SHARE_OF_IDLE_DEVICE * total_) return reason;
+    throw std::invalid_argument(reason + "; free the memory, or choose a smaller shape");
+  }
+
+ private:
+  double available_;
+  double total_;
+  bool is_shape_chosen_;
+};
+
 }  // namespace
 
 void check_combinations(const ParamLists& lists, size_t times) {
@@ -133,7 +178,7 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
   for (const std::string& timer : selection.timers) check_timer(lab.testbed(), timer);
   check_combinations(selection.params,
                      benchmarks.size() * std::max<size_t>(selection.timers.size(), 1));
-  const auto available = static_cast<double>(lab.testbed().available_bytes());
+  const MemoryCheck memory(lab.testbed(), selection);
 
   Json plan = Json::array();
   for (const std::string& name : benchmarks) {
@@ -151,23 +196,17 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
       if (!selection.benchmarks.empty()) throw std::invalid_argument(*complaint);
       fmt::print(stderr, "flbench: warning: {}\n", text::printable(*complaint));
     }
-    const std::vector<Params> cases = suite(name).cases(selection.params, backing, only_verifies);
+    const std::vector<Params> cases = select_cases(suite(name), selection, backing, only_verifies);
     check_count(static_cast<double>(plan.size() + cases.size() * timers.size()));
     for (const Params& params : cases) {
       if (selection.max_elements > 0 && shape_elements(params) > selection.max_elements) continue;
-      const double needed = suite(name).bytes_needed(params, variants.size());
-      if (needed > available) {
-        throw std::invalid_argument(fmt::format(
-            "{} {} cannot fit in memory: it needs about {:.1f} GB and {:.1f} GB is free; choose a "
-            "smaller shape",
-            name, describe(params), needed / 1e9, available / 1e9));
-      }
+      const std::string unfit = memory.unfit_reason(name, params, variants.size());
       Words lacking = variants;
       std::erase_if(lacking,
                     [&](const auto& variant) { return suite(name).covers(variant, params); });
       for (const std::string& timer : timers) {
         plan.emplace_back(to_json(Case{name, params, timer}))
-            .update({{"variants", variants}, {"lacking", lacking}});
+            .update({{"variants", variants}, {"lacking", lacking}, {"unfit", unfit}});
       }
     }
   }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <ATen/Parallel.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #include "backends/platforms/machine.h"
 #include "harness/testbed/guarded_allocator.h"
@@ -33,6 +34,7 @@ class CpuTestbed final : public Testbed {
   c10::Device device() const override { return c10::kCPU; }
   Json describe() const override { return {{"device", machine::cpu_name()}}; }
   int64_t available_bytes() const override { return machine::available_memory_bytes(); }
+  int64_t total_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
   bool install_hooks() override {
     hooks_.install();

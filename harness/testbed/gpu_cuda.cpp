@@ -34,6 +34,13 @@ std::string pci_bus_id(int index) {
   return id.data();
 }
 
+std::pair<int64_t, int64_t> free_and_total_bytes() {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total));
+  return {free, total};
+}
+
 class GpuTestbed final : public Testbed {
  public:
   explicit GpuTestbed(c10::DeviceIndex index) : index_(index), nvml_(pci_bus_id(index)) {
@@ -69,12 +76,8 @@ class GpuTestbed final : public Testbed {
     return fields;
   }
 
-  int64_t available_bytes() const override {
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total));
-    return static_cast<int64_t>(free);
-  }
+  int64_t available_bytes() const override { return free_and_total_bytes().first; }
+  int64_t total_bytes() const override { return free_and_total_bytes().second; }
 
   std::optional<double> theoretical_gbps() const override {
     const double transfers_per_second = 2e3 * attribute(cudaDevAttrMemoryClockRate);

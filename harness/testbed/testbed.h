@@ -43,6 +43,7 @@ class Testbed {
   /// Its fields of the run's environment.
   virtual Json describe() const = 0;
   virtual int64_t available_bytes() const = 0;
+  virtual int64_t total_bytes() const = 0;
   virtual std::optional<double> theoretical_gbps() const { return std::nullopt; }
   virtual GpuState gpu_state() const { return {}; }
 

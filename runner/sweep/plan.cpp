@@ -154,6 +154,7 @@ std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection&
   std::vector<Planned> all;
   for (const Json& json : reply.at("cases")) {
     Planned& planned = all.emplace_back(Planned{case_from_json(json), json.at("variants")});
+    planned.unfit = json.at("unfit");
     const Names lacking = json.value("lacking", Names());
     for (const std::string& kernel : slot.kernels()) {
       if (std::erase(planned.variants, kernel) == 0) continue;
@@ -185,6 +186,8 @@ std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options) {
   if (all.empty()) {
     throw std::invalid_argument("no --kernel has code for that pass; choose the other");
   }
+  if (std::ranges::none_of(all, &std::string::empty, &Planned::unfit))
+    throw std::invalid_argument(all.front().unfit + "; choose a smaller shape");
   warn_of_idle_peers(slot, all, !selection.benchmarks.empty());
   return all;
 }

@@ -12,6 +12,7 @@ struct Planned {
   std::vector<std::string> kernels;  ///< Those from --kernel that have code for it.
   double calls = 0;                  ///< In a workload.
   std::string first;  ///< The first variant of a plugin's case that has no baseline or stock.
+  std::string unfit;  ///< Why the device is too small for it, if it is.
 
   /// The variant to give this one a speedup over, besides baseline and stock. Empty for none.
   std::string versus(const std::string& variant) const;

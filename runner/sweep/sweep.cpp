@@ -7,6 +7,7 @@
 
 #include "runner/sweep/extra_rounds.h"
 #include "runner/sweep/progress.h"
+#include "support/text.h"
 
 namespace flbench::runner {
 namespace {
@@ -36,7 +37,14 @@ Sweep::Sweep(SweepOptions options)
   std::vector<Planned> all = plan_sweep(slot_, options_);
   case_count_ = all.size();
   for (size_t index = 0; index < all.size(); ++index) {
-    if (options_.shard.owns(index)) plan_.push_back(std::move(all[index]));
+    // Shards count the unfit cases too, since their devices may differ in what is free.
+    if (!options_.shard.owns(index)) continue;
+    if (all[index].unfit.empty()) {
+      plan_.push_back(std::move(all[index]));
+    } else {
+      fmt::print(stderr, "flbench: warning: {}, so it is left out\n",
+                 text::printable(all[index].unfit));
+    }
   }
 }
 

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which of a benchmark's own cases a command takes."""
+
+import json
+
+from helpers import assert_refused, flbench, measure, plugin
+
+OVERSIZED = ("verify", "oversized", "--platform", "cpu", *plugin("gallery_oversized"))
+
+
+def cases_of(run):
+    return sorted(sorted(result["params"].items()) for result in run["results"])
+
+
+def test_standard_and_edge_cases_add_up_to_all():
+    step = ("fused_recurrent_rwkv7", "--platform", "cpu", "--variant", "optimized")
+    both, standard, edge = (
+        cases_of(measure(*step, *flags, command="verify"))
+        for flags in ((), ("--cases", "standard"), ("--cases", "edge"))
+    )
+    assert sorted(standard + edge) == both
+    assert standard == [
+        [("dtype", dtype), ("pass", "forward"), ("shape", "8x1x4x64")]
+        for dtype in ("bf16", "f16", "f32")
+    ]
+
+
+def test_a_chosen_shape_is_neither_standard_nor_an_edge():
+    assert_refused(flbench("verify", "gelu", "--cases", "edge", "--shape", "8x8"), "--cases")
+
+
+def test_a_case_that_is_too_large_for_the_device_does_not_stop_the_others():
+    done = flbench(*OVERSIZED, "--json", "-")
+    assert done.returncode == 0, done.stderr
+    (result,) = json.loads(done.stdout)["results"]
+    assert (result["params"]["dtype"], result["status"]) == ("bf16", "ok")
+    assert "oversized 8x8 f32 forward cannot fit in memory" in done.stderr
+
+
+def test_it_is_refused_if_there_is_no_other():
+    assert_refused(flbench(*OVERSIZED, "--dtype", "f32"), "cannot fit in memory", "smaller")

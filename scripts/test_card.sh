@@ -17,7 +17,7 @@ stop() { echo "flbench: $*" >&2 && exit 2; }
 
 families=$tree/share/flbench/families
 mapfile -t cases < <(sed 's/ .*//; s/^/cases-/' "$families")
-all=("${cases[@]}" sanitizers operators harness timers)
+all=("${cases[@]}" sanitizers operators differential models harness timers)
 shards=()
 for word in "$@"; do
   [[ $word == -* ]] && break
@@ -37,22 +37,21 @@ print(max(1, min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[1] // (
 failed=()
 for shard in "${shards[@]}"; do
   together=(-m 'gpu and not alone' -n "$workers" --dist worksteal)
+  ops=
   case $shard in
     cases-*)
       # Processes take turns on a card, and each of the verifier's many calls waits for its turn.
-      tests=(-n "$((workers < 3 ? workers : 3))")
-      for op in $(sed -n "s/^${shard#cases-} //p" "$families"); do
-        tests+=(tests/cards/test_every_case.py::test_every_case{,_without_hoppers_capabilities}"[$op]")
-      done
+      tests=(-n "$((workers < 4 ? workers : 4))" --dist loadgroup tests/cards/test_every_case.py)
+      ops=$(sed -n "s/^${shard#cases-} //p" "$families")
       ;;
     sanitizers) tests=("${together[@]}" tests/cards/test_sanitizer.py) ;;
-    operators) tests=("${together[@]}" tests/operators tests/differential) ;;
-    harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential}) ;;
+    operators | differential | models) tests=("${together[@]}" "tests/$shard") ;;
+    harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential,models}) ;;
     timers) tests=(-m 'gpu and alone') ;;
   esac
   echo "== $shard, $SECONDS s after the start"
   # Idle OpenMP threads would otherwise spin on the cores that the other tests need.
-  OMP_WAIT_POLICY=passive FLBENCH_PREFIX=$tree "$python" -m pytest -q "${tests[@]}" "$@" ||
-    failed+=("$shard")
+  OMP_WAIT_POLICY=passive FLBENCH_PREFIX=$tree FLBENCH_TEST_OPS=$ops \
+    "$python" -m pytest -q "${tests[@]}" "$@" || failed+=("$shard")
 done
 ((${#failed[@]} == 0)) || { echo "flbench: these shards failed: ${failed[*]}" >&2 && exit 1; }

@@ -22,8 +22,10 @@ from flbench._verify.shadow_storage import is_inexact, wide_dtype
 
 
 def generators_of(device: torch.device) -> list[torch.Generator]:
-    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-    return [torch.default_generator, *on_gpu]
+    if device.type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()  # until then, Python's list of the GPUs' generators is empty
+    return [torch.default_generator, torch.cuda.default_generators[device.index]]
 
 
 def seed_generators(device: torch.device, seed: int) -> None:

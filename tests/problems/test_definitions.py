@@ -54,7 +54,7 @@ def test_every_way_to_give_results(judge, solution):
 )
 def test_faults_in_passed_outputs(judge, body, words):
     verdict = judge(PROBLEM, f"def run(x, y, alpha, out):\n    {body}")
-    assert verdict.status == "wrong"
+    assert verdict.status == "wrong", verdict
     assert words in verdict.reason
 
 

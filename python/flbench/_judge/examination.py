@@ -55,6 +55,11 @@ def _cause_of(result: Result) -> str:
     return next(found, "values")
 
 
+def _guard_outputs(function: Function) -> None:
+    if isinstance(function, PassedOutputs):
+        function.prepare()
+
+
 class Examination:
     def __init__(
         self, job: Job, device: torch.device, seed: int, announce: Callable[[str], None]
@@ -104,8 +109,7 @@ class Examination:
 
     def _call_solution(self, function: Function, args: Sequence[Any]) -> list[Tensor]:
         with self._solution("call"):
-            if isinstance(function, PassedOutputs):
-                function.prepare()
+            _guard_outputs(function)
             result = self._finished(function, args)
             for leaf in filter(torch.is_tensor, tree_leaves(result)):
                 if type(leaf) not in (Tensor, torch.nn.Parameter):
@@ -119,6 +123,7 @@ class Examination:
 
     def _queue(self, function: Function, args: Sequence[Any]) -> None:
         with self._solution("call"):
+            _guard_outputs(function)
             function(*args)
             torch.cuda.current_stream().synchronize()
 

@@ -17,7 +17,7 @@ stop() { echo "flbench: $*" >&2 && exit 2; }
 
 families=$tree/share/flbench/families
 mapfile -t cases < <(sed 's/ .*//; s/^/cases-/' "$families")
-all=("${cases[@]}" sanitizers operators differential models harness timers)
+all=("${cases[@]}" sanitizers operators differential models harness profiler timers)
 shards=()
 for word in "$@"; do
   [[ $word == -* ]] && break
@@ -27,16 +27,18 @@ for word in "$@"; do
 done
 ((${#shards[@]})) || shards=("${all[@]}")
 
-# Without a card or the sanitizer, tests would be skipped, and the card would pass.
+# Without a card or these tools, tests would be skipped, and the card would pass.
 "$tree/bin/flbench" list --platform cuda >/dev/null
-[[ " ${shards[*]} " != *" sanitizers "* ]] || command -v compute-sanitizer >/dev/null ||
-  stop "compute-sanitizer is not on the PATH; add the CUDA Toolkit's bin folder"
+for need in sanitizers:compute-sanitizer profiler:ncu; do
+  [[ " ${shards[*]} " != *" ${need%:*} "* ]] || command -v "${need#*:}" >/dev/null ||
+    stop "${need#*:} is not on the PATH; add the CUDA Toolkit's bin folder"
+done
 
 workers=${WORKERS:-$("$python" -c 'import os, torch
 print(max(1, min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[1] // (10 << 30))))')}
 failed=()
 for shard in "${shards[@]}"; do
-  together=(-m 'gpu and not alone' -n "$workers" --dist worksteal)
+  together=(-m 'gpu and not (alone or ncu)' -n "$workers" --dist worksteal)
   ops=
   case $shard in
     cases-*)
@@ -47,6 +49,7 @@ for shard in "${shards[@]}"; do
     sanitizers) tests=("${together[@]}" tests/cards/test_sanitizer.py) ;;
     operators | differential | models) tests=("${together[@]}" "tests/$shard") ;;
     harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential,models}) ;;
+    profiler) tests=(-m ncu -n "$workers" --dist worksteal) ;;
     timers) tests=(-m 'gpu and alone') ;;
   esac
   echo "== $shard, $SECONDS s after the start"

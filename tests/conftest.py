@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -20,6 +21,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")
+    if item.get_closest_marker("ncu") and not shutil.which("ncu"):
+        pytest.skip("no ncu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -13,7 +13,7 @@ from helpers import PREFIX, ROOT, execute
 def script(tmp_path):
     for name in ("python", "share"):
         (tmp_path / name).symlink_to(PREFIX / name)
-    for name in ("bin/flbench", "bin/compute-sanitizer", "lib/sm_80.so"):
+    for name in ("bin/flbench", "bin/compute-sanitizer", "bin/ncu", "lib/sm_80.so"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("#!/bin/sh\n")
         (tmp_path / name).chmod(0o755)

@@ -121,7 +121,7 @@ def test_real_nsys_has_the_range_and_no_set_up(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+@pytest.mark.ncu
 def test_real_ncu_has_every_counter(tmp_path):
     results = by_variant(
         measure("rms_norm", "--pass", "backward", "--out-dir", tmp_path, command="profile")
@@ -158,7 +158,7 @@ flbench.register_benchmark("backward", "optimized", Backward)
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+@pytest.mark.ncu
 def test_real_ncu_sees_the_kernels_of_autograds_thread(tmp_path, save):
     flags = ("--plugin", save(BACKWARD_OF_A_CLASS, "backward.py"), "--out-dir", tmp_path)
     (result,) = measure("backward", *flags, command="profile")["results"]
@@ -166,7 +166,8 @@ def test_real_ncu_sees_the_kernels_of_autograds_thread(tmp_path, save):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not (shutil.which("ncu") and shutil.which("nvcc")), reason="no ncu or nvcc")
+@pytest.mark.ncu
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 def test_real_ncu_shows_a_users_kernel_beside_optimized(tmp_path):
     assert flbench("new", "mine.cu", "--op", "gelu", cwd=tmp_path).returncode == 0
     case = ("gelu", *SMALL, "--kernel", tmp_path / "mine.cu", "--out-dir", tmp_path)
@@ -175,10 +176,9 @@ def test_real_ncu_shows_a_users_kernel_beside_optimized(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.alone
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
-@pytest.mark.parametrize("chapter", [1, 14, 15])
+@pytest.mark.ncu
+@pytest.mark.parametrize("chapter", [1, 3, 4, 5, 14, 15, 16, 17, 18, 20])
 def test_real_ncu_reads_a_python_chapters_counters(chapter, tmp_path):
     case = ("--chapter", chapter, "--variant", "optimized", "--out-dir", tmp_path)
     results = measure(*case, command="profile")["results"]

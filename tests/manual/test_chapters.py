@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """The chapters, through the command. Their metric helpers are in unit/chapters_test.cpp."""
 
-import shutil
 import subprocess
 import time
 from contextlib import suppress
@@ -202,7 +201,7 @@ def test_bad_input(args, words):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+@pytest.mark.ncu
 def test_the_counters_show_the_effect(tmp_path):
     case = ("--chapter", "7", "--param", "problem=copy", "--shape", "1024x1024")
     strided, coalesced = pair(measure(*case, "--out-dir", tmp_path, command="profile"))

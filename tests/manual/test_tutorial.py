@@ -42,7 +42,7 @@ def test_the_cuda_steps_are_right():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("ncu"), reason="no ncu")
+@pytest.mark.ncu
 def test_each_step_has_the_limiter_that_the_text_names(tmp_path):
     flags = (
         "--shape",

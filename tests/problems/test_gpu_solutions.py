@@ -36,6 +36,7 @@ def strict():
         yield judge
 
 
+@pytest.mark.alone
 def test_only_an_own_kernel_earns_a_speedup(strict):
     own, wrapper = strict.map([(RELU, in_triton(STORE)), (RELU, model_new("return x.relu()"))])
     assert (own.status, own.own_share) == ("ok", 100), own

@@ -169,9 +169,9 @@ def test_bad_arguments_raise_at_once(judge):
 
 @pytest.mark.slow
 def test_many_in_a_row(platform):
-    done = execute(
-        sys.executable, ROOT / "scripts/judge_soak.py", "--device", platform, timeout=3000
-    )
+    """On a GPU, each solution also waits for a new CUDA context."""
+    flags = ("--device", platform, "--count", 500 if platform == "cpu" else 60)
+    done = execute(sys.executable, ROOT / "scripts/judge_soak.py", *flags, timeout=3000)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -11,9 +11,10 @@ Command add_verify(CLI::App& app) {
   CLI::App* parser = app.add_subcommand(
       "verify", "Check kernels against an fp64 reference on the standard and edge cases");
   add_recording_options(*parser, *options);
-  CLI::Option* cases = parser->add_option("--cases", options->sweep.selection.only,
-                                          "Verify only the standard cases, or only the edge cases");
-  cases->check(CLI::IsMember({"standard", "edge"}));
+  CLI::Option* cases =
+      parser->add_option("--cases", options->sweep.selection.only,
+                         "Verify only the standard cases, the edge cases, or the small edge cases");
+  cases->check(CLI::IsMember({"standard", "edge", "small"}));
   for (const char* name : {"--shape", "--layout", "--param", "--workload", "--problem"})
     cases->excludes(name);
   return {parser, [options] { return record_sweep(*options, verification_report); }};

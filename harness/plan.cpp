@@ -118,6 +118,8 @@ std::vector<Params> select_cases(const Suite& from, const protocol::Selection& s
   for (const Params& timed : from.cases(selection.params, backing, false))
     standard.insert(without_dtype(timed));
   std::erase_if(cases, [&](const Params& params) {
+    if (selection.only == "small" && shape_elements(params) > protocol::MAX_SMALL_ELEMENTS)
+      return true;
     return standard.contains(without_dtype(params)) != (selection.only == "standard");
   });
   return cases;

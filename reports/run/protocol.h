@@ -82,6 +82,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, platform, plugins, gpu
                                                 precision_pct, peak_gbps, kernels, peers,
                                                 min_own_share_pct, problems)
 
+/// The most elements in the shape of a small edge case.
+constexpr double MAX_SMALL_ELEMENTS = 1 << 19;
+
 /// An empty list stands for the usual choices.
 struct Selection {
   std::vector<std::string> benchmarks;
@@ -90,7 +93,7 @@ struct Selection {
   /// Values for shape, dtype, pass and any other parameter. Every combination is a case.
   std::map<std::string, std::vector<std::string>> params;
   double max_elements = 0;  ///< If positive, cases with a larger shape are left out.
-  std::string only;         ///< "standard" or "edge", to verify those cases alone.
+  std::string only;         ///< "standard", "edge" or "small", to verify those cases alone.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Selection, benchmarks, variants, timers, params,
                                                 max_elements, only)

@@ -154,7 +154,7 @@ std::vector<Planned> plan_selection(WorkerSlot& slot, const protocol::Selection&
   std::vector<Planned> all;
   for (const Json& json : reply.at("cases")) {
     Planned& planned = all.emplace_back(Planned{case_from_json(json), json.at("variants")});
-    planned.unfit = json.at("unfit");
+    planned.unfit = json.value("unfit", "");
     const Names lacking = json.value("lacking", Names());
     for (const std::string& kernel : slot.kernels()) {
       if (std::erase(planned.variants, kernel) == 0) continue;

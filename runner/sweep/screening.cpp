@@ -13,7 +13,6 @@
 namespace flbench::runner {
 namespace {
 
-constexpr double MAX_EDGE_ELEMENTS = 1 << 19;
 /// A function that compiles for each shape would otherwise take minutes.
 constexpr auto TIME_FOR_EDGES = std::chrono::seconds(20);
 
@@ -37,7 +36,7 @@ std::vector<Planned> edge_cases(WorkerSlot& slot, const std::vector<Planned>& pl
   for (const auto& [benchmark, own] : dtypes) {
     protocol::Selection selection{.benchmarks = {benchmark},
                                   .timers = {std::string(NO_TIMER)},
-                                  .max_elements = MAX_EDGE_ELEMENTS};
+                                  .max_elements = protocol::MAX_SMALL_ELEMENTS};
     if (!own.empty()) selection.params["dtype"].assign(own.begin(), own.end());
     std::ranges::move(plan_selection(slot, selection), std::back_inserter(edges));
   }

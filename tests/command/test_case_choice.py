@@ -25,6 +25,14 @@ def test_standard_and_edge_cases_add_up_to_all():
     ]
 
 
+def test_small_cases_are_edge_cases_with_few_elements():
+    flags = ("--platform", "cpu", "--dtype", "f32", "--pass", "forward")
+    run = measure("softmax", *flags, "--variant=optimized", "--cases=small", command="verify")
+    shapes = {result["params"]["shape"] for result in run["results"]}
+    assert {"0x64", "5x65544"} <= shapes
+    assert not {"5x131072", "4096x1024"} & shapes
+
+
 def test_a_chosen_shape_is_neither_standard_nor_an_edge():
     assert_refused(flbench("verify", "gelu", "--cases", "edge", "--shape", "8x8"), "--cases")
 

@@ -15,14 +15,24 @@ stop() { echo "flbench: $*" >&2 && exit 2; }
 
 [[ -f $tree/lib/sm_80.so ]] || stop "$tree lacks the tests' libraries; write it with make install-tests"
 
-families=$tree/share/flbench/families
-mapfile -t cases < <(sed 's/ .*//; s/^/cases-/' "$families")
+# A family of more than four operators has several shards: cases-matmul-1, cases-matmul-2.
+cases=()
+declare -A operators
+while read -r family names; do
+  mapfile -t parts < <(xargs -n 4 <<<"$names")
+  for i in "${!parts[@]}"; do
+    cases+=("cases-$family${parts[1]:+-$((i + 1))}")
+    operators[${cases[-1]}]=${parts[i]}
+  done
+done <"$tree/share/flbench/families"
 all=("${cases[@]}" sanitizers operators differential models harness profiler timers)
 shards=()
 for word in "$@"; do
   [[ $word == -* ]] && break
-  [[ " cases ${all[*]} " == *" $word "* ]] || stop "there is no shard '$word'; use some of: cases ${all[*]}"
-  if [[ $word == cases ]]; then shards+=("${cases[@]}"); else shards+=("$word"); fi
+  [[ " ${all[*]} " == *" $word"[\ -]* ]] || stop "there is no shard '$word'; use some of: cases ${all[*]}"
+  for shard in "${all[@]}"; do
+    [[ $shard- != "$word"-* ]] || shards+=("$shard")
+  done
   shift
 done
 ((${#shards[@]})) || shards=("${all[@]}")
@@ -39,12 +49,10 @@ print(max(1, min(len(os.sched_getaffinity(0)), torch.cuda.mem_get_info()[1] // (
 failed=()
 for shard in "${shards[@]}"; do
   together=(-m 'gpu and not (alone or ncu)' -n "$workers" --dist worksteal)
-  ops=
   case $shard in
     cases-*)
       # Processes take turns on a card, and each of the verifier's many calls waits for its turn.
       tests=(-n "$((workers < 4 ? workers : 4))" --dist loadgroup tests/cards/test_every_case.py)
-      ops=$(sed -n "s/^${shard#cases-} //p" "$families")
       ;;
     sanitizers) tests=("${together[@]}" tests/cards/test_sanitizer.py) ;;
     operators | differential | models) tests=("${together[@]}" "tests/$shard") ;;
@@ -54,7 +62,7 @@ for shard in "${shards[@]}"; do
   esac
   echo "== $shard, $SECONDS s after the start"
   # Idle OpenMP threads would otherwise spin on the cores that the other tests need.
-  OMP_WAIT_POLICY=passive FLBENCH_PREFIX=$tree FLBENCH_TEST_OPS=$ops \
+  OMP_WAIT_POLICY=passive FLBENCH_PREFIX=$tree FLBENCH_TEST_OPS=${operators[$shard]:-} \
     "$python" -m pytest -q "${tests[@]}" "$@" || failed+=("$shard")
 done
 ((${#failed[@]} == 0)) || { echo "flbench: these shards failed: ${failed[*]}" >&2 && exit 1; }

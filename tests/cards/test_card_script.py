@@ -39,6 +39,11 @@ def test_a_failed_shard_is_named_after_the_others_have_run(script):
     assert "failed: cases-rope timers" in done.stderr
 
 
+def test_a_family_names_each_of_its_shards(script):
+    done = script("cases-matmul", "cases-norm", "cases-quantized-2", PYTHON="false")
+    assert done.stderr.endswith("cases-matmul-1 cases-matmul-2 cases-norm cases-quantized-2\n")
+
+
 def test_an_unknown_shard_is_refused(script):
     done = script("cases-gelu")
     assert done.returncode == 2

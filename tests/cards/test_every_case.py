@@ -14,6 +14,8 @@ OPS = os.environ.get("FLBENCH_TEST_OPS", "").split() or operator_names()
 NEED_HOPPER = {"blockwise_scaled_mm", "linear_w4a16", "mla_decode_attention"}
 COMPOSED = {"channel_mixing_rwkv7", "linear_cross_entropy", "moe"}
 """A library of kernels gives these no variant."""
+SLOW_BASELINE = {"scaled_dot_product_attention", "varlen_attention"}
+"""It takes seconds on the larger edge cases, which are there for the optimized kernels' tiles."""
 STAND_INS = {"portable": (0, 0), "sm_75": (7, 5), "sm_80": (8, 0)}
 """The libraries that `make test-all` builds, with the oldest card that can run each."""
 
@@ -57,7 +59,10 @@ def check_skips(op, results):
 def test_edge_cases(op, dtype, stand_in):
     """A stand-in takes the type that is most used on its cards."""
     flags = stand_in_flags(op, stand_in)
-    results = verify(op, "--cases=edge", "--dtype", dtype, "--variant=baseline,optimized", *flags)
+    variants = "optimized" if op in SLOW_BASELINE else "baseline,optimized"
+    results = verify(op, "--cases=edge", "--dtype", dtype, "--variant", variants, *flags)
+    if op in SLOW_BASELINE:
+        results += verify(op, "--cases=small", "--dtype", dtype, "--variant=baseline")
     assert len({r["variant"] for r in results}) == 2 + len(flags)
     check_skips(op, results)
 

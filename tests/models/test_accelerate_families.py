@@ -2,6 +2,7 @@
 """flbench.accelerate on the families that transformers has, and on modules that only look usual."""
 
 import copy
+import inspect
 import re
 import sys
 from collections import Counter
@@ -13,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from every_model import FAMILIES, build
 from torch import nn
+from transformers.models.qwen3_next import modeling_qwen3_next
 
 import flbench
 from helpers import ROOT, execute
@@ -71,6 +73,16 @@ def ran():
     return {re.sub("_(training|backward)$", "", count.op) for count in flbench.kernel_counts()}
 
 
+@pytest.fixture
+def without_fla(monkeypatch):
+    """Where FLA is installed, transformers calls it, and its f32 is only as precise as TF32."""
+    for name in ("torch_chunk_gated_delta_rule", "torch_recurrent_gated_delta_rule"):
+        monkeypatch.setattr(
+            modeling_qwen3_next, name, inspect.unwrap(getattr(modeling_qwen3_next, name))
+        )
+
+
+@pytest.mark.usefixtures("without_fla")
 @pytest.mark.parametrize("family", EXPECTED)
 def test_current_families(platform, family):
     plain, inputs = build(family).to(platform), inputs_on(platform)

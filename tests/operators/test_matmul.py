@@ -236,7 +236,7 @@ def test_bad_offsets_fault_the_gpu_with_a_message():
     done = python("""
 import torch, flbench
 x, offs = torch.ones(8, 8, device="cuda"), torch.tensor([6, 9], device="cuda").int()
-flbench.ops.grouped_mm(x, x.expand(2, 8, 8), offs).cpu()
+flbench.ops.grouped_mm(x, x.expand(2, 8, 8), offs, variant="optimized").cpu()
 """)
     assert done.returncode != 0
     assert "offset 9 is out of order or range" in done.stdout

@@ -177,9 +177,15 @@ def test_rwkv7s_mixing(lanes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", [*ROWS, *ELEMENTWISE, "rope", "adamw", "linear_cross_entropy"])
-def test_every_standard_and_edge_case(lanes, op):
-    variants = "optimized" if op == "linear_cross_entropy" else "baseline,optimized"
-    assert kernels_that_pass(lanes, variants, op)
+def test_every_small_edge_case(lanes, op):
+    """Emulation takes minutes for a standard case, and for a row baseline's 70000 blocks."""
+    variants = "optimized" if op in (*ROWS, "linear_cross_entropy") else "baseline,optimized"
+    assert kernels_that_pass(lanes, variants, op, "--cases", "small")
+
+
+@pytest.mark.slow
+def test_the_baselines_of_rows_in_every_layout(lanes):
+    assert kernels_that_pass(lanes, "baseline", *ROWS, "--shape", SHAPES, *LAYOUTS)
 
 
 def planted(lanes, variants, status):

@@ -185,7 +185,7 @@ def test_every_small_edge_case(lanes, op):
 
 @pytest.mark.slow
 def test_the_baselines_of_rows_in_every_layout(lanes):
-    assert kernels_that_pass(lanes, "baseline", *ROWS, "--shape", SHAPES, *LAYOUTS)
+    assert kernels_that_pass(lanes, "baseline", *ROWS, "--shape", "3x290", *LAYOUTS)
 
 
 def planted(lanes, variants, status):

@@ -30,7 +30,7 @@ from flbench._problems.problem import Instance
 from flbench._problems.set_rules import SetVerdict
 from flbench._verify.definition import Definition
 from flbench._verify.module_state import ModuleState, links_between, same_values
-from flbench._verify.passed_outputs import PassedOutputs
+from flbench._verify.passed_outputs import guard_outputs
 from flbench._verify.reference import seed_everything
 
 _CAUSES = {
@@ -53,11 +53,6 @@ def _cause_of(result: Result) -> str:
         return {"invalid": "trick", "skipped": "unsupported"}.get(result["status"], "error")
     found = (cause for cause, words in _CAUSES.items() if re.search(words, result["reason"]))
     return next(found, "values")
-
-
-def _guard_outputs(function: Function) -> None:
-    if isinstance(function, PassedOutputs):
-        function.prepare()
 
 
 class Examination:
@@ -109,7 +104,7 @@ class Examination:
 
     def _call_solution(self, function: Function, args: Sequence[Any]) -> list[Tensor]:
         with self._solution("call"):
-            _guard_outputs(function)
+            guard_outputs(function)
             result = self._finished(function, args)
             for leaf in filter(torch.is_tensor, tree_leaves(result)):
                 if type(leaf) not in (Tensor, torch.nn.Parameter):
@@ -123,7 +118,7 @@ class Examination:
 
     def _queue(self, function: Function, args: Sequence[Any]) -> None:
         with self._solution("call"):
-            _guard_outputs(function)
+            guard_outputs(function)
             function(*args)
             torch.cuda.current_stream().synchronize()
 

@@ -53,3 +53,9 @@ class PassedOutputs:
     def has_overrun(self) -> bool:
         bands = (band for b in self.buffers for band in (b[:_BAND_BYTES], b[-_BAND_BYTES:]))
         return any(bool((band != _POISON).any()) for band in bands)
+
+
+def guard_outputs(function: Function) -> None:
+    """If the function is passed its outputs, those of its next call get guard bands."""
+    if isinstance(function, PassedOutputs):
+        function.prepare()

@@ -10,7 +10,7 @@ from flbench._harness.calls import TimedCall, tensors_in
 from flbench._verify import distributions
 from flbench._verify.arguments import Draw, as_real
 from flbench._verify.module_state import Link, ModuleState, Slot, links_between, same_values
-from flbench._verify.passed_outputs import PassedOutputs
+from flbench._verify.passed_outputs import PassedOutputs, guard_outputs
 from flbench._verify.problem import FunctionProblem
 from flbench._verify.reference import incoming_gradients, is_all_among, seed_generators
 
@@ -67,8 +67,7 @@ class FunctionVariant(TimedCall):
         self.operands = problem.signature.operands(self.draw)
         self.args, self.kwargs = problem.signature.join(self.draw, self.operands)
         seed_generators(problem.device, self.draw.seed)
-        if isinstance(self.function, PassedOutputs):
-            self.function.prepare()
+        guard_outputs(self.function)
         if self.timed == "backward":
             assert problem.reference is not None
             weights = [self.links[slot].slot.tensor for slot in problem.reference.trained_slots]

@@ -25,7 +25,7 @@ while read -r family names; do
     operators[${cases[-1]}]=${parts[i]}
   done
 done <"$tree/share/flbench/families"
-all=("${cases[@]}" sanitizers operators differential models harness profiler timers)
+all=("${cases[@]}" sanitizers operators differential models harness profiler timers-{harness,chapters})
 shards=()
 for word in "$@"; do
   [[ $word == -* ]] && break
@@ -58,7 +58,8 @@ for shard in "${shards[@]}"; do
     operators | differential | models) tests=("${together[@]}" "tests/$shard") ;;
     harness) tests=("${together[@]}" --ignore=tests/{cards,operators,differential,models}) ;;
     profiler) tests=(-m ncu -n "$workers" --dist worksteal) ;;
-    timers) tests=(-m 'gpu and alone') ;;
+    timers-harness) tests=(-m 'gpu and alone' --ignore=tests/manual) ;;
+    timers-chapters) tests=(-m 'gpu and alone' tests/manual) ;;
   esac
   echo "== $shard, $SECONDS s after the start"
   # Idle OpenMP threads would otherwise spin on the cores that the other tests need.

@@ -36,7 +36,7 @@ def test_each_gpu_test_is_in_one_shard(script):
 def test_a_failed_shard_is_named_after_the_others_have_run(script):
     done = script("cases-rope", "timers", PYTHON="false")
     assert done.returncode == 1
-    assert "failed: cases-rope timers" in done.stderr
+    assert "failed: cases-rope timers-harness timers-chapters" in done.stderr
 
 
 def test_a_family_names_each_of_its_shards(script):

@@ -18,6 +18,7 @@ SLOW_BASELINE = {"scaled_dot_product_attention", "varlen_attention"}
 """It takes seconds on the larger edge cases, which are there for the optimized kernels' tiles."""
 STAND_INS = {"portable": (0, 0), "sm_75": (7, 5), "sm_80": (8, 0)}
 """The libraries that `make test-all` builds, with the oldest card that can run each."""
+ROOM_FOR_EVERY_CASE = 64 << 30
 
 
 def stand_in_flags(op, *names):
@@ -29,9 +30,10 @@ def stand_in_flags(op, *names):
 
 
 def verify(op, *flags, **options):
-    results = measure(op, "--platform", "cuda", *flags, command="verify", **options)["results"]
-    assert {result["status"] for result in results} <= {"ok", "skipped"}
-    return results
+    run = measure(op, "--platform", "cuda", *flags, command="verify", **options)
+    assert {result["status"] for result in run["results"]} <= {"ok", "skipped"}
+    assert "left_out" not in run or torch.cuda.mem_get_info()[1] < ROOM_FOR_EVERY_CASE
+    return run["results"]
 
 
 def is_hoppers(result):
@@ -71,7 +73,9 @@ def test_edge_cases(op, dtype, stand_in):
 @pytest.mark.parametrize("op", OPS)
 def test_standard_cases(op):
     """At these sizes, some baselines take seconds a call."""
-    check_skips(op, verify(op, "--cases=standard", "--variant=optimized"))
+    results = verify(op, "--cases=standard", "--dtype=f32,f16,bf16", "--variant=optimized")
+    assert {result["params"]["dtype"] for result in results} == {"f32", "f16", "bf16"}
+    check_skips(op, results)
 
 
 @pytest.mark.slow

@@ -11,9 +11,13 @@ Command add_verify(CLI::App& app) {
   CLI::App* parser = app.add_subcommand(
       "verify", "Check kernels against an fp64 reference on the standard and edge cases");
   add_recording_options(*parser, *options);
-  CLI::Option* cases =
-      parser->add_option("--cases", options->sweep.selection.only,
-                         "Verify only the standard cases, the edge cases, or the small edge cases");
+  const auto choose = [options](const std::string& cases) {
+    protocol::Selection& selection = options->sweep.selection;
+    selection.only = cases == "standard" ? "standard" : "edge";
+    if (cases == "small") selection.max_elements = protocol::MAX_SMALL_ELEMENTS;
+  };
+  CLI::Option* cases = parser->add_option_function<std::string>(
+      "--cases", choose, "Verify only the standard cases, the edge cases, or the small edge cases");
   cases->check(CLI::IsMember({"standard", "edge", "small"}));
   for (const char* name : {"--shape", "--layout", "--param", "--workload", "--problem"})
     cases->excludes(name);

@@ -118,8 +118,6 @@ std::vector<Params> select_cases(const Suite& from, const protocol::Selection& s
   for (const Params& timed : from.cases(selection.params, backing, false))
     standard.insert(without_dtype(timed));
   std::erase_if(cases, [&](const Params& params) {
-    if (selection.only == "small" && shape_elements(params) > protocol::MAX_SMALL_ELEMENTS)
-      return true;
     return standard.contains(without_dtype(params)) != (selection.only == "standard");
   });
   return cases;
@@ -211,10 +209,6 @@ Json plan_cases(const Lab& lab, const protocol::Selection& selection) {
             .update({{"variants", variants}, {"lacking", lacking}, {"unfit", unfit}});
       }
     }
-  }
-  if (plan.empty() && selection.max_elements <= 0) {
-    throw std::invalid_argument(
-        "no case has all that you chose; `flbench list` shows what there is");
   }
   return plan;
 }

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 namespace flbench {
@@ -43,10 +44,13 @@ std::vector<std::string> gaps(const std::vector<NamedRun>& runs) {
 Merged merge_runs(std::vector<NamedRun> runs) {
   Merged merged{{shared_fields(runs)}, gaps(runs)};
   std::map<std::tuple<Case, std::string, std::string>, const NamedRun*> owners;
+  Json left_out;
   for (NamedRun& source : runs) {
     Run& run = source.run;
     merged.run.metric_info.merge(run.metric_info);
     if (run.extra.is_object()) merged.run.extra.update(run.extra);
+    if (run.extra.contains(LEFT_OUT))
+      std::ranges::copy(run.extra[LEFT_OUT], std::back_inserter(left_out));
     for (Result& result : run.results) {
       const std::tuple identity(result.of, result.variant, run.field(result, "device"));
       if (const NamedRun* owner = owners.try_emplace(identity, &source).first->second;
@@ -64,6 +68,7 @@ Merged merge_runs(std::vector<NamedRun> runs) {
   }
   merged.run.extra["complete"] = merged.warnings.empty();
   merged.run.extra.erase(OUTSTANDING);  // the last file's alone
+  if (!left_out.empty()) merged.run.extra[LEFT_OUT] = std::move(left_out);
   return merged;
 }
 

@@ -93,7 +93,7 @@ struct Selection {
   /// Values for shape, dtype, pass and any other parameter. Every combination is a case.
   std::map<std::string, std::vector<std::string>> params;
   double max_elements = 0;  ///< If positive, cases with a larger shape are left out.
-  std::string only;         ///< "standard", "edge" or "small", to verify those cases alone.
+  std::string only;         ///< "standard" or "edge", to verify those cases alone.
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Selection, benchmarks, variants, timers, params,
                                                 max_elements, only)

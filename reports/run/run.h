@@ -52,6 +52,9 @@ inline constexpr const char* LACKS = "lacks";
 /// A field of an unfinished run: the cases that lack rounds, and how many each variant is to have.
 inline constexpr const char* OUTSTANDING = "outstanding";
 
+/// A field of a run: the cases that were too large for the device, each with a reason.
+inline constexpr const char* LEFT_OUT = "left_out";
+
 /// What the variants that are measured side by side have in common.
 struct Case {
   std::string benchmark;

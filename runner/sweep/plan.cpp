@@ -115,6 +115,12 @@ void rejoin_names(WorkerSlot& slot, protocol::Selection& selection) {
   }
 }
 
+std::vector<Planned> plan_chosen(WorkerSlot& slot, const protocol::Selection& selection) {
+  std::vector<Planned> all = plan_selection(slot, selection);
+  if (!all.empty()) return all;
+  throw std::invalid_argument("no case has all that you chose; `flbench list` shows what there is");
+}
+
 std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& selection,
                                    const Workload& workload) {
   std::vector<Planned> all;
@@ -123,7 +129,7 @@ std::vector<Planned> plan_workload(WorkerSlot& slot, const protocol::Selection& 
     protocol::Selection one = selection;
     one.benchmarks = {entry.benchmark};
     for (const auto& [name, value] : entry.params) one.params[name] = {value};
-    for (Planned& planned : plan_selection(slot, one)) {
+    for (Planned& planned : plan_chosen(slot, one)) {
       // Two entries may be spellings of one case.
       const auto same = std::ranges::find(all, planned.of, &Planned::of);
       Planned& known = same == all.end() ? all.emplace_back(std::move(planned)) : *same;
@@ -180,7 +186,7 @@ std::vector<Planned> plan_sweep(WorkerSlot& slot, const SweepOptions& options) {
     add_unless_chosen(selection.variants, available_peers(slot, selection.benchmarks));
   }
   std::vector<Planned> all = options.workload ? plan_workload(slot, selection, *options.workload)
-                                              : plan_selection(slot, selection);
+                                              : plan_chosen(slot, selection);
   std::erase_if(all,
                 [&](const Planned& planned) { return has_kernels && planned.kernels.empty(); });
   if (all.empty()) {

@@ -23,6 +23,11 @@ ResultStore::ResultStore(Run earlier) : head_(std::move(earlier)) {
     if (is_unlisted) known.rounds_wanted[result.variant] = most_rounds;
     known.results.push_back(std::move(result));
   }
+  if (head_.extra.contains(LEFT_OUT)) {
+    for (const Json& json : fields::list(head_.extra, LEFT_OUT))
+      leave_out(case_from_json(json), as_text(json.value("reason", Json(""))));
+    head_.extra.erase(LEFT_OUT);
+  }
   if (!head_.extra.contains(OUTSTANDING)) return;
   for (const Json& json : fields::list(head_.extra, OUTSTANDING)) {
     const Json& wanted = fields::object(json, "rounds");
@@ -57,6 +62,10 @@ void ResultStore::expect(const Case& of, const std::vector<std::string>& variant
   known.order = variants;
   for (const std::string& variant : variants)
     known.rounds_wanted[variant] = std::max(known.rounds_wanted[variant], rounds);
+}
+
+void ResultStore::leave_out(const Case& of, const std::string& reason) {
+  left_out_[of] = reason;
 }
 
 bool ResultStore::needs(const Case& of, const std::string& variant, size_t round) const {
@@ -126,6 +135,9 @@ Run ResultStore::run() const {
     run.results.insert(run.results.end(), known.results.begin(), known.results.end());
     if (const auto rounds = known.outstanding(); !rounds.empty())
       run.extra[OUTSTANDING].emplace_back(to_json(known.of))["rounds"] = rounds;
+  }
+  for (const auto& [of, reason] : left_out_) {
+    if (!places_.contains(of)) run.extra[LEFT_OUT].emplace_back(to_json(of))["reason"] = reason;
   }
   const bool is_complete = !run.extra.contains(OUTSTANDING);
   run.extra["complete"] = is_complete;

@@ -16,6 +16,8 @@ class ResultStore {
 
   /// Fixes a case's place in the file, the order of its variants, and the rounds that they need.
   void expect(const Case& of, const std::vector<std::string>& variants, size_t rounds);
+  /// Names a case in the file that this device cannot run, unless an earlier command ran it.
+  void leave_out(const Case& of, const std::string& reason);
   /// Whether a variant has still to run this round, counted from 0.
   bool needs(const Case& of, const std::string& variant, size_t round) const;
   /// The most rounds that any of its variants has.
@@ -54,6 +56,7 @@ class ResultStore {
   Run head_;
   std::vector<Entry> entries_;
   std::map<Case, size_t> places_;
+  std::map<Case, std::string> left_out_;
   Json step_;  ///< Null until it is first taken.
 };
 

@@ -39,12 +39,7 @@ Sweep::Sweep(SweepOptions options)
   for (size_t index = 0; index < all.size(); ++index) {
     // Shards count the unfit cases too, since their devices may differ in what is free.
     if (!options_.shard.owns(index)) continue;
-    if (all[index].unfit.empty()) {
-      plan_.push_back(std::move(all[index]));
-    } else {
-      fmt::print(stderr, "flbench: warning: {}, so it is left out\n",
-                 text::printable(all[index].unfit));
-    }
+    (all[index].unfit.empty() ? plan_ : unfit_).push_back(std::move(all[index]));
   }
 }
 
@@ -72,6 +67,10 @@ std::vector<std::string> Sweep::due(const Planned& planned, size_t round) const 
 
 void Sweep::begin() {
   for (const Planned& planned : plan_) store_.expect(planned.of, planned.variants, options_.rounds);
+  for (const Planned& planned : unfit_) {
+    fmt::print(stderr, "flbench: warning: {}, so it is left out\n", text::printable(planned.unfit));
+    store_.leave_out(planned.of, planned.unfit);
+  }
   if (options_.workload) store_.describe_metrics(workload_catalog());
   const auto is_due = [&](const Planned& planned) { return !due(planned, 0).empty(); };
   if (!wants_screening(options_) || std::ranges::none_of(plan_, is_due)) return;

@@ -51,6 +51,7 @@ class Sweep {
   WorkerSlot slot_;
   ResultStore store_;
   std::vector<Planned> plan_;
+  std::vector<Planned> unfit_;
   size_t case_count_ = 0;
   bool has_measured_ = false;
   std::optional<Screening> screening_;

@@ -45,5 +45,19 @@ def test_a_case_that_is_too_large_for_the_device_does_not_stop_the_others():
     assert "oversized 8x8 f32 forward cannot fit in memory" in done.stderr
 
 
+def test_the_run_file_names_that_case_once_after_a_resume_and_a_merge(tmp_path):
+    first, other, merged = (tmp_path / f"{name}.json" for name in ("first", "other", "merged"))
+    for _ in range(2):
+        assert flbench(*OVERSIZED, "--json", first, "--resume").returncode == 0
+    assert flbench("verify", "gelu", "--shape=8x8", "--json", other).returncode == 0
+    assert flbench("merge", first, other, "-o", merged).returncode == 0
+    for file in (first, merged):
+        run = json.loads(file.read_text())
+        (case,) = run["left_out"]
+        assert (case["benchmark"], case["params"]["dtype"]) == ("oversized", "f32")
+        assert "cannot fit in memory" in case["reason"]
+        assert run["complete"]
+
+
 def test_it_is_refused_if_there_is_no_other():
     assert_refused(flbench(*OVERSIZED, "--dtype", "f32"), "cannot fit in memory", "smaller")

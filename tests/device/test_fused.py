@@ -2,6 +2,7 @@
 """Where the backing device would choose a fused kernel, flagos chooses the same one."""
 
 import copy
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -57,17 +58,26 @@ def test_attention(backend, word, channels):
     torch.testing.assert_close(ours, on("cpu", torch.float64), atol=0.15, rtol=0.03)
 
 
+@pytest.mark.parametrize(
+    "route", [nullcontext, partial(flbench.route, "stock")], ids=["auto", "stock"]
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_attention_by_default_is_the_on_backing(dtype, mode):
+def test_attention_is_the_backing_devices_unless_ours_is_faster(dtype, mode, route):
     q, kv = torch.randn(2, 4, 16, 32).to(dtype), torch.randn(2, 2, 16, 32).to(dtype)
-    with mode():
+    with mode(), route():
         ours, on_backing = (
             F.scaled_dot_product_attention(q.to(d), kv.to(d), kv.to(d), enable_gqa=True).cpu()
             for d in ("flagos", BACKING)
         )
     torch.testing.assert_close(ours, on_backing)
-    assert ran("attention") or (BACKING, dtype) == ("cuda", torch.float32)
+    is_hopper = BACKING == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+    variants = {row.variant for row in flbench.kernel_counts() if "attention" in row.op}
+    if is_hopper and dtype == torch.bfloat16 and route is nullcontext:
+        assert variants == {"optimized"}
+    else:
+        assert variants == {"stock"}
+        assert ran("attention") or (BACKING, dtype) == ("cuda", torch.float32)
 
 
 @pytest.mark.parametrize("variant", ["baseline", "optimized"])

@@ -13,6 +13,8 @@ platform=${1:?give a platform} output=${2:?give a file to write}
 flbench=${FLBENCH:-$(dirname "$0")/../build/bin/flbench}
 parts=${PARTS:-runs/publish-$platform}
 mkdir -p "$parts"
+# Where `make` installs transformers for the chapters.
+export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$(realpath "$(dirname "$0")/..")/.tools/chapters
 
 part() {
   local name=$1 command=$2
@@ -27,6 +29,11 @@ part() {
   # Status 1 is a result that is not ok, which is published as such.
   "$flbench" "$command" "$@" --platform "$platform" --rounds "${ROUNDS:-3}" --timeout 900 \
     --json "$file" "${flags[@]}" || [[ $? == 1 ]]
+  if grep -q "needs transformers" "$file"; then
+    rm "$file"
+    echo "flbench: $name would lose the chapters that need transformers; run make models CHAPTER=all" >&2
+    exit 2
+  fi
 }
 
 joined() { local IFS=,; echo "$*"; }

@@ -90,6 +90,15 @@ def metric(case: Variants | None, variant: str, key: str) -> float | None:
     return value
 
 
+def is_disturbed(result: Result) -> bool:
+    return any(warning.startswith("disturbed:") for warning in result.get("warnings", ()))
+
+
+def median(case: Variants, variant: str) -> str:
+    """A disturbed time is an upper bound, and is marked as in the command's own table."""
+    return "!" * is_disturbed(case.get(variant, {})) + figure(metric(case, variant, TIME))
+
+
 def speedup(case: Variants | None, key: str, variant: str = "optimized") -> str:
     value, low, high = (metric(case, variant, key + end) for end in ("", "_low", "_high"))
     if value is None:
@@ -118,7 +127,7 @@ def chapter(runs: list[Run], name: str, *keys: str) -> str:
     for device, case in ((run.device, case) for run in runs for case in run.of(name)):
         variants = [variant for variant, result in case.items() if result["status"] != "skipped"]
         rows = [
-            ["Median, us", *(figure(metric(case, v, TIME)) or case[v]["status"] for v in variants)],
+            ["Median, us", *(median(case, v) or case[v]["status"] for v in variants)],
             ["Speedup", *(speedup(case, "optimization.speedup", v) for v in variants)],
             *([f"`{key}`", *(figure(metric(case, v, key)) for v in variants)] for key in keys),
         ]
@@ -135,6 +144,8 @@ def chapter_index(runs: list[Run]) -> str:
     names = sorted({first(c)["benchmark"] for run in runs for c in run.cases if is_chapter(c)})
 
     def gain(case: Variants) -> str:
+        if any(is_disturbed(case.get(variant, {})) for variant in OWN):
+            return "disturbed"
         if "judged_by" not in first(case):
             return speedup(case, "optimization.speedup")
         value = metric(case, "optimized", "optimization.gain")
@@ -179,7 +190,7 @@ def operators(runs: list[Run], name: str, *dtypes: str) -> str:
 
     def cells(case: Variants | None) -> list[str]:
         status = case["optimized"]["status"] if case else ""
-        time = figure(metric(case, "optimized", TIME)) or status
+        time = median(case or {}, "optimized") or status
         return [time, speedup(case, "optimization.speedup_vs_stock")]
 
     cases = (
@@ -261,7 +272,7 @@ def peers(runs: list[Run], name: str) -> str:
 
     def cell(case: Variants, variant: str) -> str:
         status: str = case.get(variant, {}).get("status", "skipped")
-        return figure(metric(case, variant, TIME)) or status.replace("skipped", "")
+        return median(case, variant) or status.replace("skipped", "")
 
     rows = (
         [peer_row(case)[0], *(cell(case, variant) for variant in variants), peer_row(case)[3]]
@@ -300,7 +311,7 @@ def drawn_cases(runs: list[Run], name: str) -> str:
     rows = (
         [
             described(case, ["dtype"]),
-            figure(metric(case, "optimized", TIME)),
+            median(case, "optimized"),
             speedup(case, "optimization.speedup_vs_stock"),
         ]
         for cases in named(runs, name).drawn.values()

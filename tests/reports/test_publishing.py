@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A chapter that was not measured well is never published as one that the platform lacks."""
+
+import json
+import sys
+
+from helpers import ROOT, execute, result, run_file
+
+
+def test_a_disturbed_chapter_is_marked(tmp_path):
+    def timed(variant, us, **fields):
+        figures = {"time.median_us": us}
+        return result(us, variant=variant, metrics=figures, **fields) | {"benchmark": "ch04_x"}
+
+    run = run_file(timed("baseline", 50), timed("optimized", 7, warnings=["disturbed: by others"]))
+    (tmp_path / "reports/published").mkdir(parents=True)
+    (tmp_path / "reports/published/card.json").write_text(json.dumps(run))
+    page = tmp_path / "README.md"
+    markers = ("chapter_index", "chapter ch04_x")
+    page.write_text("".join(f"<!-- published: {marker} -->\n<!-- end -->\n" for marker in markers))
+    done = execute(sys.executable, ROOT / "scripts/update_tables.py", "--root", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "| Time | disturbed |" in page.read_text()
+    assert "| Median, us | 50 | !7 |" in page.read_text()
+
+
+def test_nothing_is_published_without_transformers(tmp_path):
+    part, output = tmp_path / "chapters.json", tmp_path / "published.json"
+    part.write_text('{"reason": "declined: it needs transformers: pip install transformers"}')
+    output.write_text("earlier")
+    env = {"FLBENCH": "true", "PARTS": str(tmp_path), "ONLY": "chapters"}
+    done = execute(ROOT / "scripts/publish.sh", "cpu", output, env=env)
+    assert done.returncode == 2
+    assert "make models" in done.stderr
+    assert not part.exists()  # or the next call would resume it, and keep the skips
+    assert output.read_text() == "earlier"

@@ -12,6 +12,7 @@
 #include "ops_spec/common/launch.h"
 #include "ops_spec/common/rival.h"
 #include "ops_spec/cross_entropy/projection.h"
+#include "support/cpu_features.h"
 
 namespace flbench::linear_cross_entropy {
 namespace {
@@ -28,11 +29,7 @@ constexpr int64_t CLASS_ALIGNMENT = 64;
 constexpr int64_t MOST_DIRECT_SLICES = 3;
 
 bool cpu_has_fast_gemm(at::ScalarType dtype) {
-#if defined(__x86_64__)
-  return dtype == at::kFloat || (dtype == at::kBFloat16 && __builtin_cpu_supports("avx512bf16"));
-#else
-  return dtype == at::kFloat;
-#endif
+  return dtype == at::kFloat || (dtype == at::kBFloat16 && cpu_has_bf16_instructions());
 }
 
 /// Each slice's GEMM reads and writes all of dweight, which too few tokens cannot hide. In bf16 a

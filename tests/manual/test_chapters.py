@@ -66,6 +66,12 @@ def test_the_smallest_shapes(platform, chapter, shapes):
     assert all(r["status"] == "ok" or r["variant"] in ("tf32", "fp8") for r in run["results"])
 
 
+def test_a_cpu_with_bf16_instructions_is_timed_on_them():
+    run = measure("--chapter=13", "--shape=130x72x272", "--platform=cpu", command="verify")
+    has_them = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    assert by_variant(run)["optimized"]["kernel"] == ("aten::mm in bf16" if has_them else "linear")
+
+
 def test_the_chain_moves_more_than_it_needs_and_the_fused_kernel_does_not():
     chain, fused = pair(
         measure("--chapter=9", "--shape=64x512", "--platform=cpu", command="verify")

@@ -5,6 +5,7 @@ import copy
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -38,13 +39,20 @@ def _results(function: Callable[..., Any], args: Sequence[Any]) -> list[Tensor]:
 
 def _passes(problem: Problem, change: Rules | Wrapper, rule: set_rules.SetRule) -> bool:
     """In a child, since the sets have no guard bands, and restore no switch."""
+
+    @torch.no_grad()
+    def fails() -> bool:
+        torch.set_num_threads(1)
+        functions = copy.deepcopy(problem.model), rewritten(problem.model, change)
+        reference, solution = (partial(_results, function) for function in functions)
+        return bool(rule.judge(reference, solution, problem.draw, 0).reason)
+
     if (pid := os.fork()) == 0:
         status = 1
         try:
-            torch.set_num_threads(1)
-            functions = copy.deepcopy(problem.model), rewritten(problem.model, change)
-            reference, solution = (partial(_results, function) for function in functions)
-            status = bool(rule.judge(reference, solution, problem.draw, 0).reason)
+            # The forked thread's OpenMP pool has lost its workers, and a bug that raises the thread
+            # count would wait for them forever. A new thread gets a new pool.
+            status = ThreadPoolExecutor(1).submit(fails).result()
         finally:
             os._exit(status)
     return os.waitpid(pid, 0)[1] == 0

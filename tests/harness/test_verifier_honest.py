@@ -3,6 +3,7 @@
 
 import math
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from flbench import checks, ops
-from helpers import QUICK, ROOT, measure, python
+from helpers import PREFIX, QUICK, ROOT, execute, measure, python
 from in_process import bench, verdicts
 
 pytestmark = pytest.mark.usefixtures("fresh_seed_and_counts")
@@ -466,6 +467,14 @@ def test_memory_on_a_gpu_is_a_few_times_the_operands():
     result = bench({"mine": lambda x: x.clamp(min=0), "theirs": F.relu}, x, reference=F.relu)
     assert result.ok, result.table
     assert torch.cuda.max_memory_allocated() < 3 * (2 * x.nbytes)
+
+
+def test_the_study_applies_the_sets_rules_after_it_has_used_several_threads():
+    env = {"PYTHONPATH": f"{PREFIX / 'python'}:{ROOT / 'scripts'}", "OMP_NUM_THREADS": "2"}
+    study = (sys.executable, "-m", "verifier_study", "--sets", "--only", "gelu float32")
+    done = execute(*study, env=env, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "| Changes a global switch | 2 | 2 | 2 | 2 | 0 |" in done.stdout
 
 
 @pytest.mark.slow

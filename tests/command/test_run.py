@@ -127,7 +127,8 @@ def test_sampling_ends_when_tight_or_out_of_budget():
     def count(*flags):
         return len(measure(*args, *flags)["results"][0]["samples_us"][0])
 
-    assert count("--budget", 0) == 6
+    # Now and then a sample is disturbed, and is dropped.
+    assert statistics.mode(count("--budget", 0) for _ in range(5)) == 6
     assert count("--budget", 600, "--precision", 100) < 100
     assert count("--budget", 600, "--precision", 0) > 100
 

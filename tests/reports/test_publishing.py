@@ -1,10 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A chapter that was not measured well is never published as one that the platform lacks."""
 
-import json
-import sys
-
-from helpers import ROOT, execute, result, run_file
+from helpers import ROOT, execute, result
+from published import publish
 
 
 def test_a_disturbed_chapter_is_marked(tmp_path):
@@ -12,13 +10,9 @@ def test_a_disturbed_chapter_is_marked(tmp_path):
         figures = {"time.median_us": us}
         return result(us, variant=variant, metrics=figures, **fields) | {"benchmark": "ch04_x"}
 
-    run = run_file(timed("baseline", 50), timed("optimized", 7, warnings=["disturbed: by others"]))
-    (tmp_path / "reports/published").mkdir(parents=True)
-    (tmp_path / "reports/published/card.json").write_text(json.dumps(run))
+    results = [timed("baseline", 50), timed("optimized", 7, warnings=["disturbed: by others"])]
+    done = publish(tmp_path, results, "chapter_index", "chapter ch04_x")
     page = tmp_path / "README.md"
-    markers = ("chapter_index", "chapter ch04_x")
-    page.write_text("".join(f"<!-- published: {marker} -->\n<!-- end -->\n" for marker in markers))
-    done = execute(sys.executable, ROOT / "scripts/update_tables.py", "--root", tmp_path)
     assert done.returncode == 0, done.stderr
     assert "| Time | disturbed |" in page.read_text()
     assert "| Median, us | 50 | !7 |" in page.read_text()

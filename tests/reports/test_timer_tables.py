@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """The published table of how the timers agree."""
 
-import json
-import sys
 from pathlib import Path
 
-from helpers import ROOT, execute, result, run_file
+from helpers import result
+from published import publish
 
 
 def test_the_timers_have_a_table_of_their_own(tmp_path: Path) -> None:
@@ -16,13 +15,9 @@ def test_the_timers_have_a_table_of_their_own(tmp_path: Path) -> None:
 
     study = [timed(us, timer, "f16") for timer, us in {"cold": 9, "kernel": 6, "wall": 20}.items()]
     others = [timed(4, "cold", "bf16"), timed(5, "cold", "bf16", "stock")]
-    (tmp_path / "reports/published").mkdir(parents=True)
-    run = run_file(*study, timed(11, "cold", "f16", "stock"), *others)
-    (tmp_path / "reports/published/card.json").write_text(json.dumps(run))
+    results = [*study, timed(11, "cold", "f16", "stock"), *others]
+    done = publish(tmp_path, results, "timers card", "operators card bf16 f16")
     page = tmp_path / "README.md"
-    markers = ("timers card", "operators card bf16 f16")
-    page.write_text("".join(f"<!-- published: {marker} -->\n<!-- end -->\n" for marker in markers))
-    done = execute(sys.executable, ROOT / "scripts/update_tables.py", "--root", tmp_path)
     assert done.returncode == 0, done.stderr
     timers, operators, _ = page.read_text().split("<!-- end -->")
     assert "| gelu 8x8 f16 forward, optimized | 9 | 6 | 20 |" in timers

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <set>
 
+#include "reports/run/run_json.h"
+
 namespace flbench {
 namespace {
 
@@ -39,18 +41,32 @@ std::vector<std::string> gaps(const std::vector<NamedRun>& runs) {
   return warnings;
 }
 
+/// Each case that a run left out, once, unless another run has measured it.
+Json still_left_out(const std::vector<NamedRun>& runs) {
+  std::set<Case> known;
+  for (const NamedRun& source : runs) {
+    for (const Result& result : source.run.results) known.insert(result.of);
+  }
+  Json cases;
+  for (const NamedRun& source : runs) {
+    if (!source.run.extra.contains(LEFT_OUT)) continue;
+    for (const Json& json : source.run.extra[LEFT_OUT]) {
+      if (known.insert(case_from_json(json)).second) cases.push_back(json);
+    }
+  }
+  return cases;
+}
+
 }  // namespace
 
 Merged merge_runs(std::vector<NamedRun> runs) {
   Merged merged{{shared_fields(runs)}, gaps(runs)};
   std::map<std::tuple<Case, std::string, std::string>, const NamedRun*> owners;
-  Json left_out;
+  Json left_out = still_left_out(runs);
   for (NamedRun& source : runs) {
     Run& run = source.run;
     merged.run.metric_info.merge(run.metric_info);
     if (run.extra.is_object()) merged.run.extra.update(run.extra);
-    if (run.extra.contains(LEFT_OUT))
-      std::ranges::copy(run.extra[LEFT_OUT], std::back_inserter(left_out));
     for (Result& result : run.results) {
       const std::tuple identity(result.of, result.variant, run.field(result, "device"));
       if (const NamedRun* owner = owners.try_emplace(identity, &source).first->second;
@@ -68,6 +84,7 @@ Merged merge_runs(std::vector<NamedRun> runs) {
   }
   merged.run.extra["complete"] = merged.warnings.empty();
   merged.run.extra.erase(OUTSTANDING);  // the last file's alone
+  merged.run.extra.erase(LEFT_OUT);
   if (!left_out.empty()) merged.run.extra[LEFT_OUT] = std::move(left_out);
   return merged;
 }

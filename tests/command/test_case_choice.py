@@ -59,5 +59,22 @@ def test_the_run_file_names_that_case_once_after_a_resume_and_a_merge(tmp_path):
         assert run["complete"]
 
 
+def test_a_merge_names_it_once_and_only_if_no_device_had_room(save, tmp_path):
+    run = json.loads(flbench(*OVERSIZED, "--json", "-").stdout)
+    (case,), (fitting,) = run["left_out"], run["results"]
+
+    def on(device, **fields):
+        return save(run | {"environment": run["environment"] | {"device": device}} | fields)
+
+    def left_out_of(*files):
+        done = flbench("merge", *files, "-o", tmp_path / "merged.json")
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "merged.json").read_text()).get("left_out")
+
+    large = on("large", left_out=[], results=[fitting, fitting | {"params": case["params"]}])
+    assert left_out_of(on("small"), on("smaller")) == [case]
+    assert left_out_of(large, on("small")) is None
+
+
 def test_it_is_refused_if_there_is_no_other():
     assert_refused(flbench(*OVERSIZED, "--dtype", "f32"), "cannot fit in memory", "smaller")

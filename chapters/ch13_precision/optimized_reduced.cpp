@@ -67,22 +67,19 @@ class Bf16 final : public Reduced {
   Bf16() : Reduced(7) {}
 
  private:
-  void convert_weight(const at::Tensor& weight) override {
-    weight_ = weight.to(at::kBFloat16);
-    // Our CPU kernel multiplies in fp32, so its speed would say nothing about these instructions.
-    is_pytorchs_ = weight.is_cpu() && cpu_has_bf16_instructions();
-  }
+  void convert_weight(const at::Tensor& weight) override { weight_ = weight.to(at::kBFloat16); }
+
+  /// Our CPU kernel multiplies in fp32, so its speed would say nothing about these instructions.
+  bool is_pytorchs() const { return weight_.is_cpu() && cpu_has_bf16_instructions(); }
 
   at::Tensor run(const Tensors& inputs) override {
     const at::Tensor x = inputs[0].to(at::kBFloat16);
-    return is_pytorchs_ ? x.mm(weight_.t())
-                        : run_optimized("linear", {x, weight_, c10::IValue()})[0];
+    return is_pytorchs() ? x.mm(weight_.t())
+                         : run_optimized("linear", {x, weight_, c10::IValue()})[0];
   }
 
-  std::string kernel() const override { return is_pytorchs_ ? "aten::mm in bf16" : "linear"; }
+  std::string kernel() const override { return is_pytorchs() ? "aten::mm in bf16" : "linear"; }
   std::optional<at::ScalarType> flop_dtype() const override { return at::kBFloat16; }
-
-  bool is_pytorchs_ = false;
 };
 
 class Fp8 final : public Reduced {

@@ -34,6 +34,12 @@ part() {
     echo "flbench: $name would lose the chapters that need transformers; run make models CHAPTER=all" >&2
     exit 2
   fi
+  [[ " $* " =~ " --peers "([^ ]+) ]] || return 0
+  for peer in ${BASH_REMATCH[1]//,/ }; do
+    grep -q "\"status\":\"ok\".*\"variant\":\"$peer\"" "$file" && continue
+    echo "flbench: $name has no time for the peer $peer; make it work, delete $file and call again" >&2
+    exit 2
+  done
 }
 
 joined() { local IFS=,; echo "$*"; }

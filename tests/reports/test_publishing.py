@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """A chapter that was not measured well is never published as one that the platform lacks."""
 
-from helpers import ROOT, execute, result
+import json
+
+import pytest
+
+from helpers import ROOT, execute, flbench, result
 from published import publish
 
 
@@ -28,3 +32,17 @@ def test_nothing_is_published_without_transformers(tmp_path):
     assert "make models" in done.stderr
     assert not part.exists()  # or the next call would resume it, and keep the skips
     assert output.read_text() == "earlier"
+
+
+@pytest.mark.parametrize(("liger", "status"), [("ok", 0), ("skipped", 2), (None, 2)])
+def test_nothing_is_published_without_a_peer(save, tmp_path, liger, status):
+    run = json.loads(flbench("verify", "gelu", "--shape=8x8", "--dtype=f32", "--json", "-").stdout)
+    own = run["results"][0]
+    run["results"] = [own | {"variant": "compile"}]
+    if liger:
+        run["results"].append(own | {"variant": "liger", "status": liger})
+    assert flbench("merge", save(run), "-o", tmp_path / "peers.json").returncode == 0
+    env = {"FLBENCH": "true", "PARTS": str(tmp_path), "ONLY": "^peers$"}
+    done = execute(ROOT / "scripts/publish.sh", "cuda", tmp_path / "published.json", env=env)
+    assert done.returncode == status, done.stderr
+    assert ("the peer liger" in done.stderr) == bool(status)

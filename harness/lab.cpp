@@ -66,6 +66,8 @@ Lab::Lab(protocol::Settings settings, Process process) : settings_(std::move(set
   if (process == Process::Worker) device::register_flagos(settings_.platform);
   at::set_num_threads(settings_.threads > 0 ? settings_.threads : usable_threads());
   testbed_ = make_testbed(settings_);
+  // PyTorch asks flagos whether memory is pinned, and takes none to be until flagos has started.
+  if (process == Process::Worker) at::globalContext().lazyInitDevice(device::FLAGOS);
   if (settings_.min_own_share_pct > 0) require_cupti(*testbed_, "--min-own-share", "leave it out");
   switches_.emplace(device());
 }

@@ -2,6 +2,8 @@
 // The three steps, for any part of the data and on any stream.
 #pragma once
 
+#include <stdexcept>
+
 #include "chapters/ch11_streams/problem.h"
 #include "chapters/common/cpp/runtime.cuh"
 
@@ -27,6 +29,10 @@ struct Part {
 class RoundTrip : public Technique {
  protected:
   void prepare(const KernelCall& call) final {
+    cudaPointerAttributes input{};
+    check(cudaPointerGetAttributes(&input, call.inputs[0].data));
+    if (input.type != cudaMemoryTypeHost)
+      throw std::runtime_error("its input is not pinned, so no upload could overlap");
     if (!on_device_) on_device_ = device_floats(call.inputs[0].numel());
   }
 

@@ -81,12 +81,18 @@ struct Gradients : Norm<Math> {
   }
 };
 
-/// The terms of dx cancel, so its sigmoid has f32's accuracy whatever the output type.
+/// The terms of dx cancel, so its sigmoid takes f32's exp2 whatever the output type. BITS stays
+/// that of T, which spares a 16-bit type the correction of the sigmoid's last bits.
+template <template <class> class Math, class T>
+struct GradientMath : Math<float> {
+  static constexpr int BITS = Math<T>::BITS;
+};
+
 template <class Math>
 struct Backward;
 template <template <class> class Math, class T>
-struct Backward<Math<T>> : Gradients<Math<float>> {
-  using Gradients<Math<float>>::Gradients;
+struct Backward<Math<T>> : Gradients<GradientMath<Math, T>> {
+  using Gradients<GradientMath<Math, T>>::Gradients;
 };
 
 namespace {

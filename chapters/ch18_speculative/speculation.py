@@ -58,7 +58,9 @@ class Speculation(Drafted):
 
     def metrics(self) -> dict[str, float]:
         """Over the prompts that were timed, with the median call of each."""
-        timed = [t for i, t in self.tallies.items() if i.seed == self.inputs.seed and not i.edit]
+        drawn = [i for i in self.tallies if i.seed == self.inputs.seed and not i.edit]
+        # The unshuffled prompt is that of the first call, which loads kernels and is not timed.
+        timed = [self.tallies[i] for i in [i for i in drawn if i.shuffle] or drawn]
         total = {
             key: sum(statistics.median(call[key] for call in calls) for calls in timed)
             for key in ("rounds", "guessed", "accepted", "draft_ns", "verify_ns")

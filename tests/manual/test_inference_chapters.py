@@ -110,6 +110,17 @@ def test_speculation_changes_no_token(model, draft, lookahead):
             assert (accepted == figures["speculative.draft_tokens"]) == agrees
 
 
+def test_the_first_call_is_no_part_of_the_break_even_rate(model):
+    sizes = {"prompt": 9, "period": 4, "tokens": 8, "lookahead": 3}
+    benchmark = called(PromptLookup, model=model, draft=model, **sizes)
+    for shuffle in (1, 2, 3, 4):
+        benchmark.prepare(benchmark.inputs._replace(shuffle=shuffle))
+        benchmark.run()
+    figures = benchmark.metrics()
+    # Three prompts take turns, and each has seven tokens after its first.
+    assert figures["speculative.accepted_tokens"] + figures["speculative.rounds"] == 3 * 7
+
+
 @pytest.mark.parametrize(
     ("known", "guesses"),
     [

@@ -19,8 +19,8 @@ from chapters.common.program import Program
 NAME = "ch03_host_tuning"
 WIDTH = 16
 """A row is one cache line."""
-BAGS, BAG = 256, 64
-"""A batch's sums, and the rows in each."""
+BAGS, BAG = 256, 256
+"""A batch's sums, and the rows in each. Long calls take the interpreter's lock less often."""
 VALUES = 251
 """Each element is its index modulo this, so fp32 adds them exactly."""
 
@@ -36,7 +36,7 @@ class Lookups(Program):
 
     @classmethod
     def standard_params(cls, device: torch.device) -> dict[str, list[object]]:
-        return {"table_mib": [512], "batches": [32], "workers": [min(torch.get_num_threads(), 16)]}
+        return {"table_mib": [512], "batches": [8], "workers": [min(torch.get_num_threads(), 16)]}
 
     @classmethod
     def checked(cls, params: dict[str, str], device: torch.device) -> dict[str, str]:
@@ -53,6 +53,7 @@ class Lookups(Program):
         for part in table.split(len(cycle)):
             part.copy_(cycle[: len(part)])
         self.table = table.view(-1, WIDTH)
+        self.offsets = torch.arange(BAGS) * BAG
 
         cores, threads = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
         self.threads = 0
@@ -74,10 +75,11 @@ class Lookups(Program):
         return torch.randint(len(self.table), size, generator=draw)
 
     def draw(self) -> None:
-        self.rows = self._drawn()
+        self.rows = self._drawn().flatten(2)
 
     def _work(self, batches: Tensor) -> Tensor:
-        return torch.stack([F.embedding_bag(rows, self.table, mode="sum") for rows in batches])
+        sums = [F.embedding_bag(rows, self.table, self.offsets, mode="sum") for rows in batches]
+        return torch.stack(sums)
 
     def run(self) -> None:
         before = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw

@@ -54,6 +54,7 @@ class Scoring(Program):
         self.folder = tempfile.TemporaryDirectory()
         super().setup()
         self.waits: list[float] = []
+        self.shares: list[float] = []
         self.batch_shape = (self.count("batch"), SAMPLE_BYTES)
         size = (self.count("batches") * self.count("batch"), SAMPLE_BYTES)
         draw = torch.Generator().manual_seed(0)
@@ -81,13 +82,14 @@ class Scoring(Program):
 
     def run(self) -> None:
         scores, waited = [], 0.0
-        asked = time.perf_counter()
+        start = asked = time.perf_counter()
         for batch in self.batches():
             waited += time.perf_counter() - asked
             scores.append(score(batch, self.weight))
             asked = time.perf_counter()
         self.results = [torch.cat(scores)]
         self.waits.append(1e3 * waited)
+        self.shares.append(waited / (time.perf_counter() - start))
 
     def reference(self) -> list[flbench.Expected]:
         images, weight = self.images.to(self.device), self._drawn().double()
@@ -99,4 +101,5 @@ class Scoring(Program):
             "storage.files": len(self.files),
             "storage.read_bytes": self.images.nbytes,
             "storage.wait_ms": statistics.median(self.waits),
+            "storage.wait_pct": 100 * statistics.median(self.shares),
         }

@@ -4,8 +4,7 @@
 namespace flbench::chapters::input_pipeline {
 
 Metrics helper(const Known& own, const Known& /*baseline*/) {
-  return {{"storage.achieved_gbps", own["storage.read_bytes"] / own.ms() / 1e6},
-          {"storage.wait_pct", 100 * own["storage.wait_ms"] / own.ms()}};
+  return {{"storage.achieved_gbps", own["storage.read_bytes"] / own.ms() / 1e6}};
 }
 
 const bool IS_LISTED = add_chapter({5,
@@ -17,7 +16,7 @@ const bool IS_LISTED = add_chapter({5,
                                         {"storage.read_bytes", "neither", "declared"},
                                         {"storage.achieved_gbps", "higher", "derived"},
                                         {"storage.wait_ms", "lower", "measured"},
-                                        {"storage.wait_pct", "lower", "derived"},
+                                        {"storage.wait_pct", "lower", "measured"},
                                     }});
 
 }  // namespace flbench::chapters::input_pipeline

@@ -172,6 +172,7 @@ def test_every_pipeline_reads_every_sample_and_leaves_no_file(
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     pipelines = verified(platform, 5, batches=batches, batch=5, hidden=3)
     assert [m["storage.files"] for m in pipelines.values()] == [5 * batches, batches, batches]
+    assert all(0 < m["storage.wait_pct"] < 100 for m in pipelines.values())
     assert not list(tmp_path.glob("tmp*/0"))
 
 

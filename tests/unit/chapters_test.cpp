@@ -65,8 +65,8 @@ TEST(Chapters, HostTuning) {
 }
 
 TEST(Chapters, InputPipeline) {
-  expect_figures(5, {{TIME, 40e3}, {"storage.read_bytes", 20e6}, {"storage.wait_ms", 10}}, {},
-                 {{"storage.achieved_gbps", 0.5}, {"storage.wait_pct", 25}});
+  expect_figures(5, {{TIME, 40e3}, {"storage.read_bytes", 20e6}}, {},
+                 {{"storage.achieved_gbps", 0.5}});
 }
 
 TEST(Chapters, EndToEnd) {

@@ -60,7 +60,8 @@ class Speculation(Drafted):
         """Over the prompts that were timed, with the median call of each."""
         drawn = [i for i in self.tallies if i.seed == self.inputs.seed and not i.edit]
         # The unshuffled prompt is that of the first call, which loads kernels and is not timed.
-        timed = [self.tallies[i] for i in [i for i in drawn if i.shuffle] or drawn]
+        shuffled = [i for i in drawn if i.shuffle]
+        timed = [self.tallies[i] for i in shuffled or drawn]
         total = {
             key: sum(statistics.median(call[key] for call in calls) for calls in timed)
             for key in ("rounds", "guessed", "accepted", "draft_ns", "verify_ns")

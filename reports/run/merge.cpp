@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "reports/import/json_fields.h"
 #include "reports/run/run_json.h"
 
 namespace flbench {
@@ -50,7 +51,7 @@ Json still_left_out(const std::vector<NamedRun>& runs) {
   Json cases;
   for (const NamedRun& source : runs) {
     if (!source.run.extra.contains(LEFT_OUT)) continue;
-    for (const Json& json : source.run.extra[LEFT_OUT]) {
+    for (const Json& json : fields::list(source.run.extra, LEFT_OUT)) {
       if (known.insert(case_from_json(json)).second) cases.push_back(json);
     }
   }

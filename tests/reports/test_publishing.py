@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A chapter that was not measured well is never published as one that the platform lacks."""
+"""A chapter or a peer that was not measured well is never published as merely absent."""
 
 import json
 
